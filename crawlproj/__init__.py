@@ -1,0 +1,1 @@
+"""A Scrapy project for people who scrape a site more than once."""
