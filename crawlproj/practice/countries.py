@@ -1,0 +1,115 @@
+"""The country section, at any size. Pages are made on demand."""
+
+import csv
+import re
+from functools import cache
+from html import escape
+from importlib.resources import files
+
+from crawlproj.practice.layout import PREFIX, page
+
+Facts = dict[str, str]
+
+PER_INDEX = 10
+_BRANCHES = 10
+_INDEX = re.compile(rf"/|{PREFIX}/index(?:/([0-9]{{1,18}}))?")
+_VIEW = re.compile(rf"{PREFIX}/view/[^/]*-([0-9]{{1,18}})")
+_GROUP = re.compile(rf"{PREFIX}/(iso|continent)/([A-Z]{{2}})")
+_CLOSED = re.compile(rf"{PREFIX}/(search|edit|user/login|user/register)(?:/[^/]*)?")
+
+
+@cache
+def _table() -> list[Facts]:
+    lines = (files(__package__) / "countries.csv").read_text("utf-8").splitlines()
+    return list(csv.DictReader(line for line in lines if not line.startswith("#")))
+
+
+def facts(number: int) -> Facts:
+    """The facts of country `number`, from 1. Past the real ones they repeat under new names."""
+    copy, position = divmod(number - 1, len(_table()))
+    real = _table()[position]
+    if not copy:
+        return real
+    return real | {"iso": f"{real['iso']}{copy}", "country": f"{real['country']} {copy}"}
+
+
+def country_page(path: str, size: int) -> bytes | None:
+    """The page at `path` on a site of `size` countries, or None if there is none."""
+    if match := _VIEW.fullmatch(path):
+        number = int(match[1])
+        return _view(facts(number), number, PREFIX) if 1 <= number <= size else None
+    if match := _INDEX.fullmatch(path):
+        return _index(int(match[1] or 0), size)
+    if match := _GROUP.fullmatch(path):
+        return _group(match[1], match[2], size)
+    if _CLOSED.fullmatch(path):
+        return page("Closed", path, "<p>This atlas has no accounts, no search and no editing.</p>")
+    if path.startswith("/trap/"):
+        # A whole table, so that a crawler that ignores robots.txt finds the proof in its rows.
+        atlantis = {"area": "0", "population": "0", "iso": "XX", "country": "Atlantis"}
+        return _view(dict.fromkeys(facts(1), "") | atlantis, 0, "/trap")
+    return None
+
+
+def _index(number: int, size: int) -> bytes | None:
+    last = (size - 1) // PER_INDEX
+    if number > last:
+        return None
+    first = number * PER_INDEX + 1
+    # Indexes also form a tree: with Next links alone a crawler could fetch only one at a time.
+    children = range(number * _BRANCHES + 1, (number + 1) * _BRANCHES + 1)
+    targets = [(number - 1, "Previous"), (number + 1, "Next")]
+    targets += [(child, f"Page {child}") for child in children]
+    links = "\n".join(_link(f"{PREFIX}/index/{n}", text) for n, text in targets if 0 <= n <= last)
+    places = _places(list(range(first, min(first + PER_INDEX, size + 1))))
+    content = f'{places}\n<nav id="pagination" class="pages">\n{links}\n</nav>'
+    return page(f"Countries, page {number}", f"{PREFIX}/index/{number}", content)
+
+
+def _group(field: str, code: str, size: int) -> bytes:
+    numbers = [n for n, row in enumerate(_table()[:size], 1) if row[field] == code]
+    return page(f"{field.title()} {code}", f"{PREFIX}/{field}/{code}", _places(numbers))
+
+
+def _places(numbers: list[int]) -> str:
+    names = {number: facts(number)["country"] for number in numbers}
+    links = (_link(f"{PREFIX}/view/{_slug(name, n)}", name) for n, name in names.items())
+    items = "".join(f"<li>{link}</li>\n" for link in links)
+    return f'<ul id="results" class="places">\n{items}</ul>'
+
+
+def _view(country: Facts, number: int, prefix: str) -> bytes:
+    slug = _slug(country["country"], number)
+    rows = "".join(_row(field, value) for field, value in country.items())
+    content = f"<table>\n{rows}</table>\n<p>{_link(f'{PREFIX}/edit/{slug}', 'Edit')}</p>"
+    return page(country["country"], f"{prefix}/view/{slug}", content)
+
+
+def _row(field: str, value: str) -> str:
+    label = field.replace("_", " ").title()
+    return (
+        f'<tr id="places_{field}__row">'
+        f'<td class="w2p_fl"><span class="label" id="places_{field}__label">{label}:</span></td>'
+        f'<td class="w2p_fw">{_cell(field, value)}</td><td class="w2p_fc"></td></tr>\n'
+    )
+
+
+def _cell(field: str, value: str) -> str:
+    match field:
+        case "area":
+            return f"{int(value):,} square kilometres"
+        case "population":
+            return f"{int(value):,}"
+        case "continent" if value:
+            return _link(f"{PREFIX}/continent/{value}", value)
+        case "neighbours":
+            return "".join(_link(f"{PREFIX}/iso/{iso}", f"{iso} ") for iso in value.split())
+    return escape(value)
+
+
+def _slug(name: str, number: int) -> str:
+    return "-".join([*re.findall(r"[A-Za-z0-9]+", name), str(number)])
+
+
+def _link(href: str, text: str) -> str:
+    return f'<a href="{href}">{escape(text)}</a>'

@@ -1,0 +1,23 @@
+"""What the practice site holds at each path."""
+
+from typing import NamedTuple
+
+from crawlproj.practice.countries import country_page
+from crawlproj.practice.movies import movie_page
+
+ROBOTS = b"User-agent: *\nDisallow: /trap\n"
+
+
+class Document(NamedTuple):
+    content_type: str
+    body: bytes
+
+
+def find(path: str, countries: int) -> Document | None:
+    if path == "/robots.txt":
+        return Document("text/plain", ROBOTS)
+    if body := country_page(path, countries):
+        return Document("text/html; charset=utf-8", body)
+    if body := movie_page(path):
+        return Document("text/html", body)  # The real sites name no charset either.
+    return None
