@@ -1,0 +1,1 @@
+"""Bytes in, items out. Nothing here does any I/O."""

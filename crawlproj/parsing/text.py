@@ -1,0 +1,70 @@
+"""Turn a page into the lines of text that a browser would show."""
+
+import re
+
+from crawlproj.parsing.nesting import DepthGauge, walk
+
+_BREAKING = re.compile(
+    "address|article|aside|blockquote|body|br|center|d[dlt]|div|figcaption|figure|footer|form"
+    "|h[1-6r]|header|li|main|nav|[ou]l|p|pre|section|table|tr"
+)
+_HIDDEN = {"script", "style", "title", "template", "textarea", "noscript", "iframe", "select"}
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200c\u200d\u2060\ufeff"))
+
+# Wrapping the source between two Chinese characters is not meant as a space.
+_WIDE = "[·\u3001-\u9fff\uff01-\uff60]"
+_WRAP = re.compile(rf"(?<={_WIDE})[ \t\r]*+\n[ \t\r\n]*+(?={_WIDE})")
+
+
+class _Lines(DepthGauge):
+    def __init__(self, container_id: str) -> None:
+        super().__init__()
+        self.container_id = container_id
+        self.lines: list[str] = []
+        self.pieces: list[str] = []
+        self.hidden = 0
+        self.container_depth: int | None = None
+        self.done = False
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        super().start(tag, attributes)
+        if self.container_depth is None and attributes.get("id", "").lower() == self.container_id:
+            self.container_depth = self.depth
+            self.lines, self.pieces = [], []
+        self.hidden += tag in _HIDDEN
+        self._separate(tag)
+
+    def end(self, tag: str) -> None:
+        self.hidden -= tag in _HIDDEN
+        self._separate(tag)
+        self.done |= self.depth == self.container_depth
+        super().end(tag)
+
+    def data(self, text: str) -> None:
+        if not (self.hidden or self.done):
+            self.pieces.append(text)
+
+    def close(self) -> None:
+        self._end_line()
+
+    def _separate(self, tag: str) -> None:
+        if _BREAKING.fullmatch(tag):
+            self._end_line()
+        elif tag in ("td", "th"):
+            self.data(" ")
+
+    def _end_line(self) -> None:
+        text = _WRAP.sub("", "".join(self.pieces).translate(_INVISIBLE))
+        self.pieces.clear()
+        if line := " ".join(text.split()):
+            self.lines.append(line)
+
+
+def visible_lines(html: str, container_id: str) -> tuple[list[str], bool]:
+    """The lines in the element with this lower-case id and True, or else all lines and False.
+
+    Every run of white space, U+3000 and NBSP included, becomes one space. No line is blank.
+    """
+    target = _Lines(container_id)
+    walk(html, target)
+    return target.lines, target.container_depth is not None

@@ -1,0 +1,24 @@
+"""Read a page's <title>."""
+
+from collections import Counter
+
+from frostwork import Page
+
+from crawlproj.parsing import charset
+from crawlproj.parsing.nesting import check_depth
+
+__all__ = ["page_title"]
+
+_TITLES = Page().field_all("all", "title::text").field_all("tooltips", "svg title::text")
+
+
+def page_title(body: bytes, content_type: str = "") -> str | None:
+    """The title with its whitespace folded, or None if it is missing or blank.
+
+    Raises ValueError if the page is nested too deeply.
+    """
+    utf8 = charset.decode(body, content_type).encode()
+    check_depth(utf8, "utf-8")
+    found = _TITLES.extract(utf8, "utf-8")
+    titles = Counter(found.get_all("all")) - Counter(found.get_all("tooltips"))
+    return " ".join(next(iter(titles), "").split()) or None
