@@ -80,7 +80,7 @@ def _reads_as_gbk(sample: bytes) -> bool:
         return False
     text = gbk.decode(sample)
     wide = len(text) - len(text.encode("ascii", "ignore"))
-    if text.count("\ufffd") > 1 + wide // 50:
+    if text.count("\ufffd") > 1 + wide // 20:
         return False
     # The detector rules an encoding out at its first error, so it gets the repaired bytes.
     return whatwg.autodetect_encoding(text.replace("\ufffd", "").encode(gbk.CODEC)) == "GBK"

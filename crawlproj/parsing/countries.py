@@ -12,20 +12,16 @@ from crawlproj.parsing.nesting import check_depth
 __all__ = ["parse_country"]
 
 _FIELDS = [field.name for field in fields(Country) if field.name != "url"]
-_COUNTRY_2019 = "country_or_district"
+_ROW_FIELDS = {f"places_{field}__row": field for field in _FIELDS}
+_ROW_FIELDS["places_country_or_district__row"] = "country"  # The 2019 edition
 _NUMBER = re.compile(
     r"([0-9]{1,3}(?:,[0-9]{3}){1,5}|[0-9]{1,18})(?:\.0+)?(?:\s+square\s+kilomet(?:re|er)s?)?"
 )
 
-
-def _table() -> Page:
-    page = Page()
-    for row in [*_FIELDS, _COUNTRY_2019]:
-        page.field_join(row, f"tr#places_{row}__row > td.w2p_fw ::text", "")
-    return page
-
-
-_TABLE = _table()
+# One column, in page order: each row's id and then its text. A selector for each field is
+# plainer, but every element is tried against all 14 of them, which takes twice as long.
+_ROW = "tr[id^=places_]"
+_TABLE = Page().field_all("pieces", f"{_ROW}::attr(id), {_ROW} > td.w2p_fw ::text")
 
 
 def parse_country(body: bytes, url: str, content_type: str = "") -> Country | None:
@@ -35,19 +31,30 @@ def parse_country(body: bytes, url: str, content_type: str = "") -> Country | No
     """
     encoding = charset.detect(body, content_type)
     check_depth(body, encoding)
-    cells = {row: text.strip() for row, text in _TABLE.extract(body, encoding).to_dict().items()}
+    cells = _cells(_TABLE.extract(body, encoding).get_all("pieces"))
     if not any(cells.values()):
         return None
-    renamed = cells.pop(_COUNTRY_2019)
     return Country(
         area=_number("area", cells.pop("area")),
         population=_number("population", cells.pop("population")),
-        country=cells.pop("country") or renamed or None,
         languages=_codes(cells.pop("languages")),
         neighbours=_codes(cells.pop("neighbours")),
         url=url,
-        **{row: text or None for row, text in cells.items()},
+        **{field: text or None for field, text in cells.items()},
     )
+
+
+def _cells(pieces: list[str]) -> dict[str, str]:
+    """The text of every field, which is empty where the row is missing."""
+    rows: dict[str | None, list[str]] = {}
+    texts: list[str] = []
+    for piece in pieces:
+        if piece.startswith("places_"):
+            texts = []
+            rows.setdefault(_ROW_FIELDS.get(piece), texts)
+        else:
+            texts.append(piece)
+    return {field: "".join(rows.get(field, ())).strip() for field in _FIELDS}
 
 
 def _number(field: str, text: str) -> int | None:

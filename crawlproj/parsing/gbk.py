@@ -10,6 +10,7 @@ from functools import cache
 from itertools import accumulate
 
 CODEC = "gb18030"  # A superset of GBK, which is a superset of GB2312.
+_CONVINCING_GAIN = 5  # On the scale of _likelihood().
 
 _STRETCH = re.compile(
     rb"(?P<sound>(?:[\x00-\x7f]++|[\x81-\xfe][0-9][\x81-\xfe][0-9])*+)"
@@ -18,9 +19,9 @@ _STRETCH = re.compile(
 )
 
 # Characters that make up most of everyday writing and of film listings.
+_COMMONEST = "\u3000，。◎的一是不了在人有我他她这个们中来上下大小为和与国地到以时要就出会生"
 _COMMON = (
-    "\u3000，。、：；！？（）《》“”【】◎·…—"
-    "的一是不了在人有我他她它这那个们中来上下大小为和与及国地到以说时要就出会可也你对生能而子得"
+    "、：；！？（）《》“”【】·…—它那及说可也你对能而子得"
     "于着自之年月日过发后前作里用道行所然家种事成方多少经么去法学如都同现当没动面起看定天分还进"
     "好部其些主样理心本开但因只从想实军者意无力长把机民第公此已工使情明性知全又关点正业外将两高"
     "间由问很最重并物手应战向头文体政美相见被利什等产或新己制身果加西东南北斯话合回特代内信表化"
@@ -39,30 +40,40 @@ _COMMON = (
 
 
 def decode(body: bytes) -> str:
+    """The text, with U+FFFD for each broken byte. Valid GBK is never second-guessed."""
     try:
         return body.decode(CODEC)
     except UnicodeDecodeError:
-        return "".join(_decode_stretch(*match.groups()) for match in _STRETCH.finditer(body))
+        return "".join(map(_decode_stretch, _STRETCH.finditer(body)))
 
 
-def _decode_stretch(sound: bytes, pairs: bytes, stray: bytes | None) -> str:
-    if stray is None or stray == b"\xff":  # 0xFF is no half of any character.
-        return (sound + pairs + (stray or b"")).decode(CODEC, "replace")
+def _decode_stretch(match: re.Match[bytes]) -> str:
+    sound, pairs, stray = match.groups(b"")
     if stray == b"\x80":  # Windows writes the euro sign so, and browsers follow it.
-        return (sound + pairs).decode(CODEC, "replace") + "€"
-    run = pairs + stray
-    broken = _likeliest_break(run)
-    before, after = sound + run[:broken], run[broken + 1 :]
-    return before.decode(CODEC, "replace") + "\ufffd" + after.decode(CODEC, "replace")
+        return _text(sound + pairs) + "€"
+    if stray and stray != b"\xff":  # 0xFF is no half of any character, so it shifts nothing.
+        return _text(sound) + _realign(pairs + stray)[0]
+    # The byte left over can also pair with the first letter of a Latin word, and raise no error.
+    if pairs[-1:].isalpha() and match.string[match.end("pairs") : match.end() + 1].isalpha():
+        text, gain = _realign(pairs[:-1])
+        if gain >= _CONVINCING_GAIN:
+            return _text(sound) + text + _text(pairs[-1:])
+    return _text(match[0])
 
 
-def _likeliest_break(run: bytes) -> int:
-    """The offset of the byte that has no partner, in a run of an odd length."""
+def _realign(run: bytes) -> tuple[str, int]:
+    """Decode a run of an odd length, and say how much likelier that is than a break at its end."""
     # Moving the break back over one pair swaps that pair for the one that starts a byte later.
     offsets = range(len(run) - 3, -1, -2)
     changes = (_likelihood(run[at + 1 : at + 3]) - _likelihood(run[at : at + 2]) for at in offsets)
     gains = list(accumulate(changes, initial=0))
-    return len(run) - 1 - 2 * gains.index(max(gains))
+    best = max(gains)
+    broken = len(run) - 1 - 2 * gains.index(best)
+    return _text(run[:broken]) + "\ufffd" + _text(run[broken + 1 :]), best
+
+
+def _text(data: bytes) -> str:
+    return data.decode(CODEC, "replace")
 
 
 @cache  # Bounded: there are only 65,536 pairs.
@@ -71,7 +82,10 @@ def _likelihood(pair: bytes) -> int:
     lead, trail = pair
     if lead <= 0x80:
         return -1000  # No character starts so.
-    if pair.decode(CODEC, "replace") in _COMMON:
+    character = _text(pair)
+    if character in _COMMONEST:
+        return 9
+    if character in _COMMON:
         return 7
     if trail >= 0xA1 and 0xB0 <= lead <= 0xD7:  # GB2312's frequent characters
         return 4

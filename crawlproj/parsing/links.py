@@ -47,7 +47,7 @@ def extract_links(
     origin = plain["origin"] if (plain := _PLAIN.match(base)) else None
     hrefs = dict.fromkeys(href.strip(_HTML_SPACE) for href in found.get_all("links"))
     wanted = filter(keep, hrefs) if keep else hrefs
-    links = (_resolve(href.partition("#")[0], base, origin, encoding) for href in wanted)
+    links = (_resolve(href, base, origin, encoding) for href in wanted)
     return list(dict.fromkeys(filter(None, links)))
 
 
@@ -58,11 +58,11 @@ def _base(url: str, href: str | None) -> str:
 
 
 def _resolve(href: str, base: str, origin: str | None, encoding: str) -> str | None:
-    plain = _PLAIN.fullmatch(href)
+    plain = _PLAIN.fullmatch(href.partition("#")[0])
     if plain and plain["origin"]:
-        link, path = href, plain["path"]
+        link, path = plain[0], plain["path"]
     elif plain and origin:
-        link, path = origin + href, plain["path"]
+        link, path = origin + plain[0], plain["path"]
     elif joined := _join(base, href, encoding):
         link, path = joined, urlparse(joined).path
     else:
@@ -72,10 +72,14 @@ def _resolve(href: str, base: str, origin: str | None, encoding: str) -> str | N
 
 def _join(base: str, href: str, encoding: str) -> str | None:
     """The safe form of an href, or None if it does not lead to a web page."""
+    if encoding.lower().startswith("utf-16"):  # Browsers never escape a query in UTF-16.
+        encoding = "utf-8"
     try:
-        link = safe_url_string(urljoin(base, href), encoding)
+        link = safe_url_string(urljoin(base, href), encoding).partition("#")[0]
         parts = urlparse(link)
         parts.port  # noqa: B018 - raises ValueError if the port is no port
     except ValueError:
         return None
-    return link if parts.scheme in ("http", "https") and parts.hostname else None
+    # A host that has no IDNA form is left as it was written.
+    is_sound = parts.hostname and link.isascii()
+    return link if is_sound and parts.scheme in ("http", "https") else None

@@ -61,10 +61,12 @@ def sections(lines: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
             if field:
                 yield field, value
             (field, line), value = heading, []
+        if not field:
+            continue
         download = _DOWNLOAD.search(line)
         if text := (line[: download.start()].rstrip(" (（[【:：") if download else line):
             value.append(text)
-        if download and field:
+        if download:
             yield field, value
             field, value = "", []
     if field:
@@ -74,7 +76,8 @@ def sections(lines: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
 def _one_label_each(lines: Iterable[str]) -> Iterator[str]:
     """Some pages run several labels together on one line."""
     for line in lines:
-        yield from filter(None, map(str.strip, _BEFORE_LABEL.split(line)))
+        parts = _BEFORE_LABEL.split(line) if "◎" in line or "【" in line else [line]
+        yield from filter(None, map(str.strip, parts))
 
 
 def _heading(line: str, current: str) -> tuple[str, str] | None:

@@ -9,7 +9,7 @@ _BREAKING = re.compile(
     "|h[1-6r]|header|li|main|nav|[ou]l|p|pre|section|table|tr"
 )
 _HIDDEN = {"script", "style", "title", "template", "textarea", "noscript", "iframe", "select"}
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200c\u200d\u2060\ufeff"))
+_INVISIBLE = re.compile("[\u200b-\u200d\u2060\ufeff]")
 
 # Wrapping the source between two Chinese characters is not meant as a space.
 _WIDE = "[·\u3001-\u9fff\uff01-\uff60]"
@@ -54,8 +54,10 @@ class _Lines(DepthGauge):
             self.data(" ")
 
     def _end_line(self) -> None:
-        text = _WRAP.sub("", "".join(self.pieces).translate(_INVISIBLE))
+        text = _INVISIBLE.sub("", "".join(self.pieces))
         self.pieces.clear()
+        if "\n" in text:
+            text = _WRAP.sub("", text)
         if line := " ".join(text.split()):
             self.lines.append(line)
 
