@@ -1,0 +1,17 @@
+"""An HTTP cache for any Scrapy project: `ADDONS = {"crawlproj.cache.Addon": 0}`."""
+
+from crawlproj.cache.addon import Addon
+from crawlproj.cache.errors import CacheDamaged, CacheError, CacheUnavailable, SetupError
+from crawlproj.cache.mapping import Cache, open_cache
+from crawlproj.cache.middleware import evict
+
+__all__ = [
+    "Addon",
+    "Cache",
+    "CacheDamaged",
+    "CacheError",
+    "CacheUnavailable",
+    "SetupError",
+    "evict",
+    "open_cache",
+]

@@ -1,0 +1,70 @@
+"""The records that the cache keeps."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+@dataclass(slots=True, kw_only=True)
+class Entry:
+    """One response, with what is needed to tell whether it answers a request."""
+
+    url: str
+    response_url: str
+    method: str = "GET"
+    request_body_hash: str = ""  # Empty if the request had no body.
+    anonymous: bool = False  # Only such a page may become a dictionary.
+    status: int = 200
+    headers: list[tuple[str, str]] = field(default_factory=list)  # Bytes, read as Latin-1.
+    vary: dict[str, str] = field(default_factory=dict)
+    kind: str = "binary"
+    encoding: str | None = None
+    protocol: str | None = None
+    stored: float
+    validated: float
+    revision: int = 0  # 0 is the current copy. Other numbers are kept free for earlier ones.
+    body: bytes = b""
+
+    def header(self, name: str) -> str | None:
+        """The last value of a header. Names are kept in title case."""
+        return next((value for key, value in reversed(self.headers) if key == name), None)
+
+
+class Ref(NamedTuple):
+    """Finds an entry. The key identifies it; the file store also needs the URL, for its path."""
+
+    key: bytes
+    url: str
+
+
+class Info(NamedTuple):
+    """What a store can list about an entry without reading its body."""
+
+    key: bytes
+    url: str
+    method: str
+    status: int
+    stored: float
+    validated: float
+    raw_size: int
+    stored_size: int
+    dictionary: bytes  # Empty if the entry needs none.
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.key, self.url)
+
+
+class Take(NamedTuple):
+    """Says that a spider's callback was given a page."""
+
+    key: bytes
+    spider: str
+    callback: str
+    run: float  # When that crawl began. A page's latest crawl outranks its earlier ones.
+    needs: str  # The names of the request's own meta keys and cb_kwargs, one a line.
+
+
+class DictionaryInfo(NamedTuple):
+    name: bytes
+    size: int
+    used: float

@@ -1,0 +1,68 @@
+"""A page's key: Scrapy's fingerprint of the request, and who asks."""
+
+import hashlib
+import json
+
+from scrapy import Request
+from scrapy.settings import BaseSettings
+from scrapy.utils.request import RequestFingerprinterProtocol
+
+from crawlproj.cache.entry import Ref
+from crawlproj.cache.text import redact
+
+KEY_SIZE = 20
+
+
+class Keys:
+    def __init__(self, fingerprinter: RequestFingerprinterProtocol, settings: BaseSettings) -> None:
+        self._fingerprinter = fingerprinter
+        self._has_jar = settings.getbool("COOKIES_ENABLED")
+
+    def ref(self, request: Request) -> Ref:
+        key = self._fingerprinter.fingerprint(request)
+        if (asker := self._asker(request)) or len(key) != KEY_SIZE:
+            key = hashlib.sha256(key + asker).digest()[:KEY_SIZE]
+        return Ref(key, redact(request.url))
+
+    def is_plain(self, ref: Ref) -> bool:
+        """Whether `ref` is the key of a GET request for its URL from nobody in particular."""
+        try:
+            return self.ref(Request(ref.url)).key == ref.key
+        except ValueError:
+            return False
+
+    def is_anonymous(self, request: Request) -> bool:
+        """Whether anyone who asks would be shown the same page, as far as the request tells."""
+        return (
+            request.method == "GET"
+            and b"Cookie" not in request.headers
+            and redact(request.url) == request.url
+            and not self._asker(request)
+        )
+
+    def _asker(self, request: Request) -> bytes:
+        meta, headers = request.meta, request.headers
+        # The jar's own Cookie header changes from session to session, so it is left out.
+        by_hand = not self._has_jar or meta.get("dont_merge_cookies")
+        parts = [
+            meta.get("cookiejar"),
+            meta.get("cache_identity"),
+            headers.getlist(b"Authorization") or None,
+            _explicit_cookies(request),
+            (headers.getlist(b"Cookie") or None) if by_hand else None,
+        ]
+        if parts.count(None) == len(parts):
+            return b""
+        return json.dumps([None if part is None else repr(part) for part in parts]).encode()
+
+
+def _explicit_cookies(request: Request) -> list[tuple[str, str]] | None:
+    cookies = request.cookies
+    if not cookies:
+        return None
+    pairs = (
+        cookies.items()
+        if isinstance(cookies, dict)
+        else [(cookie.get("name"), cookie.get("value")) for cookie in cookies]
+    )
+    return sorted((repr(name), repr(value)) for name, value in pairs)

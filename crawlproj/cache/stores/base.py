@@ -1,0 +1,117 @@
+"""What every store does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Sequence
+from typing import Self, TypeVar
+
+from crawlproj.cache.codec import VERSION
+from crawlproj.cache.entry import DictionaryInfo, Info, Ref, Take
+from crawlproj.cache.errors import CacheDamaged, SetupError
+
+BATCH = 500
+# With Python's start-up, an unreachable server is reported within 5 seconds.
+TIMEOUT_SECS = 2.5
+
+T = TypeVar("T")
+
+
+class Store(ABC):
+    """Keeps blobs under keys, and judges nothing: expired entries are returned like any other.
+
+    Methods raise `CacheDamaged` for damage, `CacheUnavailable` for an outage and `CacheError` if
+    a server refuses. A method that takes a sequence is given about `BATCH` values at most.
+    """
+
+    name: str  # For messages: it holds no password.
+    remote = False
+    compress = True
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Connect, and create what is missing. Calling it again tests the connection."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    async def get(self, refs: Sequence[Ref]) -> list[bytes | None]: ...
+
+    @abstractmethod
+    async def put(self, info: Info, blob: bytes) -> None:
+        """Insert or replace atomically. The page's takes stay."""
+
+    @abstractmethod
+    async def delete(self, refs: Sequence[Ref]) -> None:
+        """Delete the entries and their takes."""
+
+    @abstractmethod
+    def scan(self) -> AsyncIterator[Info]:
+        """List the entries in flat memory, holding no lock while the caller works."""
+
+    @abstractmethod
+    async def add_takes(self, takes: Sequence[Take]) -> None:
+        """A take replaces one with the same key, spider and callback."""
+
+    @abstractmethod
+    async def takes(self, keys: Sequence[bytes]) -> list[Take]: ...
+
+    @abstractmethod
+    async def put_dictionary(self, name: bytes, data: bytes, used: float) -> None: ...
+
+    @abstractmethod
+    async def get_dictionary(self, name: bytes) -> bytes | None: ...
+
+    @abstractmethod
+    async def dictionaries(self) -> list[DictionaryInfo]: ...
+
+    @abstractmethod
+    async def delete_dictionary(self, name: bytes, unused_since: float) -> None:
+        """Delete it, unless it has been stored again after `unused_since`."""
+
+    async def set_retention(self, seconds: float) -> None:
+        """Tell a server that deletes by itself how long to keep entries. 0 is for ever."""
+        return
+
+    async def compact(self) -> None:
+        """Give the space of deleted entries back to the system."""
+        return
+
+    async def faults(self) -> list[str]:
+        """Describe damage to the store's own structure."""
+        return []
+
+    async def rebuild(self) -> None:
+        """Mend what `faults` reports, keeping every entry that can be read."""
+        return
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.open()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
+
+def check_version(name: str, version: object) -> None:
+    if not isinstance(version, int) or version < 1:
+        raise CacheDamaged(f"{name} has no readable format version")
+    if version > VERSION:
+        raise SetupError(
+            f"The cache at {name} has format version {version}, newer than the {VERSION} that this "
+            "release reads. Upgrade crawlproj to use it. It has been left untouched."
+        )
+
+
+async def batches(values: AsyncIterator[T], size: int = BATCH) -> AsyncIterator[list[T]]:
+    batch = []
+    async for value in values:
+        batch.append(value)
+        if len(batch) >= size:
+            yield batch
+            batch = []
+    if batch:
+        yield batch

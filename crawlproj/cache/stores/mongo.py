@@ -1,0 +1,156 @@
+"""A store in MongoDB."""
+
+import hashlib
+import math
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from pymongo import UpdateOne
+from pymongo.errors import OperationFailure
+
+from crawlproj.cache.codec import VERSION
+from crawlproj.cache.entry import DictionaryInfo, Info, Ref, Take
+from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.stores.base import BATCH, TIMEOUT_SECS, Store, check_version
+from crawlproj.cache.stores.mongo_client import Document, database, mongo_errors
+from crawlproj.cache.text import redact_server
+
+_PART_SIZE = 8 * 1024 * 1024  # A document holds 16 MB at most.
+_TTL_INDEX = "retention"
+_LONGEST_TTL = 2**31 - 1
+_ADMIN_TIMEOUT_SECS = 3600
+
+
+class MongoStore(Store):
+    remote = True
+
+    def __init__(self, url: str) -> None:
+        self.name, self._url = redact_server(url), url
+        self._db = database(url, TIMEOUT_SECS)
+        self._pages = self._db.crawlproj_pages
+        self._parts = self._db.crawlproj_parts
+        # No TTL index: only `prune` deletes a dictionary, once no entry needs it.
+        self._dictionaries = self._db.crawlproj_dictionaries
+
+    async def open(self) -> None:
+        with mongo_errors(self._url):
+            if marker := await self._db.crawlproj_format.find_one({"_id": "format"}):
+                check_version(self.name, marker.get("version"))
+                return
+            await self._parts.create_index("key")
+            await self._db.crawlproj_format.update_one(
+                {"_id": "format"}, {"$setOnInsert": {"version": VERSION}}, upsert=True
+            )
+
+    async def close(self) -> None:
+        await self._db.client.close()
+
+    async def get(self, refs: Sequence[Ref]) -> list[bytes | None]:
+        blobs = {}
+        with mongo_errors(self._url):
+            query = {"_id": {"$in": [ref.key for ref in refs]}}
+            for page in await self._pages.find(query, ["entry", "parts"]).to_list():
+                pieces = [page.get("entry")]
+                for name in page.get("parts") or ():
+                    pieces.append((await self._parts.find_one({"_id": name}) or {}).get("data"))
+                blobs[page["_id"]] = b"".join(p for p in pieces if isinstance(p, bytes))
+        return [blobs.get(ref.key) for ref in refs]
+
+    async def put(self, info: Info, blob: bytes) -> None:
+        date = datetime.fromtimestamp(info.validated, UTC)  # A TTL index needs a BSON date.
+        parts = []
+        with mongo_errors(self._url):
+            # Parts are named by their content and written first, so the entry changes atomically.
+            for start in range(_PART_SIZE, len(blob), _PART_SIZE):
+                data = blob[start : start + _PART_SIZE]
+                parts.append(hashlib.sha256(info.key + data).digest())
+                part = {"key": info.key, "data": data, "date": date}
+                await self._parts.replace_one({"_id": parts[-1]}, part, upsert=True)
+            page = info._asdict() | {"entry": blob[:_PART_SIZE], "parts": parts, "date": date}
+            before = await self._pages.find_one_and_update(
+                {"_id": page.pop("key")}, {"$set": page}, ["parts"], upsert=True
+            )
+            if before and (outdated := list(set(before.get("parts") or ()) - set(parts))):
+                await self._parts.delete_many({"_id": {"$in": outdated}})
+
+    async def delete(self, refs: Sequence[Ref]) -> None:
+        keys = {"$in": [ref.key for ref in refs]}
+        with mongo_errors(self._url):
+            await self._pages.delete_many({"_id": keys})
+            await self._parts.delete_many({"key": keys})
+
+    async def scan(self) -> AsyncIterator[Info]:
+        after: Document = {}
+        while True:
+            with mongo_errors(self._url):
+                found = self._pages.find(after, list(Info._fields[1:]))
+                pages = await found.sort("_id").limit(BATCH).to_list()
+            if not pages:
+                return
+            after = {"_id": {"$gt": pages[-1]["_id"]}}
+            for page in pages:
+                try:
+                    yield Info(page.pop("_id"), **page)
+                except TypeError:
+                    raise CacheDamaged(f"{self.name}: a page lacks some of its fields") from None
+
+    async def add_takes(self, takes: Sequence[Take]) -> None:
+        # Inside the page's document, so that the TTL index deletes them with it.
+        updates = []
+        for take in takes:
+            name = hashlib.sha256(repr((take.spider, take.callback)).encode()).hexdigest()[:16]
+            updates.append(UpdateOne({"_id": take.key}, {"$set": {f"takes.{name}": take[1:]}}))
+        with mongo_errors(self._url):
+            await self._pages.bulk_write(updates)
+
+    async def takes(self, keys: Sequence[bytes]) -> list[Take]:
+        with mongo_errors(self._url):
+            pages = await self._pages.find({"_id": {"$in": list(keys)}}, ["takes"]).to_list()
+        return [Take(p["_id"], *take) for p in pages for take in p.get("takes", {}).values()]
+
+    async def put_dictionary(self, name: bytes, data: bytes, used: float) -> None:
+        document = {"data": data, "size": len(data), "used": used}
+        with mongo_errors(self._url):
+            await self._dictionaries.replace_one({"_id": name}, document, upsert=True)
+
+    async def get_dictionary(self, name: bytes) -> bytes | None:
+        with mongo_errors(self._url):
+            data = (await self._dictionaries.find_one({"_id": name}) or {}).get("data")
+        return data if isinstance(data, bytes) else None
+
+    async def dictionaries(self) -> list[DictionaryInfo]:
+        with mongo_errors(self._url):
+            found = await self._dictionaries.find({}, ["size", "used"]).to_list()
+        return [DictionaryInfo(d["_id"], d.get("size", 0), d.get("used", 0)) for d in found]
+
+    async def delete_dictionary(self, name: bytes, unused_since: float) -> None:
+        with mongo_errors(self._url):
+            await self._dictionaries.delete_one({"_id": name, "used": {"$lte": unused_since}})
+
+    async def set_retention(self, seconds: float) -> None:
+        wanted = min(math.ceil(seconds), _LONGEST_TTL) or None
+        with mongo_errors(self._url):
+            for collection in (self._pages, self._parts):
+                index = (await collection.index_information()).get(_TTL_INDEX, {})
+                if index.get("expireAfterSeconds") == wanted:
+                    continue
+                # Creating it again with another TTL fails, and collMod needs an admin's rights.
+                with suppress(OperationFailure):
+                    await collection.drop_index(_TTL_INDEX)
+                if wanted:
+                    ttl = {"key": {"date": 1}, "name": _TTL_INDEX, "expireAfterSeconds": wanted}
+                    await self._slowly({"createIndexes": collection.name, "indexes": [ttl]})
+
+    async def compact(self) -> None:
+        with mongo_errors(self._url):
+            for collection in (self._pages, self._parts):
+                with suppress(OperationFailure):  # Not every user or hosted server may.
+                    await self._slowly({"compact": collection.name})
+
+    async def _slowly(self, command: Document) -> None:
+        db = database(self._url, _ADMIN_TIMEOUT_SECS)
+        try:
+            await db.command(command)
+        finally:
+            await db.client.close()

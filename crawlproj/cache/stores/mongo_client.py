@@ -1,0 +1,52 @@
+"""Connects to MongoDB, for the cache and for the item pipeline."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import parse_qs
+
+from pymongo import AsyncMongoClient
+from pymongo.asynchronous.database import AsyncDatabase
+from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
+
+from crawlproj.cache.errors import CacheError, CacheUnavailable, SetupError
+from crawlproj.cache.text import redact_server
+
+Document = dict[str, Any]
+_SHUTTING_DOWN = {91, 189, 11600, 11602}
+
+
+def database(url: str, timeout: float) -> AsyncDatabase[Document]:
+    """The URL's database, on a client that connects when it is first used."""
+    if (logger := logging.getLogger("pymongo")).level == logging.NOTSET:
+        logger.setLevel(logging.WARNING)  # At DEBUG it logs every page that is stored.
+    milliseconds = int(timeout * 1000)
+    defaults: dict[str, Any] = {
+        "serverSelectionTimeoutMS": min(milliseconds, 2500),
+        "connectTimeoutMS": min(milliseconds, 2500),
+        "socketTimeoutMS": milliseconds,
+        "retryReads": False,  # A second try would double the wait for a frozen server.
+        "retryWrites": False,
+    }
+    given = {name.lower() for name in parse_qs(url.partition("?")[2])}
+    options = {name: value for name, value in defaults.items() if name.lower() not in given}
+    try:
+        client: AsyncMongoClient[Document] = AsyncMongoClient(url, **options)
+        return client.get_default_database("crawlproj")
+    except (PyMongoError, ValueError) as error:
+        # The driver's message may quote a part of a password that it took for a host or port.
+        cause = "check it, and %-escape the password" if "@" in url else str(error)
+        raise SetupError(f"{redact_server(url)!r} is not a MongoDB URL: {cause}") from None
+
+
+@contextmanager
+def mongo_errors(url: str) -> Iterator[None]:
+    try:
+        yield
+    except PyMongoError as error:
+        server, cause = redact_server(url), str(error).partition(" (configured timeouts")[0][:200]
+        leaving = isinstance(error, OperationFailure) and error.code in _SHUTTING_DOWN
+        if leaving or isinstance(error, ConnectionFailure):
+            raise CacheUnavailable(f"Can't reach MongoDB at {server}: {cause}") from None
+        raise CacheError(f"MongoDB at {server} refused: {cause}") from None

@@ -1,0 +1,131 @@
+"""A store in MySQL or MariaDB."""
+
+from collections.abc import AsyncIterator, Sequence
+
+from crawlproj.cache.codec import VERSION
+from crawlproj.cache.entry import DictionaryInfo, Info, Ref, Take
+from crawlproj.cache.stores.base import BATCH, TIMEOUT_SECS, Store, check_version
+from crawlproj.cache.stores.mysql_client import Cursor, MysqlClient
+
+# Escaping can double a part, and the smallest max_allowed_packet in common use is 4 MB.
+_PART_SIZE = 1024 * 1024
+_COLUMNS = ", ".join(f"`{name}`" for name in Info._fields)
+_TABLES = {
+    "pages": """`key` BINARY(20), revision INT DEFAULT 0, url MEDIUMTEXT, method TEXT, status INT,
+        `stored` DOUBLE, validated DOUBLE, raw_size BIGINT, stored_size BIGINT,
+        dictionary VARBINARY(16), entry MEDIUMBLOB, PRIMARY KEY (`key`, revision)""",
+    "parts": "`key` BINARY(20), start BIGINT, data MEDIUMBLOB, PRIMARY KEY (`key`, start)",
+    "takes": """`key` BINARY(20), spider VARCHAR(255), callback VARCHAR(255), run DOUBLE,
+        needs TEXT, PRIMARY KEY (`key`, spider, callback)""",
+    "dictionaries": "name BINARY(16) PRIMARY KEY, used DOUBLE, data MEDIUMBLOB",
+    "format": "version INT PRIMARY KEY",
+}
+_PUT = f"REPLACE INTO crawlproj_pages ({_COLUMNS}, entry) VALUES ({', '.join(['%s'] * 10)})"
+
+
+class MysqlStore(Store):
+    remote = True
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._client = MysqlClient(url, TIMEOUT_SECS)
+        self.name = self._client.name
+
+    async def open(self) -> None:
+        query = self._client.query
+        if await query("SHOW TABLES LIKE %s", "crawlproj_format"):
+            [(version,)] = await query("SELECT max(version) FROM crawlproj_format")
+            if version is not None:
+                check_version(self.name, version)
+                return
+        await self._slowly(
+            *(
+                f"CREATE TABLE IF NOT EXISTS crawlproj_{table} ({columns}) "
+                "ENGINE InnoDB CHARSET utf8mb4 COLLATE utf8mb4_bin"
+                for table, columns in _TABLES.items()
+            ),
+            f"INSERT IGNORE INTO crawlproj_format VALUES ({VERSION})",
+        )
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def get(self, refs: Sequence[Ref]) -> list[bytes | None]:
+        # One statement reads an entry and its parts from one snapshot.
+        keys = [ref.key for ref in refs]
+        rows = await self._client.query(
+            "SELECT `key`, 0, entry FROM crawlproj_pages WHERE `key` IN %s AND revision = 0 "
+            "UNION ALL SELECT `key`, start, data FROM crawlproj_parts WHERE `key` IN %s",
+            keys,
+            keys,
+        )
+        pieces: dict[bytes, list[bytes]] = {}
+        for key, _, data in sorted(rows, key=lambda row: row[1]):
+            pieces.setdefault(key, []).append(data or b"")
+        return [b"".join(pieces[key]) if key in pieces else None for key in keys]
+
+    async def put(self, info: Info, blob: bytes) -> None:
+        def put(cursor: Cursor) -> None:
+            cursor.execute("BEGIN")
+            if cursor.execute(_PUT, (*info, blob[:_PART_SIZE])) > 1:  # It replaced a row.
+                cursor.execute("DELETE FROM crawlproj_parts WHERE `key` = %s", (info.key,))
+            for start in range(_PART_SIZE, len(blob), _PART_SIZE):
+                part = info.key, start, blob[start : start + _PART_SIZE]
+                cursor.execute("REPLACE INTO crawlproj_parts VALUES (%s, %s, %s)", part)
+            cursor.execute("COMMIT")
+
+        await self._client.run(put)
+
+    async def delete(self, refs: Sequence[Ref]) -> None:
+        def delete(cursor: Cursor) -> None:
+            cursor.execute("BEGIN")
+            for table in ("pages", "parts", "takes"):
+                sql = f"DELETE FROM crawlproj_{table} WHERE `key` IN %s"
+                cursor.execute(sql, ([ref.key for ref in refs],))
+            cursor.execute("COMMIT")
+
+        await self._client.run(delete)
+
+    async def scan(self) -> AsyncIterator[Info]:
+        sql = f"SELECT {_COLUMNS} FROM crawlproj_pages WHERE `key` > %s AND revision = 0"
+        last = b""
+        while rows := await self._client.query(f"{sql} ORDER BY `key` LIMIT {BATCH}", last):
+            last = rows[-1][0]
+            for row in rows:
+                yield Info(*row)
+
+    async def add_takes(self, takes: Sequence[Take]) -> None:
+        sql = "REPLACE INTO crawlproj_takes VALUES (%s, %s, %s, %s, %s)"
+        await self._client.run(lambda cursor: cursor.executemany(sql, [tuple(t) for t in takes]))
+
+    async def takes(self, keys: Sequence[bytes]) -> list[Take]:
+        rows = await self._client.query("SELECT * FROM crawlproj_takes WHERE `key` IN %s", keys)
+        return [Take(*row) for row in rows]
+
+    async def put_dictionary(self, name: bytes, data: bytes, used: float) -> None:
+        sql = "REPLACE INTO crawlproj_dictionaries VALUES (%s, %s, %s)"
+        await self._client.query(sql, name, used, data)
+
+    async def get_dictionary(self, name: bytes) -> bytes | None:
+        sql = "SELECT data FROM crawlproj_dictionaries WHERE name = %s"
+        rows = await self._client.query(sql, name)
+        return rows[0][0] if rows else None
+
+    async def dictionaries(self) -> list[DictionaryInfo]:
+        sql = "SELECT name, length(data), used FROM crawlproj_dictionaries"
+        return [DictionaryInfo(*row) for row in await self._client.query(sql)]
+
+    async def delete_dictionary(self, name: bytes, unused_since: float) -> None:
+        sql = "DELETE FROM crawlproj_dictionaries WHERE name = %s AND used <= %s"
+        await self._client.query(sql, name, unused_since)
+
+    async def compact(self) -> None:
+        await self._slowly("OPTIMIZE TABLE crawlproj_pages, crawlproj_parts, crawlproj_takes")
+
+    async def _slowly(self, *statements: str) -> None:
+        client = MysqlClient(self._url, timeout=3600)
+        try:
+            for statement in statements:
+                await client.query(statement)
+        finally:
+            await client.close()
