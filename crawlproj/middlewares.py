@@ -1,0 +1,80 @@
+"""Two of Scrapy's browser-like middlewares, made cheap for the pages that don't need them."""
+
+import hashlib
+from collections.abc import Hashable
+from typing import Self
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
+from scrapy.downloadermiddlewares.redirect import MetaRefreshMiddleware
+from scrapy.http import Headers, Response
+from scrapy.http.request import VerboseCookie
+from scrapy.utils.httpobj import urlparse_cached
+
+from crawlproj.cache.sites import site_of
+
+_FROM_THE_JAR = "_jar_cookie"
+# Scrapy reads 4,096 characters, of up to 4 bytes each.
+_REFRESH_WINDOW = 4 * 4096
+
+
+class PastedCookiesMiddleware(CookiesMiddleware):
+    """Puts a hand-written Cookie header into the jar, where Scrapy would drop it in silence."""
+
+    _default: bytes | None
+    _seeded: set[tuple[Hashable, str | None]]
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        self = super().from_crawler(crawler)
+        self._default = Headers(crawler.settings.getdict("DEFAULT_REQUEST_HEADERS")).get("Cookie")
+        self._seeded = set()
+        return self
+
+    async def process_request(self, request: Request) -> None:  # type: ignore[override]
+        if request.meta.get("dont_merge_cookies"):
+            return
+        if b"Cookie" in request.headers:
+            self._adopt(request, request.headers.getlist(b"Cookie"))
+        elif not self.jars and not request.cookies:
+            return
+        super().process_request(request)
+        if lines := request.headers.getlist(b"Cookie"):
+            request.meta[_FROM_THE_JAR] = cookie_identity(lines)
+
+    async def process_response(self, request: Request, response: Response) -> Response | Request:  # type: ignore[override]
+        if b"Set-Cookie" in response.headers or b"Set-Cookie2" in response.headers:
+            return super().process_response(request, response)
+        return response
+
+    def _adopt(self, request: Request, lines: list[bytes]) -> None:
+        header, identity = b"; ".join(lines), cookie_identity(lines)
+        if request.meta.get(_FROM_THE_JAR) == identity and header != self._default:
+            return  # A retry or redirect, which carries the header of its first try.
+        pairs = (pair.strip().partition(b"=") for pair in header.split(b";"))
+        cookies = [VerboseCookie(name=n, value=value, path="/") for n, _, value in pairs if n]
+        came_from = request.meta.get("redirect_urls", [request.url])[0]
+        if site_of(came_from) != site_of(request.url):
+            return
+        request.meta.setdefault("cache_identity", identity)
+        # The default header is seeded once, so that a cookie which the server renews stays renewed.
+        scope = request.meta.get("cookiejar"), urlparse_cached(request).hostname
+        if header == self._default:
+            if scope in self._seeded:
+                return
+            self._seeded.add(scope)
+        super().process_request(request.replace(cookies=cookies))
+
+
+class QuickMetaRefreshMiddleware(MetaRefreshMiddleware):
+    async def process_response(self, request: Request, response: Response) -> Response | Request:  # type: ignore[override]
+        # Scrapy decodes every page to look. The word may also hide in entities or in UTF-16.
+        start = response.body[:_REFRESH_WINDOW].lower()
+        if b"refresh" in start or b"\0" in start or (b"http-equiv" in start and b"&#" in start):
+            return super().process_response(request, response)
+        return response
+
+
+def cookie_identity(lines: list[bytes]) -> str:
+    return hashlib.sha256(b"; ".join(lines)).hexdigest()

@@ -1,0 +1,100 @@
+"""What a run lost and wrote. It decides the exit code, since Scrapy calls any crawl `finished`."""
+
+import logging
+import os
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from scrapy.crawler import Crawler
+
+from crawlproj.cache.text import printable, redact
+
+logger = logging.getLogger(__name__)
+
+EXAMPLES = 10
+WORKER_VARIABLE = "CRAWLPROJ_WORKER_FILE"
+JOB_ROWS_FILE = "rows.sqlite"
+
+
+@dataclass
+class Tally:
+    """A count, with its first few cases."""
+
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def add(self, message: str) -> None:
+        self.count += 1
+        if len(self.examples) < EXAMPLES:
+            self.examples.append(message)
+
+    def extend(self, other: "Tally") -> None:
+        self.count += other.count
+        self.examples = (self.examples + other.examples)[:EXAMPLES]
+
+
+@dataclass
+class SharedCrawl:
+    """Ties a worker's rows to the crawl that it is a part of."""
+
+    id: str
+    spool: str = ""  # The id of the file that this machine's rows are in.
+    all_spools: set[str] = field(default_factory=set)  # Known once the crawl has finished.
+    items: int = 0
+
+
+class Outcome:
+    def __init__(self) -> None:
+        self.lost = Tally()  # Pages and items that the output lacks.
+        self.skipped = Tally()  # Links that lead nowhere, or where we may not go.
+        self.warnings = Tally()
+        self.errors: list[str] = []
+        self.notes: dict[str, str] = {}  # Lines for the summary, by topic.
+        self.reason: str | None = None  # Scrapy's close reason.
+        self.narrowed = ""  # Why the run covers only a part of the site, if it does.
+        self.earlier_items = 0  # From the earlier parts of a resumed crawl.
+        self.shared: SharedCrawl | None = None
+        self.is_reported = False  # Whether a command will print the summary.
+
+    def lose(self, url: str, cause: str) -> None:
+        self._add(self.lost, logging.INFO, url, cause)
+
+    def skip(self, url: str, cause: str) -> None:
+        self._add(self.skipped, logging.INFO, url, cause)
+
+    def warn(self, url: str, cause: str) -> None:
+        self._add(self.warnings, logging.WARNING, url, cause)
+
+    def fail(self, message: str) -> None:
+        if (message := printable(redact(message))) not in self.errors:
+            self.errors.append(message)
+
+    @staticmethod
+    def _add(tally: Tally, level: int, url: str, cause: str) -> None:
+        message = printable(redact(f"{url}: {cause}"))
+        tally.add(message)
+        logger.log(level, "%s", message)
+
+
+_outcomes: WeakKeyDictionary[Crawler, Outcome] = WeakKeyDictionary()
+
+
+def outcome_of(crawler: Crawler) -> Outcome:
+    if crawler not in _outcomes:
+        _outcomes[crawler] = Outcome()
+    return _outcomes[crawler]
+
+
+def worker_file() -> Path | None:
+    """Where this process reports to, if `--workers` started it."""
+    return Path(path) if (path := os.environ.get(WORKER_VARIABLE)) else None
+
+
+def say(message: str) -> None:
+    """Tell the user something that is no warning, and that a quiet log level must not hide."""
+    if (path := worker_file()) and path.stem != "1":  # The first worker speaks for all.
+        return
+    clear_line = "\r\x1b[K" if sys.stderr.isatty() else ""
+    print(clear_line + printable(redact(message), keep="\n"), file=sys.stderr, flush=True)

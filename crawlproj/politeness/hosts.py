@@ -1,0 +1,171 @@
+"""Each host's pace: when it may be asked again, and by how many requests at once."""
+
+import asyncio
+import math
+import random
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Protocol
+from weakref import WeakKeyDictionary, WeakSet
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+
+from crawlproj.cache import config
+
+SLOW_SECS = 600
+# How long a request that was let out of the queue may take to reach the gate. It never does if
+# the page has been cached in the meantime.
+OFFER_SECS = 0.05
+WAKE = "_wake_engine"
+WAITING = "_waiting_for"
+
+
+@dataclass(eq=False)
+class Host:
+    key: str
+    concurrency: int
+    delay: float  # DOWNLOAD_DELAY, as AutoThrottle has adjusted it.
+    jitter: float
+    floor: float = 0  # Crawl-delay.
+    slow: float = 0  # The delay after a 429.
+    slow_until: float = 0
+    ready_at: float = 0
+    busy: int = 0
+    last_answer: float = 0
+    waiters: deque[asyncio.Future[None]] = field(default_factory=deque)
+    offers: dict[Request, float] = field(default_factory=dict)
+    loading_robots: int = 0
+    given_up: str = ""
+
+    def gap(self, now: float) -> float:
+        return max(self.delay, self.floor, self.slow if now < self.slow_until else 0)
+
+
+class SharedClock(Protocol):
+    """Paces a host across processes."""
+
+    async def take(self, host: str, gap: float) -> float:
+        """Take the host's turn and return 0, or return the seconds to wait."""
+
+    def hold(self, host: str, seconds: float, slow: float) -> None: ...
+
+
+class Hosts:
+    """Does the waiting that Scrapy's download slots would do.
+
+    A request asleep in a slot counts against CONCURRENT_REQUESTS, so it would hold up cache hits
+    and other hosts. Here it goes back to the scheduler. AutoThrottle still sets the slot's delay,
+    and we read it from there.
+    """
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        self._hosts: dict[str, Host] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._closed = False
+        self.clock: SharedClock | None = None
+        # The requests that our scheduler handed out. Only they can be handed back.
+        self.scheduled: WeakSet[Request] = WeakSet()
+        for name in ("DOWNLOAD_DELAY", "DOWNLOAD_DELAY_JITTER"):
+            config.number(crawler.settings, name)
+        crawler.signals.connect(self._close, signals.spider_closed)
+
+    def of(self, request: Request) -> Host:
+        return self.named(self._crawler.engine.downloader.get_slot_key(request))
+
+    def named(self, key: str) -> Host:
+        if key not in self._hosts:
+            settings = self._crawler.settings
+            own = settings.getdict("DOWNLOAD_SLOTS").get(key, {})
+            self._hosts[key] = Host(
+                key,
+                max(1, own.get("concurrency", settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"))),
+                own.get("delay", settings.getfloat("DOWNLOAD_DELAY")),
+                own.get("jitter", settings.getfloat("DOWNLOAD_DELAY_JITTER")),
+            )
+        return self._hosts[key]
+
+    async def take_turn(self, host: Host) -> bool:
+        now = time.monotonic()
+        if now < host.ready_at:
+            return False
+        if slot := self._crawler.engine.downloader.slots.get(host.key):
+            host.delay = slot.delay
+        # Jitter only adds, so that a delay is a promise to the site.
+        gap = max(host.gap(now), host.delay * (1 + random.random() * host.jitter))
+        if self.clock and (wait := await self.clock.take(host.key, gap)):
+            host.ready_at = max(host.ready_at, time.monotonic() + wait)
+            return False
+        if gap:
+            host.ready_at = max(host.ready_at, time.monotonic() + gap)
+        # The slot must not wait as well, or this request would close up on the next one.
+        if slot:
+            slot.close()
+            slot.lastseen = 0
+        return True
+
+    def hold(self, host: Host, seconds: float, slow: float = 0) -> None:
+        """Send nothing to `host` for `seconds`, and then keep gaps of `slow` for a while."""
+        now = time.monotonic()
+        host.ready_at = max(host.ready_at, now + seconds)
+        if slow:
+            host.slow, host.slow_until = slow, now + seconds + SLOW_SECS
+        if self.clock:
+            self.clock.hold(host.key, seconds, slow)
+
+    def send_back(self, request: Request, host: Host) -> Request:
+        """Mark `request` so that a middleware can return it to wait in the scheduler."""
+        self._crawler.stats.inc_value("politeness/sent_back")
+        self.scheduled.discard(request)
+        request.meta[WAITING] = [host.key, request.dont_filter]
+        request.dont_filter = True
+        return request
+
+    def wait_for(self, host: Host, now: float) -> float:
+        """Seconds until the scheduler should let out one of the requests that wait for `host`."""
+        if host.given_up:
+            return 0
+        if host.loading_robots:
+            return math.inf
+        host.offers = {request: end for request, end in host.offers.items() if end > now}
+        crowded = host.busy + len(host.offers) >= host.concurrency
+        if host.offers and (crowded or host.gap(now)):
+            return min(host.offers.values()) - now
+        # The engine asks again by itself whenever a download ends.
+        return math.inf if crowded else max(0, host.ready_at - now)
+
+    def room(self) -> dict[str, int]:
+        """The free connections of each host that has fewer than usual."""
+        return {
+            host.key: 0 if host.loading_robots else host.concurrency - host.busy
+            for host in self._hosts.values()
+            if host.busy or host.loading_robots
+        }
+
+    def wake_engine(self, after: float = 0) -> None:
+        """Have the engine ask the scheduler again, which it otherwise does every 5 seconds."""
+        loop = asyncio.get_running_loop()
+        if after < math.inf and (not self._timer or loop.time() + after < self._timer.when()):
+            if self._timer:
+                self._timer.cancel()
+            self._timer = loop.call_later(after, self._wake)
+
+    def _wake(self) -> None:
+        self._timer = None
+        if self._crawler.engine.running and not self._closed:
+            # Scheduling a request is the only public way. Our schedulers drop this one.
+            self._crawler.engine.crawl(Request("data:,", meta={WAKE: True}, dont_filter=True))
+
+    def _close(self) -> None:
+        self._closed = True
+
+
+_registries: WeakKeyDictionary[Crawler, Hosts] = WeakKeyDictionary()
+
+
+def hosts_of(crawler: Crawler) -> Hosts:
+    if crawler not in _registries:
+        _registries[crawler] = Hosts(crawler)
+    return _registries[crawler]

@@ -1,0 +1,126 @@
+"""Rotates requests over PROXIES, and rests a proxy that fails."""
+
+import logging
+import time
+from dataclasses import dataclass
+from typing import Self
+from urllib.parse import unquote, urlsplit
+from weakref import WeakKeyDictionary
+
+from scrapy import Request, exceptions
+from scrapy.core.downloader.handlers.http11 import TunnelError
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from twisted.internet.error import ConnectError
+from w3lib.http import basic_auth_header
+
+from crawlproj.cache.errors import SetupError
+from crawlproj.cache.text import describe, redact_server
+from crawlproj.politeness.hosts import hosts_of
+
+logger = logging.getLogger(__name__)
+
+_REST_SECS, _LONGEST_REST_SECS = 30, 600
+_ALL_RESTING_PAUSE_SECS = 1
+_TRIES = "_proxy_tries"
+_FAILURES = (
+    exceptions.CannotResolveHostError,
+    exceptions.DownloadConnectionRefusedError,
+    exceptions.DownloadFailedError,
+    exceptions.DownloadTimeoutError,
+    ConnectError,
+    OSError,
+    TunnelError,
+)
+
+
+@dataclass
+class Proxy:
+    url: str  # Without credentials.
+    authorization: bytes | None
+    last_used: float = 0
+    rests_until: float = 0
+    failures: int = 0
+
+
+class ProxyMiddleware:
+    """Stands past the gate, so that more proxies never mean more requests to a host."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        urls = [str(url).strip() for url in crawler.settings.getlist("PROXIES")]
+        encoding = crawler.settings["HTTPPROXY_AUTH_ENCODING"]
+        self._proxies = [_parse(url, encoding) for url in urls if url]
+        if not self._proxies:
+            raise exceptions.NotConfigured
+        self._stats, self._hosts = crawler.stats, hosts_of(crawler)
+        self._in_use: WeakKeyDictionary[Request, Proxy] = WeakKeyDictionary()
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def process_request(self, request: Request) -> None:
+        # The spider's own choice stands. `_scheme_proxy` marks one from the environment.
+        if request.meta.get("proxy") and "_scheme_proxy" not in request.meta:
+            return
+        now = time.monotonic()
+        proxy = min(self._proxies, key=lambda p: (p.rests_until > now, p.last_used))
+        proxy.last_used = now
+        self._in_use[request] = proxy
+        request.meta["proxy"] = proxy.url
+        request.headers.pop(b"Proxy-Authorization", None)
+        if proxy.authorization:
+            request.headers[b"Proxy-Authorization"] = proxy.authorization
+
+    def process_response(self, request: Request, response: Response) -> Response | Request:
+        if not (proxy := self._release(request)):
+            return response
+        if response.status == 407:
+            return self._try_another(request, proxy, "HTTP 407, wrong credentials") or response
+        proxy.failures, proxy.rests_until = 0, 0
+        return response
+
+    def process_exception(self, request: Request, exception: Exception) -> Request | None:
+        proxy = self._release(request)
+        if proxy and isinstance(exception, _FAILURES):
+            return self._try_another(request, proxy, describe(exception))
+        return None
+
+    def _release(self, request: Request) -> Proxy | None:
+        # A retry or redirect copies the request, and may be queued on disk or in Redis.
+        if proxy := self._in_use.pop(request, None):
+            request.meta.pop("proxy", None)
+            request.headers.pop(b"Proxy-Authorization", None)
+        return proxy
+
+    def _try_another(self, request: Request, proxy: Proxy, cause: str) -> Request | None:
+        now = time.monotonic()
+        if proxy.rests_until <= now:
+            rest = min(_REST_SECS * 2**proxy.failures, _LONGEST_REST_SECS)
+            proxy.failures, proxy.rests_until = proxy.failures + 1, now + rest
+            self._stats.inc_value("proxies/rested")
+            logger.warning("The proxy %s failed (%s). It rests for %d s.", proxy.url, cause, rest)
+        if all(other.rests_until > now for other in self._proxies):
+            self._hosts.hold(self._hosts.of(request), _ALL_RESTING_PAUSE_SECS)
+        # The site may be the one at fault, so these tries are bounded. RETRY_TIMES comes after.
+        tries = request.meta.get(_TRIES, 0) + 1
+        if tries > len(self._proxies):
+            return None
+        return request.replace(dont_filter=True, meta=request.meta | {_TRIES: tries})
+
+
+def _parse(url: str, encoding: str) -> Proxy:
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError
+        if parts.path.strip("/") or parts.query or parts.fragment:
+            raise ValueError
+        user, password = unquote(parts.username or ""), unquote(parts.password or "")
+        authorization = basic_auth_header(user, password, encoding) if user else None
+    except ValueError:
+        raise SetupError(
+            f"PROXIES: {redact_server(url)!r} is not a proxy URL. Write "
+            "http://USER:PASSWORD@HOST:PORT, with the password %-escaped."
+        ) from None
+    return Proxy(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", authorization)

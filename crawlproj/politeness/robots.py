@@ -1,0 +1,175 @@
+"""Applies robots.txt as RFC 9309 asks, and its Crawl-delay."""
+
+import asyncio
+import logging
+import math
+import time
+from dataclasses import dataclass
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
+from scrapy.robotstxt import RobotParser
+from scrapy.utils.httpobj import urlparse_cached
+from scrapy.utils.misc import build_from_crawler, load_object
+
+from crawlproj.cache.middleware import NotInCache
+from crawlproj.cache.policy import ROBOTS_LIFETIME, is_transient
+from crawlproj.cache.text import describe, duration, redact
+from crawlproj.outcome import say
+from crawlproj.politeness.gate import Interrupted
+from crawlproj.politeness.hosts import hosts_of
+
+logger = logging.getLogger(__name__)
+
+_READ_SIZE = 500 * 1024  # RFC 9309 §2.5
+_PATIENCE_SECS = 1
+_ASK_AGAIN_SECS = 600
+
+
+class Forbidden(IgnoreRequest):
+    """robots.txt forbids the page."""
+
+
+class RobotsUnreachable(IgnoreRequest):
+    """Nobody knows what robots.txt allows, so it allows nothing (RFC 9309 §2.3.1.4)."""
+
+
+@dataclass
+class Robots:
+    expires: float
+    parser: RobotParser | None = None  # None allows everything.
+    unreachable: str = ""
+
+
+class RobotsMiddleware(RobotsTxtMiddleware):
+    def __init__(self, crawler: Crawler) -> None:
+        super().__init__(crawler)
+        self._hosts = hosts_of(crawler)
+        self._offline = crawler.settings.getbool("HTTPCACHE_IGNORE_MISSING")
+        self._known: dict[str, Robots] = {}
+        self._loading: dict[str, asyncio.Task[None]] = {}
+
+    async def process_request(self, request: Request) -> Request | None:  # type: ignore[override]
+        if self._offline or not _is_subject(request):
+            return None
+        origin = _origin(request)
+        while not (robots := self._known.get(origin)) or robots.expires < time.time():
+            can_go_back = request in self._hosts.scheduled
+            if self.crawler.engine.running:
+                loading = self._load(origin, request)
+                await asyncio.wait([loading], timeout=_PATIENCE_SECS if can_go_back else None)
+                if loading.done():
+                    loading.result()
+                    continue
+            if not can_go_back:
+                raise Interrupted("the crawl was stopped")
+            return self._hosts.send_back(request, self._hosts.of(request))
+        if robots.unreachable:
+            raise RobotsUnreachable(robots.unreachable)
+        self._check(robots, request)
+        return None
+
+    async def process_exception(self, request: Request, exception: Exception) -> None:
+        # Offline, robots.txt blocks nothing. But a page that it kept out of the cache is no loss.
+        if isinstance(exception, NotInCache) and _is_subject(request):
+            origin = _origin(request)
+            if origin not in self._known:
+                await asyncio.shield(self._load(origin, request))
+            self._check(self._known[origin], request)
+
+    def _check(self, robots: Robots, request: Request) -> None:
+        try:
+            self.process_request_2(robots.parser, request)
+        except IgnoreRequest:
+            raise Forbidden("forbidden by robots.txt") from None
+
+    def _load(self, origin: str, request: Request) -> asyncio.Task[None]:
+        async def load() -> None:
+            try:
+                self._known[origin] = await self._fetch(f"{origin}/robots.txt", request)
+            except Interrupted:
+                pass
+            finally:
+                del self._loading[origin]
+                host.loading_robots -= 1
+                self._hosts.wake_engine()
+
+        if origin not in self._loading:
+            host = self._hosts.of(request)
+            host.loading_robots += 1
+            self._loading[origin] = asyncio.create_task(load())
+        return self._loading[origin]
+
+    async def _fetch(self, url: str, request: Request) -> Robots:
+        stats = self.crawler.stats
+        stats.inc_value("robotstxt/request_count")
+        meta = {"dont_obey_robotstxt": True}
+        if "proxy" in request.meta:
+            meta["proxy"] = request.meta["proxy"]
+        try:
+            response = await self.crawler.engine.download_async(
+                Request(url, NO_CALLBACK, priority=self.DOWNLOAD_PRIORITY, meta=meta)
+            )
+        except Interrupted:
+            raise
+        except Exception as error:
+            if "max redirections" in str(error):  # RFC 9309 §2.3.1.2
+                return Robots(time.time() + ROBOTS_LIFETIME)
+            stats.inc_value(f"robotstxt/exception_count/{type(error)}")
+            return self._unreachable(url, request, describe(error))
+        stats.inc_value("robotstxt/response_count")
+        stats.inc_value(f"robotstxt/response_status_count/{response.status}")
+        if is_transient(response.status) or response.status == 407:
+            return self._unreachable(url, request, f"HTTP {response.status}")
+        fetched = response.meta.get("cache_timestamp", time.time())
+        expires = max(fetched + ROBOTS_LIFETIME, time.time() + 1)
+        if "stale" in response.flags:
+            logger.warning("Can't get %s, so an earlier copy of it applies.", redact(url))
+            expires = time.time() + _ASK_AGAIN_SECS
+        if not 200 <= response.status < 300:  # RFC 9309 §2.3.1.3
+            return Robots(expires)
+        return Robots(expires, await self._parse(response, request))
+
+    def _unreachable(self, url: str, request: Request, cause: str) -> Robots:
+        expires = time.time() + _ASK_AGAIN_SECS
+        earlier = self._known.get(_origin(request))
+        if earlier and not earlier.unreachable:
+            logger.warning("Can't get %s (%s), so an earlier copy applies.", redact(url), cause)
+            return Robots(expires, earlier.parser)
+        message = f"can't get robots.txt ({cause}). With no earlier copy, that forbids every page"
+        return Robots(expires, unreachable=message)
+
+    async def _parse(self, response: Response, request: Request) -> RobotParser:
+        settings, body = self.crawler.settings, response.body
+        if len(body) > _READ_SIZE:
+            body = body[: body.rfind(b"\n", 0, _READ_SIZE) + 1]
+        parser_class = load_object(settings["ROBOTSTXT_PARSER"])
+        parser: RobotParser = build_from_crawler(parser_class, self.crawler, body)
+        await self.crawler.signals.send_catch_log_async(
+            signals.robots_parsed, robotparser=parser, request=request
+        )
+        agent = settings["ROBOTSTXT_USER_AGENT"] or request.headers.get(b"User-Agent")
+        delay = parser.crawl_delay(agent or settings["USER_AGENT"] or "*") or 0
+        host = self._hosts.of(request)
+        if host.floor < delay < math.inf and not self._offline:
+            host.floor = delay
+            if delay > settings.getfloat("DOWNLOAD_DELAY"):
+                say(f"{host.key} asks for {duration(delay)} between downloads (Crawl-delay).")
+            if "cached" not in response.flags or "download_latency" in response.meta:
+                self._hosts.hold(host, delay)
+        return parser
+
+
+def _is_subject(request: Request) -> bool:
+    return request.url.startswith(("http:", "https:")) and not request.meta.get(
+        "dont_obey_robotstxt"
+    )
+
+
+def _origin(request: Request) -> str:
+    parts = urlparse_cached(request)
+    return f"{parts.scheme}://{parts.netloc}"

@@ -1,0 +1,106 @@
+"""The scheduler of a single process, where requests wait for their host's turn."""
+
+import hashlib
+import math
+import time
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Self
+
+from scrapy import Request
+from scrapy.core.scheduler import Scheduler
+from scrapy.crawler import Crawler
+from scrapy.pqueues import QueueProtocol, ScrapyPriorityQueue
+
+from crawlproj.politeness.hosts import OFFER_SECS, WAITING, WAKE, Hosts, hosts_of
+
+_UNTRIED = ""
+
+
+class PoliteScheduler(Scheduler):
+    @cached_property
+    def _hosts(self) -> Hosts:
+        assert self.crawler
+        return hosts_of(self.crawler)
+
+    def enqueue_request(self, request: Request) -> bool:
+        return WAKE in request.meta or super().enqueue_request(request)
+
+    def next_request(self) -> Request | None:
+        request = super().next_request()
+        if request and isinstance(self.mqs, LaneQueue):
+            self._hosts.scheduled.add(request)
+        return request
+
+
+class LaneQueue:
+    """One lane for requests that may yet be cache hits, and one for each host's misses."""
+
+    def __init__(
+        self,
+        crawler: Crawler,
+        downstream_queue_cls: type[QueueProtocol],
+        key: str,
+        startprios: dict[str, Iterable[int]] | None = None,
+        *,
+        start_queue_cls: type[QueueProtocol] | None = None,
+    ) -> None:
+        self._crawler, self._hosts, self._key = crawler, hosts_of(crawler), key
+        self._queue_cls, self._start_queue_cls = downstream_queue_cls, start_queue_cls
+        self._lanes = {name: self._open(name, prios) for name, prios in (startprios or {}).items()}
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler, *args: object, **kwargs: object) -> Self:
+        return cls(crawler, *args, **kwargs)  # type: ignore[arg-type]
+
+    def push(self, request: Request) -> None:
+        name = request.meta[WAITING][0] if WAITING in request.meta else _UNTRIED
+        if name not in self._lanes:
+            self._lanes[name] = self._open(name)
+        self._lanes[name].push(request)
+
+    def pop(self) -> Request | None:
+        now, soonest = time.monotonic(), math.inf
+        for name in [name for name in self._lanes if name != _UNTRIED]:
+            host = self._hosts.named(name)
+            if wait := self._hosts.wait_for(host, now):
+                soonest = min(soonest, wait)
+            elif request := self._pop(name):
+                _, request.dont_filter = request.meta.pop(WAITING)
+                if not host.given_up:
+                    host.offers[request] = now + OFFER_SECS
+                return request
+        if request := self._pop(_UNTRIED):
+            return request
+        self._hosts.wake_engine(soonest)
+        return None
+
+    def close(self) -> dict[str, list[int]]:
+        state = {name: lane.close() for name, lane in self._lanes.items()}
+        self._lanes.clear()
+        return state
+
+    def __len__(self) -> int:
+        return sum(map(len, self._lanes.values()))
+
+    def _open(self, name: str, priorities: Iterable[int] = ()) -> ScrapyPriorityQueue:
+        folder = f"{self._key}/{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+        return ScrapyPriorityQueue(
+            self._crawler,
+            self._queue_cls,
+            folder,
+            priorities,
+            start_queue_cls=self._start_queue_cls,
+        )
+
+    def _pop(self, name: str) -> Request | None:
+        if (lane := self._lanes.pop(name, None)) is None:
+            return None
+        request = None
+        while request is None and len(lane):
+            request = lane.pop()
+        if len(lane):
+            self._lanes[name] = lane  # At the back, so that hosts take turns.
+        else:
+            lane.close()
+        return request
