@@ -1,0 +1,158 @@
+"""Writes OUTPUT_DIR/<spider>.csv, and replaces it only with a crawl that lost nothing."""
+
+import csv
+import glob
+import os
+import sqlite3
+import tempfile
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+from scrapy.utils.defer import deferred_from_coro
+
+from crawlproj.cache import config
+from crawlproj.cache.errors import SetupError
+from crawlproj.cache.text import count
+from crawlproj.outcome import JOB_ROWS_FILE, outcome_of
+from crawlproj.pipelines.cells import cell
+from crawlproj.pipelines.rows import content_key, key_field, key_of, output_path, row_of
+from crawlproj.pipelines.spool import Spool
+
+
+class CsvPipeline:
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler, self._outcome = crawler, outcome_of(crawler)
+        self._excel = config.flag(crawler.settings, "CSV_EXCEL", True)
+        self._key_field = key_field(crawler)
+        self._path = output_path(crawler, ".csv")
+        self._spool: Spool | None = None
+        self._broken = False
+        # Not `close_spider`, which is told no reason and comes before the queue's last word.
+        crawler.signals.connect(self.publish, signals.spider_closed)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def open_spider(self) -> None:
+        folder, shared = self._path.parent, self._outcome.shared
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise SetupError(f"Can't write to OUTPUT_DIR {folder}: {error.strerror}") from None
+        path = None
+        if shared:
+            path = folder / f".{self._path.stem}.{shared.id}.rows"
+        elif jobdir := self._crawler.settings["JOBDIR"]:
+            path = Path(jobdir, JOB_ROWS_FILE)
+        try:
+            self._spool = Spool(path)
+        except sqlite3.Error as error:
+            raise SetupError(f"Can't keep rows in {path or 'a temporary file'}: {error}") from None
+        if shared:
+            shared.spool = self._spool.id
+
+    async def process_item(self, item: Any) -> Any:
+        assert self._spool is not None
+        row, excel = row_of(item), self._excel
+        key = key_of(row, self._key_field)
+        if key is None and self._outcome.shared:  # A shared queue may deliver a page twice.
+            key = content_key(row)
+        cells = {name: cell(value, excel) for name, value in row.items()}
+        try:
+            self._spool.add(None if key is None else str(key), cells)
+        except sqlite3.Error as error:
+            self._stop(error)
+        return item
+
+    async def flush(self) -> None:
+        if self._spool is not None:
+            try:
+                self._spool.flush()
+            except sqlite3.Error as error:
+                self._stop(error)
+                raise
+
+    def publish(self, reason: str) -> None:
+        spool, self._spool = self._spool, None
+        if spool is None:
+            return
+        finished = reason == "finished"
+        try:
+            spool.flush()
+            # Of the workers that share a spool, the first to finish writes the file for all.
+            with spool.locked():
+                if (note := spool.fact("published")) is None:
+                    note = self._write(spool, self._why_partial(spool, reason))
+                    if finished:
+                        spool.remember("published", note)
+        except (OSError, sqlite3.Error) as error:
+            self._outcome.fail(
+                f"Can't write the rows to {self._path.parent}: {error}. "
+                "Any earlier file is untouched, and a rerun gets its pages from the cache."
+            )
+            spool.close()
+            return
+        if note:
+            self._outcome.notes["csv"] = str(note)
+        spool.close(delete=finished)
+        if finished and self._outcome.shared:  # Those of crawls that were reset.
+            for leftover in self._path.parent.glob(f".{glob.escape(self._path.stem)}.*.rows"):
+                with suppress(OSError):
+                    leftover.unlink()
+
+    def _why_partial(self, spool: Spool, reason: str) -> str:
+        outcome = self._outcome
+        if reason != "finished" or self._broken:
+            return "the run did not reach its end"
+        if outcome.lost.count:
+            return "pages were lost"
+        if outcome.shared and outcome.shared.all_spools - {spool.id}:
+            return "workers with other output folders have the rest"
+        return outcome.narrowed
+
+    def _write(self, spool: Spool, why_partial: str) -> str:
+        """Return the line for the summary."""
+        partial = self._path.with_suffix(".partial.csv")
+        untouched = f" {self._path} is unchanged." if self._path.exists() else ""
+        if not (number := len(spool)):
+            return "" if self._outcome.shared else f"No rows were written.{untouched}"
+        rows, target = count(number, "row"), partial if why_partial else self._path
+        written = target.with_name(f"{target.stem}.{uuid.uuid4().hex[:8]}.csv")
+        hidden = written.with_name(f".{written.name}.tmp")
+        try:
+            self._write_file(spool, hidden)
+        except BaseException:
+            hidden.unlink(missing_ok=True)
+            raise
+        try:
+            hidden.replace(target)
+        except OSError as error:  # On Windows, because a spreadsheet has it open.
+            hidden.replace(written)
+            self._outcome.fail(f"Can't replace {target} ({error.strerror}).")
+            return f"Output: {written} ({rows}), as {target.name} could not be replaced."
+        if why_partial:
+            return f"Partial output: {partial} ({rows}), since {why_partial}.{untouched}"
+        with suppress(OSError):
+            partial.unlink()
+        return f"Output: {self._path} ({rows})"
+
+    def _write_file(self, spool: Spool, path: Path) -> None:
+        encoding = "utf-8-sig" if self._excel else "utf-8"
+        with path.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
+            writer, columns = csv.writer(file), spool.columns()
+            writer.writerow([cell(name, self._excel) for name in columns])
+            writer.writerows(map(cells.get, columns) for _, cells in spool.rows())
+            file.flush()
+            os.fsync(file.fileno())
+
+    def _stop(self, error: sqlite3.Error) -> None:
+        if not self._broken:
+            self._broken = True
+            self._outcome.fail(f"Can't keep the rows for {self._path}: {error}")
+            deferred_from_coro(self._crawler.engine.close_spider_async(reason="output_failed"))

@@ -1,0 +1,168 @@
+"""What the database pipelines share: batches, retries, and a file for what can't be stored."""
+
+import asyncio
+import logging
+import os
+import time
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple, Self
+
+from scrapy.crawler import Crawler
+from scrapy.exceptions import NotConfigured
+
+from crawlproj.cache import config
+from crawlproj.cache.errors import CacheError, CacheUnavailable, SetupError
+from crawlproj.cache.text import count, describe, redact_server
+from crawlproj.outcome import outcome_of
+from crawlproj.pipelines import rows
+from crawlproj.pipelines.rows import Row
+
+logger = logging.getLogger(__name__)
+
+TIMEOUT_SECS = 10
+_BATCH = 200
+_FLUSH_SECS = 1
+_RETRY_GAP_SECS = 0.5
+_PROBE_SECS = 30
+
+
+class Keyed(NamedTuple):
+    key: str | int
+    row: Row
+
+
+class DatabasePipeline(ABC):
+    setting: ClassVar[str]
+    backend: ClassVar[str]
+
+    def __init__(self, crawler: Crawler) -> None:
+        self.url = config.server_url(crawler.settings, self.setting)
+        if not self.url:
+            raise NotConfigured
+        self.table = rows.table_name(crawler)
+        self._crawler, self._outcome = crawler, outcome_of(crawler)
+        self._key_field = rows.key_field(crawler)
+        self._retry_secs = config.number(crawler.settings, "OUTPUT_RETRY_SECS", 60)
+        self._rejects = rows.output_path(crawler, f".{self.backend.lower()}-failed.jsonl")
+        self._batch: list[Keyed] = []
+        self._lock = asyncio.Lock()
+        self._closing = asyncio.Event()
+        self._ticker: asyncio.Task[None] | None = None
+        self._gave_up: tuple[float, str] | None = None
+        self._rejected = 0
+        self._first_cause = ""
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    @abstractmethod
+    async def connect(self) -> None: ...
+
+    @abstractmethod
+    async def upsert(self, batch: list[Keyed]) -> None:
+        """Raise `CacheUnavailable` if the server is away, and anything else for a bad row."""
+
+    @abstractmethod
+    async def disconnect(self) -> None: ...
+
+    async def open_spider(self) -> None:
+        try:
+            await self.connect()
+        except CacheError as error:
+            raise SetupError(f"{self.setting}: {error}") from None
+        self._ticker = asyncio.create_task(self._flush_now_and_then())
+
+    async def process_item(self, item: Any) -> Any:
+        row = rows.plain(rows.row_of(item))
+        key = rows.key_of(row, self._key_field)
+        self._batch.append(Keyed(rows.content_key(row) if key is None else key, row))
+        if len(self._batch) >= _BATCH:
+            await self.flush()
+        return item
+
+    async def flush(self) -> None:
+        async with self._lock:
+            batch, self._batch = self._batch, []
+            if batch:
+                await self._store(batch)
+
+    async def close_spider(self) -> None:
+        self._closing.set()
+        if self._ticker:
+            await self._ticker
+            await self.flush()
+            place = f"{self.table} in {self.backend} at {redact_server(self.url)}"
+            if self._crawler.stats.get_value(f"{self.backend.lower()}/stored"):
+                self._outcome.notes[self.backend] = f"Output: {place}"
+        await self.disconnect()
+        if self._rejected:
+            self._outcome.fail(
+                f"{count(self._rejected, 'item')} could not be stored in {self.backend}, and went "
+                f"to {self._rejects} instead. The first cause: {self._first_cause}"
+            )
+
+    async def _flush_now_and_then(self) -> None:
+        while not self._closing.is_set():
+            try:
+                await asyncio.wait_for(self._closing.wait(), _FLUSH_SECS)
+            except TimeoutError:
+                await self.flush()
+
+    async def _store(self, batch: list[Keyed]) -> None:
+        pending = [batch]
+        while pending:
+            part = pending.pop()
+            try:
+                await self._upsert_patiently(part)
+            except CacheUnavailable as error:
+                self._reject(part, str(error))
+            except Exception as error:
+                if len(part) == 1:
+                    self._reject(part, describe(error))
+                else:  # Halve the batch until the bad row stands alone.
+                    pending += [part[len(part) // 2 :], part[: len(part) // 2]]
+            else:
+                self._crawler.stats.inc_value(f"{self.backend.lower()}/stored", len(part))
+
+    async def _upsert_patiently(self, batch: list[Keyed]) -> None:
+        if self._gave_up and time.monotonic() < self._gave_up[0] + _PROBE_SECS:
+            raise CacheUnavailable(self._gave_up[1])
+        engine, held = self._crawler.engine, False
+        deadline = time.monotonic() + (0 if self._gave_up else self._retry_secs)
+        try:
+            while True:
+                try:
+                    await self.upsert(batch)
+                except CacheUnavailable as error:
+                    if time.monotonic() >= deadline or not engine.running:
+                        self._gave_up = time.monotonic(), str(error)
+                        raise
+                    if not held:
+                        logger.warning("%s. The crawl waits up to %g s.", error, self._retry_secs)
+                    held = True
+                    engine.pause()
+                    await asyncio.sleep(_RETRY_GAP_SECS)
+                else:
+                    self._gave_up = None
+                    return
+        finally:
+            if held:
+                engine.unpause()
+
+    def _reject(self, batch: list[Keyed], cause: str) -> None:
+        try:
+            self._rejects.parent.mkdir(parents=True, exist_ok=True)
+            text = "".join(rows.to_json(row) + "\n" for _, row in batch)
+            with self._rejects.open("ab", buffering=0) as file:  # One write: workers share it.
+                data = memoryview(text.encode(errors="backslashreplace"))
+                while data:
+                    data = data[file.write(data) :]
+                os.fsync(file.fileno())
+        except OSError as error:
+            for key, _ in batch:
+                self._outcome.lose(f"item {key}", f"{cause}; can't write {self._rejects}: {error}")
+            return
+        self._rejected += len(batch)
+        self._first_cause = self._first_cause or cause
+        self._crawler.stats.inc_value(f"{self.backend.lower()}/failed", len(batch))

@@ -1,0 +1,56 @@
+"""Upserts items into MongoDB, with the item's key as `_id`."""
+
+from datetime import date, datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from crawlproj.pipelines.database import TIMEOUT_SECS, DatabasePipeline, Keyed
+
+if TYPE_CHECKING:
+    from pymongo.asynchronous.database import AsyncDatabase
+
+
+class MongoPipeline(DatabasePipeline):
+    """Imports the driver when it is used: that takes a tenth of a second of every start."""
+
+    setting = "MONGO_URL"
+    backend = "MongoDB"
+    _db: "AsyncDatabase[dict[str, Any]] | None" = None
+
+    async def connect(self) -> None:
+        from crawlproj.cache.stores.mongo_client import database, mongo_errors
+
+        self._db = database(self.url, TIMEOUT_SECS)
+        with mongo_errors(self.url):
+            await self._db[self.table].find_one({"_id": None})  # A ping needs no login.
+
+    async def upsert(self, batch: list[Keyed]) -> None:
+        from pymongo import ReplaceOne
+
+        from crawlproj.cache.stores.mongo_client import mongo_errors
+
+        assert self._db is not None
+        updates = [
+            ReplaceOne({"_id": row.get("_id") or key}, _native(row), upsert=True)
+            for key, row in batch
+        ]
+        with mongo_errors(self.url):
+            await self._db[self.table].bulk_write(updates)
+
+    async def disconnect(self) -> None:
+        if self._db is not None:
+            await self._db.client.close()
+
+
+def _native(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _native(element) for name, element in value.items()}
+    if isinstance(value, list):
+        return [_native(element) for element in value]
+    if type(value) is date:
+        return datetime(value.year, value.month, value.day)
+    if isinstance(value, Decimal):
+        from bson import Decimal128
+
+        return Decimal128(value)
+    return value

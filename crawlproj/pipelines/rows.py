@@ -1,0 +1,77 @@
+"""Reads any kind of item as a row, and says where a spider's rows go."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from itemadapter import ItemAdapter, is_item
+from scrapy.crawler import Crawler
+
+Row = dict[str, Any]
+
+
+def row_of(item: Any) -> Row:
+    """Every field in its order, with None for a declared one that has no value."""
+    adapter = ItemAdapter(item).adapter
+    row = {}
+    for name in adapter.field_names():
+        try:
+            row[str(name)] = adapter[name]
+        except (KeyError, AttributeError):
+            row[str(name)] = None
+    return row
+
+
+def plain(value: Any) -> Any:
+    """`value` with nested items as dicts, and with tuples and sets as lists."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, set | frozenset):
+        return sorted(map(plain, value), key=repr)
+    if isinstance(value, list | tuple):
+        return [plain(element) for element in value]
+    if isinstance(value, Mapping) or is_item(value):
+        fields = value if isinstance(value, Mapping) else row_of(value)
+        return {str(name): plain(element) for name, element in fields.items()}
+    return value
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(plain(value), ensure_ascii=False, default=str)
+
+
+def key_field(crawler: Crawler) -> str | None:
+    return getattr(crawler.spider, "item_key", None)
+
+
+def key_of(row: Row, field: str | None) -> str | int | None:
+    value = row.get(field) if field else None
+    if value is None or value == "":
+        return None
+    return value if type(value) is str or type(value) is int else to_json(value)
+
+
+def content_key(row: Row) -> str:
+    """Stands in for a missing key, so that a rerun doesn't store the row again."""
+    return hashlib.sha256(to_json(row).encode(errors="surrogatepass")).hexdigest()
+
+
+def is_practice(crawler: Crawler) -> bool:
+    return getattr(crawler.spider, "is_practice", False)
+
+
+def spider_name(crawler: Crawler) -> str:
+    return (crawler.spider or crawler.spidercls).name
+
+
+def table_name(crawler: Crawler) -> str:
+    return ("practice_" if is_practice(crawler) else "") + spider_name(crawler)
+
+
+def output_path(crawler: Crawler, suffix: str) -> Path:
+    folder = Path(crawler.settings.get("OUTPUT_DIR") or "output").expanduser()
+    return (folder / "practice" if is_practice(crawler) else folder) / (
+        spider_name(crawler) + suffix
+    )
