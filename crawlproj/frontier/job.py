@@ -1,0 +1,125 @@
+"""Makes JOBDIR safe: only state that was closed cleanly is ever resumed."""
+
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+from scrapy import Spider, signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import NotConfigured
+
+from crawlproj.cache.errors import SetupError
+from crawlproj.cache.stores.private import make_folder, write_file
+from crawlproj.cache.text import redact
+from crawlproj.outcome import JOB_ROWS_FILE, Tally, outcome_of, say
+
+BLOOM_FILE = "requests.bloom"
+_VERSION = 1
+_STATE_FILE = "job.json"
+_DISCARDED = (
+    "requests.seen",
+    "spider.state",
+    BLOOM_FILE,
+    JOB_ROWS_FILE,
+    f"{JOB_ROWS_FILE}-journal",
+)
+
+
+class Job:
+    """After a crash Scrapy remembers having seen the requests that it forgot to fetch.
+
+    So such state is thrown away. The crawl starts again, and the cache makes that cheap.
+    """
+
+    def __init__(self, crawler: Crawler) -> None:
+        if not crawler.settings["JOBDIR"] or not crawler.spider:
+            raise NotConfigured
+        self._crawler, self._outcome = crawler, outcome_of(crawler)
+        self._folder = Path(crawler.settings["JOBDIR"])
+        self._command = describe_crawl(crawler.spider)
+        self._filter = str(crawler.settings["DUPEFILTER_CLASS"])
+        self._lock = FileLock(self._folder / "job.lock", timeout=0)
+        try:
+            make_folder(self._folder)
+            self._lock.acquire()
+            self._resume_or_discard()
+        except Timeout:
+            raise SetupError(f"Another crawl is using JOBDIR {self._folder}") from None
+        except OSError as error:
+            raise SetupError(f"Can't use JOBDIR {self._folder}: {error}") from None
+        crawler.signals.connect(self._opened, signals.spider_opened)
+        crawler.signals.connect(self._stopped, signals.engine_stopped)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def _resume_or_discard(self) -> None:
+        saved = self._saved()
+        if saved.get("state") == "paused":
+            if saved["command"] != self._command:
+                raise SetupError(
+                    f"JOBDIR {self._folder} holds a paused crawl of `{saved['command']}`. "
+                    "Finish that, or choose another folder."
+                )
+            if saved["filter"] == self._filter and saved["files"] == self._sizes():
+                self._outcome.lost = Tally(**saved["lost"])
+                self._outcome.earlier_items = saved["items"]
+                return
+        if saved.get("state") != "finished" and (self._folder / "requests.queue").exists():
+            say(f"The state in {self._folder} can't be resumed, so the crawl replays the cache.")
+        if (self._folder / "requests.queue").exists():
+            shutil.rmtree(self._folder / "requests.queue")
+        for name in _DISCARDED:
+            (self._folder / name).unlink(missing_ok=True)
+        self._save("running")
+
+    def _saved(self) -> dict[str, Any]:
+        try:
+            saved = dict(json.loads((self._folder / _STATE_FILE).read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            return {}
+        if saved.get("version") != _VERSION:
+            raise SetupError(f"JOBDIR {self._folder} was written by a newer release of crawlproj")
+        return saved
+
+    def _opened(self) -> None:
+        self._save("running")
+
+    def _stopped(self) -> None:
+        # Requests that could not be encoded were kept in memory, and are gone now.
+        whole = not self._crawler.stats.get_value("scheduler/unserializable")
+        if self._outcome.reason == "finished":
+            self._save("finished")
+        elif whole and self._outcome.reason not in (None, "output_failed"):
+            self._save("paused")
+        self._lock.release()
+
+    def _save(self, state: str) -> None:
+        items = self._outcome.earlier_items + self._crawler.stats.get_value("item_scraped_count", 0)
+        saved = {
+            "version": _VERSION,
+            "state": state,
+            "command": self._command,
+            "filter": self._filter,
+            "files": self._sizes(),
+            "items": items,
+            "lost": asdict(self._outcome.lost),
+        }
+        write_file(self._folder / _STATE_FILE, json.dumps(saved).encode())
+
+    def _sizes(self) -> dict[str, int]:
+        """Shows a file that was cut short or deleted after the crawl had paused."""
+        paths = [*self._folder.glob("requests.queue/**/*"), *map(self._folder.joinpath, _DISCARDED)]
+        return {
+            p.relative_to(self._folder).as_posix(): p.stat().st_size for p in paths if p.is_file()
+        }
+
+
+def describe_crawl(spider: Spider) -> str:
+    """Tells one crawl of a spider from another."""
+    arguments = sorted(getattr(spider, "arguments", {}).items())
+    return redact(spider.name + "".join(f" -a {k}={v}" for k, v in arguments if k != "_job"))
