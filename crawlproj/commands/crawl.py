@@ -1,0 +1,36 @@
+"""`scrapy crawl`, with a summary, an honest exit code and `--workers`."""
+
+import argparse
+import sys
+
+from scrapy.commands import crawl
+from scrapy.exceptions import UsageError
+
+from crawlproj.outcome import worker_file
+
+
+class Command(crawl.Command):
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
+        parser.add_argument(
+            "--workers", type=int, metavar="N", help="run N local processes on REDIS_URL"
+        )
+
+    def run(self, args: list[str], opts: argparse.Namespace) -> None:
+        from crawlproj.cache import SetupError
+        from crawlproj.report import run
+
+        if len(args) != 1:
+            raise UsageError(f"Name one spider. Got: {' '.join(args) or 'none'}")
+        assert self.crawler_process
+        try:
+            crawler = run.create_crawler(self.crawler_process, args[0])
+            if opts.workers is None or worker_file():
+                self.exitcode = run.run_and_report(self.crawler_process, crawler, opts.spargs)
+            else:
+                from crawlproj.report.workers import Workers
+
+                # Scrapy has taken the command's name out of `sys.argv`.
+                self.exitcode = Workers(crawler, sys.argv[1:]).run(opts.workers)
+        except SetupError as error:
+            self.exitcode = run.report_error(error)

@@ -1,0 +1,129 @@
+"""Judges how each request ended, for any spider of the project."""
+
+import asyncio
+import logging
+import traceback
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import DownloadCancelledError, IgnoreRequest
+from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
+from scrapy.logformatter import LogFormatter, LogFormatterResult
+from twisted.python.failure import Failure
+
+from crawlproj.cache.policy import is_transient
+from crawlproj.cache.text import describe
+from crawlproj.outcome import outcome_of
+from crawlproj.politeness.gate import HostGivenUp
+from crawlproj.politeness.robots import Forbidden
+
+_GONE = (404, 410)
+# Scrapy gives up on a page with the same exception that a middleware uses to drop one on purpose.
+_GIVING_UP = ("max redirections", "DOWNLOAD_MAXSIZE")
+
+
+class LossMiddleware:
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler, self._outcome = crawler, outcome_of(crawler)
+        crawler.signals.connect(self._spider_error, signals.spider_error)
+        crawler.signals.connect(self._item_error, signals.item_error)
+        crawler.signals.connect(self._closed, signals.spider_closed)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    async def process_request(self, request: Request) -> None:
+        # `process_exception` never sees an error that is raised on the way back. The task does.
+        if request.callback is not NO_CALLBACK and (task := asyncio.current_task()):
+            task.add_done_callback(partial(self._ended, request))
+
+    def _ended(self, request: Request, task: asyncio.Task[Any]) -> None:
+        if task.cancelled():
+            return
+        if error := task.exception():
+            self._failed(request, error)
+        elif isinstance(response := task.result(), Response):
+            self._answered(request, response)
+
+    def _answered(self, request: Request, response: Response) -> None:
+        status = response.status
+        cached = "cached" in response.flags
+        self._crawler.stats.inc_value("pages/cached" if cached else "pages/fetched")
+        if "banned" in response.flags:
+            self._outcome.lose(request.url, "the page matches HTTPCACHE_BAN_PATTERNS")
+        elif 200 <= status < 300 or is_handled(self._crawler, request, status):
+            return
+        elif status in _GONE and not request.meta.get("is_start_request"):
+            self._outcome.skip(request.url, f"HTTP {status}")
+        else:
+            kept = " on every try" if is_transient(status) else ""
+            self._outcome.lose(request.url, f"HTTP {status}{kept}")
+
+    def _failed(self, request: Request, error: BaseException) -> None:
+        if isinstance(error, Forbidden):
+            if request.meta.get("is_start_request"):
+                self._outcome.lose(request.url, "the start URL is forbidden by robots.txt")
+            else:
+                self._outcome.skip(request.url, str(error))
+        elif type(error) is IgnoreRequest and not any(text in str(error) for text in _GIVING_UP):
+            return
+        elif isinstance(error, DownloadCancelledError):
+            self._outcome.lose(request.url, "the page is larger than DOWNLOAD_MAXSIZE")
+        elif isinstance(error, IgnoreRequest | HostGivenUp):
+            self._outcome.lose(request.url, str(error))
+        else:
+            self._outcome.lose(request.url, describe(error))
+
+    def _spider_error(self, failure: Failure, response: object) -> None:
+        self._outcome.lose(_url(response), f"the parser failed: {describe_bug(failure.value)}")
+
+    def _item_error(self, failure: Failure, response: object) -> None:
+        self._outcome.lose(_url(response), f"a pipeline failed: {describe_bug(failure.value)}")
+
+    def _closed(self, reason: str) -> None:
+        self._outcome.reason = reason
+
+
+class QuietLogFormatter(LogFormatter):
+    """Leaves tracebacks to `-L INFO`, since the summary names each failure in a line."""
+
+    def download_error(self, *args: Any, **kwargs: Any) -> LogFormatterResult:
+        return super().download_error(*args, **kwargs) | {"level": logging.INFO}
+
+    def spider_error(self, *args: Any, **kwargs: Any) -> LogFormatterResult:
+        return super().spider_error(*args, **kwargs) | {"level": logging.INFO}
+
+    def item_error(self, *args: Any, **kwargs: Any) -> LogFormatterResult:
+        return super().item_error(*args, **kwargs) | {"level": logging.INFO}
+
+
+def is_handled(crawler: Crawler, request: Request, status: int) -> bool:
+    """Whether the callback has asked for this status, as HttpErrorMiddleware sees it."""
+    meta, settings = request.meta, crawler.settings
+    if meta.get("handle_httpstatus_all"):
+        return True
+    if "handle_httpstatus_list" in meta:
+        return status in meta["handle_httpstatus_list"]
+    allowed = map(int, settings.getlist("HTTPERROR_ALLOWED_CODES"))
+    return settings.getbool("HTTPERROR_ALLOW_ALL") or status in getattr(
+        crawler.spider, "handle_httpstatus_list", allowed
+    )
+
+
+def describe_bug(error: BaseException | None) -> str:
+    """An exception, and the line of the user's own code that it came from."""
+    if error is None:
+        return "unknown error"
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return describe(error) + place
+
+
+def _url(source: object) -> str:
+    return str(getattr(getattr(source, "request", None), "url", "start()"))

@@ -1,0 +1,136 @@
+"""The base of the project's spiders: one site, a few link rules, and a parser."""
+
+import re
+from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from scrapy import Request, Spider, signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
+
+from crawlproj.cache import config
+from crawlproj.cache.errors import SetupError
+from crawlproj.cache.sites import site_of
+from crawlproj.outcome import outcome_of
+from crawlproj.parsing import charset
+from crawlproj.parsing.links import extract_links
+from crawlproj.spiders import practice
+from crawlproj.spiders.start_urls import checked_url
+
+_NOTHING = "(?!)"
+_PLAIN_PATH = re.compile(r"(/[\w-][\w.-]*)+/?", re.ASCII)
+
+
+class BaseSpider(Spider):
+    """Follows `list_pages` and `item_pages` on the start URL's site, and parses the latter."""
+
+    list_pages = _NOTHING  # This pattern and the next are searched for in a URL's path.
+    item_pages = _NOTHING
+    never = _NOTHING  # Searched for in the path and query. Not even a redirect leads there.
+    follow_from_item_pages = True
+    item_key: str | None = "url"
+    start_url: str | None = None
+    practice_path: str | None = None  # Where to start on the practice site, with no start_url.
+    follows_links = True  # `reparse` turns it off.
+
+    def __init__(self, name: str | None = None, **arguments: Any) -> None:
+        super().__init__(name, **arguments)
+        self.arguments = arguments
+        self._lists = config.pattern(self.list_pages, "list_pages")
+        self._items = config.pattern(self.item_pages, "item_pages")
+        self._never = config.pattern(self.never, "never")
+        self.is_practice = False
+        self.start_urls = self.read_start_urls()
+        self.sites = {site_of(url) for url in self.start_urls}
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Self:
+        spider = super().from_crawler(crawler, *args, **kwargs)
+        if spider.is_practice and not crawler.settings.frozen:
+            crawler.settings.setdict(practice.SETTINGS, "spider")
+        crawler.signals.connect(spider._refuse_stray_redirect, signals.request_scheduled)
+        return spider
+
+    def parse_page(self, response: Response) -> Iterable[Any]:
+        """Yield the items of a page that `item_pages` matches."""
+        raise NotImplementedError(f"{type(self).__name__} has no parse_page method")
+
+    def read_start_urls(self) -> list[str]:
+        if self.start_url is not None:
+            return [checked_url(self.start_url, "start_url")]
+        if self.start_urls:
+            return [checked_url(url, "start_urls") for url in self.start_urls]
+        unknown = [name for name in self.arguments if not hasattr(type(self), name)]
+        if unknown or self.practice_path is None:
+            hint = f", and has no argument {unknown[0]!r}" if unknown else ""
+            raise SetupError(f"The spider {self.name} needs -a start_url=URL{hint}")
+        self.is_practice = True
+        return [practice.ORIGIN + self.practice_path]
+
+    async def start(self) -> AsyncIterator[Any]:
+        for url in self.start_urls:
+            yield self.request(url)
+
+    def request(self, url: str) -> Request:
+        return Request(url)
+
+    def parse(self, response: Response) -> Iterator[Any]:
+        has_items = self._items.search(urlsplit(response.url).path)
+        if has_items:
+            yield from self.parse_page(response)
+        if self.follows_links and (
+            not has_items or self.follow_from_item_pages or response.meta.get("is_start_request")
+        ):
+            yield from map(self.request, self.links(response))
+
+    def links(self, response: Response) -> Iterator[str]:
+        encoding = charset.detect(response.body, content_type(response))
+        site = site_of(response.url)
+        for url in extract_links(response.body, response.url, encoding, self._may_want):
+            if site_of(url) == site and self.wants(url):
+                yield url
+
+    def wants(self, url: str) -> bool:
+        """Whether to follow a link that stays on the site."""
+        return self._wants_path(urlsplit(url).path) and not self._shuns(url)
+
+    def warn(self, response: Response, message: str) -> None:
+        """Log a warning with the page's URL, and count it in the summary."""
+        outcome_of(self.crawler).warn(response.url, message)
+
+    def _may_want(self, href: str) -> bool:
+        # Only a plain root-relative link shows its path before it is joined and cleaned.
+        return not _PLAIN_PATH.fullmatch(href) or self._wants_path(href)
+
+    def _wants_path(self, path: str) -> bool:
+        return bool(self._lists.search(path) or self._items.search(path))
+
+    def _shuns(self, url: str) -> bool:
+        parts = urlsplit(url)
+        return bool(self._never.search(f"{parts.path}?{parts.query}".removesuffix("?")))
+
+    def _refuse_stray_redirect(self, request: Request) -> None:
+        # Scrapy's offsite filter allows subdomains and other ports, and lets any retry through.
+        if not (chain := request.meta.get("redirect_urls")):
+            return
+        on_site = site_of(request.url) in self.sites
+        if on_site and not self.refuses_redirect(request):
+            return
+        outcome = outcome_of(self.crawler)
+        cause = f"it redirects to {request.url}, which this spider doesn't request"
+        if request.meta.get("is_start_request") and len(self.start_urls) == 1:
+            outcome.lose(chain[0], f"{cause}. If the site has moved, start there")
+        elif on_site and self._items.search(urlsplit(chain[0]).path) and self._shuns(request.url):
+            outcome.lose(chain[0], cause)  # Such as a login page in place of an item.
+        else:
+            outcome.skip(chain[0], cause)
+        raise IgnoreRequest
+
+    def refuses_redirect(self, request: Request) -> bool:
+        return self._shuns(request.url)
+
+
+def content_type(response: Response) -> str:
+    return (response.headers.get(b"Content-Type") or b"").decode("latin-1")

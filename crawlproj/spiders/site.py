@@ -1,0 +1,61 @@
+"""Crawls any site, for its pages' status and title, and to fill the cache."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from scrapy import Request
+from scrapy.http import HtmlResponse, Response
+
+from crawlproj.cache import config
+from crawlproj.cache.errors import SetupError
+from crawlproj.cache.text import redact
+from crawlproj.items import Page
+from crawlproj.parsing.title import page_title
+from crawlproj.spiders.base import BaseSpider, content_type
+from crawlproj.spiders.start_urls import read_url_list
+
+
+class SiteSpider(BaseSpider):
+    name = "site"
+    item_pages = ""
+    # These are a site's answer about a page, and so a row. The rest of 4xx and 5xx are failures.
+    handle_httpstatus_list = [code for code in range(400, 500) if code not in (407, 408, 429)]
+    # Breadth first, so that DEPTH_LIMIT counts the shortest way to a page.
+    custom_settings = {"DEPTH_PRIORITY": 1}
+    urls: str | None = None
+    allow = ""
+    deny = ""
+
+    def __init__(self, name: str | None = None, **arguments: Any) -> None:
+        if unknown := arguments.keys() - {"start_url", "urls", "allow", "deny", "_job"}:
+            raise SetupError(f"site takes start_url, urls, allow and deny, not {min(unknown)!r}")
+        super().__init__(name, **arguments)
+        self._allow = config.pattern(self.allow, "allow")
+        self._deny = config.pattern(self.deny or "(?!)", "deny")
+
+    def read_start_urls(self) -> list[str]:
+        if self.urls is None and self.start_url is None:
+            raise SetupError("The spider site needs -a start_url=URL or -a urls=FILE")
+        single = [] if self.start_url is None else super().read_start_urls()
+        return single + ([] if self.urls is None else read_url_list(Path(self.urls).expanduser()))
+
+    def request(self, url: str) -> Request:
+        # With one start URL, a 404 there is a mistake to report and not a row.
+        only_start = self.urls is None and url == self.start_urls[0]
+        return Request(url, meta={"handle_httpstatus_list": []} if only_start else None)
+
+    def wants(self, url: str) -> bool:
+        return bool(self._allow.search(url)) and not self._deny.search(url)
+
+    def refuses_redirect(self, request: Request) -> bool:
+        return not request.meta.get("is_start_request") and bool(self._deny.search(request.url))
+
+    def links(self, response: Response) -> Iterator[str]:
+        if isinstance(response, HtmlResponse) and response.status < 300:
+            yield from super().links(response)
+
+    def parse_page(self, response: Response) -> Iterator[Page]:
+        is_html = isinstance(response, HtmlResponse)
+        title = page_title(response.body, content_type(response)) if is_html else None
+        yield Page(url=redact(response.url), status=response.status, title=title)
