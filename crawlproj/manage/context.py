@@ -1,0 +1,47 @@
+"""What every subcommand is given."""
+
+import argparse
+from collections.abc import AsyncIterator
+
+from crawlproj.cache.archive import Archive
+from crawlproj.cache.entry import Entry, Info
+from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.project import ProjectCache
+from crawlproj.cache.status_line import StatusLine
+from crawlproj.cache.stores.base import Store, batches
+from crawlproj.manage.filters import Filter
+
+_BATCH_BYTES = 16_000_000
+
+
+class Context:
+    def __init__(self, project: ProjectCache, store: Store, opts: argparse.Namespace) -> None:
+        self.project, self.store, self.opts = project, store, opts
+        self.archive = Archive(store)
+        self.filter = Filter(opts, project.rules)
+        self.status = StatusLine()
+
+    async def chosen(self) -> AsyncIterator[Info]:
+        """The entries that the filters choose, with progress on the terminal."""
+        number = 0
+        async for info in self.store.scan():
+            number += 1
+            if number % 50 == 0:
+                self.status.show(f"cache {self.opts.subcommand}: {number:,} entries")
+            if self.filter.matches(info):
+                yield info
+        self.status.clear()
+
+
+async def with_entries(
+    archive: Archive, infos: AsyncIterator[Info]
+) -> AsyncIterator[list[tuple[Info, Entry | CacheDamaged]]]:
+    """Read entries in batches of bounded size. One that is deleted meanwhile is left out."""
+    async for listed in batches(infos, 200):
+        while listed:
+            size = number = 0
+            while number < len(listed) and size < _BATCH_BYTES:
+                size, number = size + max(listed[number].raw_size, 0), number + 1
+            batch, listed = listed[:number], listed[number:]
+            entries = await archive.read_many([info.ref for info in batch])
+            yield [(i, entry) for i, entry in zip(batch, entries, strict=True) if entry is not None]

@@ -1,0 +1,1 @@
+"""`scrapy reparse`: a spider's callbacks, run over its stored pages."""

@@ -1,0 +1,130 @@
+"""Runs callbacks in forked processes, where that is faster and gives the same items."""
+
+import asyncio
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+from scrapy.crawler import Crawler
+
+from crawlproj.outcome import Tally, outcome_of
+from crawlproj.reparse.callbacks import Callbacks
+from crawlproj.reparse.pages import StoredPage
+
+# Below this, sending a page to another process and its items back costs what it saves.
+_WORTHWHILE_SECS_PER_PAGE = 0.0005
+_SAMPLE_PAGES = 100
+
+Parsed = tuple[list[StoredPage], list[list[Any]]]
+
+
+class Result(NamedTuple):
+    items: list[list[Any]]
+    lost: Tally
+    warnings: Tally
+    notes: dict[str, str]
+    counters: dict[str, Any]
+
+
+_inherited: tuple[Crawler, Callbacks]
+
+
+async def parse_all(
+    crawler: Crawler,
+    callbacks: Callbacks,
+    batches: AsyncIterator[list[StoredPage]],
+    jobs: int | None,
+) -> AsyncIterator[Parsed]:
+    """Start here, and move to `jobs` processes. With None, do that only if a sample says so."""
+    before, seconds, pages = _state(crawler), 0.0, 0
+    # Only a forked process has the spider as it is, and only Linux forks safely.
+    processes = (jobs or len(os.sched_getaffinity(0))) if sys.platform == "linux" else 1
+    while not jobs or processes == 1:
+        if (batch := await anext(batches, None)) is None:
+            return
+        began = time.perf_counter()
+        items = await callbacks.run(batch)
+        seconds, pages = seconds + time.perf_counter() - began, pages + len(batch)
+        yield batch, items
+        if processes > 1 and pages >= _SAMPLE_PAGES:
+            if seconds / pages >= _WORTHWHILE_SECS_PER_PAGE and _state(crawler) == before:
+                break
+            processes = 1
+    async for parsed in _in_processes(crawler, callbacks, batches, processes):
+        yield parsed
+
+
+async def _in_processes(
+    crawler: Crawler, callbacks: Callbacks, batches: AsyncIterator[list[StoredPage]], processes: int
+) -> AsyncIterator[Parsed]:
+    global _inherited
+    _inherited = crawler, callbacks
+    crawler.stats.set_value("reparse/processes", processes)
+    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _start_child)
+    pending: deque[tuple[list[StoredPage], asyncio.Future[Result]]] = deque()
+
+    async def submit(batch: list[StoredPage]) -> Result:
+        return await asyncio.wrap_future(pool.submit(_run_in_child, batch))
+
+    async def oldest() -> Parsed:
+        batch, future = pending.popleft()
+        try:
+            return batch, _merge(crawler, await future)
+        except Exception:  # The items can't be sent, or the process has died.
+            return batch, await callbacks.run(batch)
+
+    try:
+        async for batch in batches:
+            pending.append((batch, asyncio.ensure_future(submit(batch))))
+            if len(pending) > processes:
+                yield await oldest()
+        while pending:
+            yield await oldest()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _state(crawler: Crawler) -> str:
+    """Changes if callbacks keep state or download, which they can't do in several processes."""
+    spider = crawler.spider
+    classes = [vars(cls) for cls in type(spider).__mro__]
+    return repr((vars(spider), classes, crawler.stats.get_value("downloader/request_count")))
+
+
+def _start_child() -> None:
+    def exit_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+
+
+def _run_in_child(batch: list[StoredPage]) -> Result:
+    crawler, callbacks = _inherited
+    outcome = outcome_of(crawler)
+    outcome.lost, outcome.warnings = Tally(), Tally()
+    crawler.stats.clear_stats()
+    items = asyncio.run(callbacks.run(batch))
+    return Result(items, outcome.lost, outcome.warnings, outcome.notes, crawler.stats.get_stats())
+
+
+def _merge(crawler: Crawler, result: Result) -> list[list[Any]]:
+    outcome = outcome_of(crawler)
+    outcome.lost.extend(result.lost)
+    outcome.warnings.extend(result.warnings)
+    outcome.notes |= result.notes
+    for name, value in result.counters.items():
+        if isinstance(value, int):
+            crawler.stats.inc_value(name, value)
+    return result.items
