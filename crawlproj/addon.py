@@ -7,6 +7,7 @@ from scrapy.utils.misc import load_object
 
 from crawlproj.cache import config
 from crawlproj.cache.errors import SetupError
+from crawlproj.frontier import bloom
 
 _STOCK = "scrapy.downloadermiddlewares"
 _REPLACEMENTS = {
@@ -35,11 +36,13 @@ class ProjectAddon:
     def update_settings(self, settings: BaseSettings) -> None:
         defaults = dict(_DEFAULTS)
         if config.flag(settings, "BLOOM_ENABLED"):
+            bloom.plan_for(settings)  # An error in a scheduler's constructor gets buried.
             defaults["DUPEFILTER_CLASS"] = "crawlproj.frontier.dupefilter.BloomDupeFilter"
         if config.server_url(settings, "REDIS_URL"):
             if settings["JOBDIR"]:
                 raise SetupError("JOBDIR can't be used with REDIS_URL: Redis keeps the state")
             defaults["SCHEDULER"] = "crawlproj.frontier.scheduler.SharedScheduler"
+            load_object(defaults["SCHEDULER"]).check_settings(settings)
         settings.setdict(defaults, "addon")
 
         name = "DOWNLOADER_MIDDLEWARES"

@@ -55,7 +55,8 @@ class PastedCookiesMiddleware(CookiesMiddleware):
         pairs = (pair.strip().partition(b"=") for pair in header.split(b";"))
         cookies = [VerboseCookie(name=n, value=value, path="/") for n, _, value in pairs if n]
         came_from = request.meta.get("redirect_urls", [request.url])[0]
-        if site_of(came_from) != site_of(request.url):
+        # Another site's robots.txt is fetched before a redirect to that site is followed.
+        if site_of(came_from) != site_of(request.url) or came_from.endswith("/robots.txt"):
             return
         request.meta.setdefault("cache_identity", identity)
         # The default header is seeded once, so that a cookie which the server renews stays renewed.

@@ -3,12 +3,17 @@
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from scrapy import signals
 from scrapy.crawler import Crawler
+from scrapy.exceptions import CloseSpider
 
+from crawlproj.cache.errors import SetupError
 from crawlproj.cache.text import printable, redact
 
 logger = logging.getLogger(__name__)
@@ -56,6 +61,7 @@ class Outcome:
         self.narrowed = ""  # Why the run covers only a part of the site, if it does.
         self.earlier_items = 0  # From the earlier parts of a resumed crawl.
         self.shared: SharedCrawl | None = None
+        self.refusal: SetupError | None = None
         self.is_reported = False  # Whether a command will print the summary.
 
     def lose(self, url: str, cause: str) -> None:
@@ -66,6 +72,23 @@ class Outcome:
 
     def warn(self, url: str, cause: str) -> None:
         self._add(self.warnings, logging.WARNING, url, cause)
+
+    @contextmanager
+    def opening(self) -> Iterator[None]:
+        """Turn a `SetupError` in a scheduler or pipeline into a crawl that closes as it opens.
+
+        If they raise, Scrapy closes what it never opened, and buries the cause in tracebacks.
+        """
+        try:
+            yield
+        except SetupError as error:
+            self.refusal = self.refusal or error
+
+    def stop_if_refused(self) -> None:
+        if self.refusal:
+            if not self.is_reported:
+                logger.error("%s", self.refusal)
+            raise CloseSpider("setup_failed")
 
     def fail(self, message: str) -> None:
         if (message := printable(redact(message))) not in self.errors:
@@ -84,6 +107,7 @@ _outcomes: WeakKeyDictionary[Crawler, Outcome] = WeakKeyDictionary()
 def outcome_of(crawler: Crawler) -> Outcome:
     if crawler not in _outcomes:
         _outcomes[crawler] = Outcome()
+        crawler.signals.connect(_outcomes[crawler].stop_if_refused, signals.spider_opened)
     return _outcomes[crawler]
 
 

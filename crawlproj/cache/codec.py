@@ -49,7 +49,7 @@ _PRIMER = (
     b'{"url":"https://www.","response_url":"http://","method":"GET","request_body_hash":"",'
     b'"anonymous":true,"status":200,"headers":[["Content-Length","0"],'
     b'["Content-Type","text/html; charset=utf-8"]],'
-    b'"vary":{},"kind":"html","encoding":"utf-8","protocol":"HTTP/1.1","stored":1,"validated":1,'
+    b'"vary":{},"kind":"html","encoding":null,"protocol":"HTTP/1.1","stored":1,"validated":1,'
     b'"revision":0}\n'
 )
 _to_json = json.JSONEncoder(separators=(",", ":")).encode

@@ -14,6 +14,9 @@ from crawlproj.cache.errors import SetupError
 from crawlproj.cache.policy import Rules
 
 DEFAULT_FILE = "cache.sqlite"
+# For a value that is derived from the user's. At their own priority it would be overwritten, since
+# Scrapy applies the process's settings to a crawler once more as it starts.
+FINAL_PRIORITY = SETTINGS_PRIORITIES["cmdline"] + 1
 
 
 def server_url(settings: BaseSettings, name: str) -> str:

@@ -52,8 +52,9 @@ def to_entry(keys: Keys, request: Request, response: Response, now: float, max_s
     protocol, encoding = response.protocol, None
     if response.body and b"Content-Encoding" in response.headers:
         response = _unpacked(response, max_size)
-    elif isinstance(response, TextResponse):
-        encoding = response.encoding  # A download handler may have set it against the headers.
+    else:
+        # Only one that a download handler has set. `response.encoding` would run a slow guess.
+        encoding = getattr(response, "_encoding", None)
     headers = header_pairs(response.headers)
     return Entry(
         url=redact(request.url),

@@ -11,7 +11,6 @@ from scrapy import Request, Spider
 from scrapy.crawler import Crawler
 from scrapy.dupefilters import BaseDupeFilter
 
-from crawlproj.cache.errors import SetupError
 from crawlproj.cache.stores.private import write_file
 from crawlproj.frontier import bloom
 from crawlproj.frontier.bloom import Layer
@@ -75,12 +74,7 @@ class BloomDupeFilter(BaseDupeFilter):
         self._path = Path(jobdir, BLOOM_FILE) if jobdir else None
         self._seen = GrowingBloom(bloom.plan_for(crawler.settings))
         if self._path and self._path.exists():
-            try:
-                self._seen = GrowingBloom.from_bytes(self._path.read_bytes())
-            except (OSError, ValueError) as error:
-                raise SetupError(
-                    f"Can't load {self._path}: {error}. Delete it, and the crawl replays the cache."
-                ) from None
+            self._seen = GrowingBloom.from_bytes(self._path.read_bytes())
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:

@@ -1,5 +1,6 @@
 """Makes JOBDIR safe: only state that was closed cleanly is ever resumed."""
 
+import hashlib
 import json
 import shutil
 from dataclasses import asdict
@@ -50,7 +51,7 @@ class Job:
             raise SetupError(f"Another crawl is using JOBDIR {self._folder}") from None
         except OSError as error:
             raise SetupError(f"Can't use JOBDIR {self._folder}: {error}") from None
-        crawler.signals.connect(self._opened, signals.spider_opened)
+        crawler.signals.connect(self._started, signals.engine_started)
         crawler.signals.connect(self._stopped, signals.engine_stopped)
 
     @classmethod
@@ -65,7 +66,7 @@ class Job:
                     f"JOBDIR {self._folder} holds a paused crawl of `{saved['command']}`. "
                     "Finish that, or choose another folder."
                 )
-            if saved["filter"] == self._filter and saved["files"] == self._sizes():
+            if saved["filter"] == self._filter and saved["files"] == self._checksums():
                 self._outcome.lost = Tally(**saved["lost"])
                 self._outcome.earlier_items = saved["items"]
                 return
@@ -86,7 +87,7 @@ class Job:
             raise SetupError(f"JOBDIR {self._folder} was written by a newer release of crawlproj")
         return saved
 
-    def _opened(self) -> None:
+    def _started(self) -> None:
         self._save("running")
 
     def _stopped(self) -> None:
@@ -105,18 +106,21 @@ class Job:
             "state": state,
             "command": self._command,
             "filter": self._filter,
-            "files": self._sizes(),
+            "files": self._checksums() if state == "paused" else {},
             "items": items,
             "lost": asdict(self._outcome.lost),
         }
         write_file(self._folder / _STATE_FILE, json.dumps(saved).encode())
 
-    def _sizes(self) -> dict[str, int]:
-        """Shows a file that was cut short or deleted after the crawl had paused."""
+    def _checksums(self) -> dict[str, str]:
+        """Shows a file that was damaged or deleted after the crawl had paused."""
         paths = [*self._folder.glob("requests.queue/**/*"), *map(self._folder.joinpath, _DISCARDED)]
-        return {
-            p.relative_to(self._folder).as_posix(): p.stat().st_size for p in paths if p.is_file()
-        }
+        checksums = {}
+        for path in filter(Path.is_file, paths):
+            with path.open("rb") as file:
+                name = path.relative_to(self._folder).as_posix()
+                checksums[name] = hashlib.file_digest(file, "sha256").hexdigest()
+        return checksums
 
 
 def describe_crawl(spider: Spider) -> str:

@@ -12,6 +12,7 @@ from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.dupefilters import BaseDupeFilter
 from scrapy.exceptions import DontCloseSpider
+from scrapy.settings import BaseSettings
 from scrapy.utils.defer import deferred_from_coro
 from scrapy_redis.scheduler import Scheduler
 from twisted.internet.defer import Deferred
@@ -47,8 +48,6 @@ class SharedScheduler(Scheduler):  # type: ignore[misc]
         self._server = Server(config.server_url(settings, "REDIS_URL"), crawler.spidercls.name)
         self._clock = RedisClock(self._server)
         self._lease_secs = config.number(settings, "REDIS_LEASE_SECS", 30)
-        if self._lease_secs < 0.5:
-            raise SetupError(f"REDIS_LEASE_SECS must be 0.5 or more, not {self._lease_secs:g}")
         self._outage_secs = config.number(settings, "REDIS_OUTAGE_SECS", 60)
         self._layers = bloom.plan_for(settings) if settings.getbool("BLOOM_ENABLED") else []
         self._concurrency = settings.getint("CONCURRENT_REQUESTS") or 100
@@ -71,6 +70,13 @@ class SharedScheduler(Scheduler):  # type: ignore[misc]
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
+
+    @staticmethod
+    def check_settings(settings: BaseSettings) -> None:
+        Server(config.server_url(settings, "REDIS_URL"), "")
+        config.number(settings, "REDIS_OUTAGE_SECS")
+        if (lease := config.number(settings, "REDIS_LEASE_SECS", 30)) < 0.5:
+            raise SetupError(f"REDIS_LEASE_SECS must be 0.5 or more, not {lease:g}")
 
     def open(self, spider: Spider) -> Deferred[None]:
         super().open(spider)
@@ -100,14 +106,15 @@ class SharedScheduler(Scheduler):  # type: ignore[misc]
 
     async def _join(self, spider: Spider) -> None:
         group = path.parent.name if (path := worker_file()) else ""
-        try:
-            crawl = await self._server.join(describe_crawl(spider), self._layers, group)
-        except RedisAway as error:
-            raise SetupError(str(error)) from None
-        self._layers = [bloom.Layer(*layer) for layer in json.loads(crawl["layers"])]
-        self._shared = self._outcome.shared = SharedCrawl(crawl["id"])
-        self._settler = Settler(self._crawler, self.queue, self._shared, self._nudge)
-        self._hosts.clock = self._clock
+        with self._outcome.opening():
+            try:
+                crawl = await self._server.join(describe_crawl(spider), self._layers, group)
+            except RedisAway as error:
+                raise SetupError(str(error)) from None
+            self._layers = [bloom.Layer(*layer) for layer in json.loads(crawl["layers"])]
+            self._shared = self._outcome.shared = SharedCrawl(crawl["id"])
+            self._settler = Settler(self._crawler, self.queue, self._shared, self._nudge)
+            self._hosts.clock = self._clock
 
     def _start_talking(self) -> None:
         self._settler.start()

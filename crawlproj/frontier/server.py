@@ -55,14 +55,14 @@ class Server:
         with self._errors():
             version = str((await self.redis.info("server"))["redis_version"])
             if int(version.partition(".")[0]) < 7:
-                raise SetupError(f"Redis at {self.name} is version {version}, not 7 or later")
+                raise SetupError(f"Redis at {self.name} is {version}. It must be 7 or later.")
             arguments = [self.prefix, uuid.uuid4().hex, VERSION, command, json.dumps(layers), group]
             flat = [value.decode() for value in await self._join(args=arguments)]
         crawl = self._checked(dict(zip(flat[::2], flat[1::2], strict=True)))
         if crawl["command"] != command:
             raise SetupError(
-                f"Redis holds an unfinished crawl of `{crawl['command']}`. Finish that, or clear it "
-                f"with: scrapy queue reset {command.split()[0]}"
+                f"Redis holds an unfinished crawl of `{crawl['command']}`. Finish that, or clear "
+                f"it with: scrapy queue reset {command.split()[0]}"
             )
         return crawl
 

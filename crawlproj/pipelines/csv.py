@@ -39,6 +39,10 @@ class CsvPipeline:
         return cls(crawler)
 
     def open_spider(self) -> None:
+        with self._outcome.opening():
+            self._open()
+
+    def _open(self) -> None:
         folder, shared = self._path.parent, self._outcome.shared
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -81,6 +85,9 @@ class CsvPipeline:
     def publish(self, reason: str) -> None:
         spool, self._spool = self._spool, None
         if spool is None:
+            return
+        if self._outcome.refusal:
+            spool.close()
             return
         finished = reason == "finished"
         try:

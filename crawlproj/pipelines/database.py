@@ -67,11 +67,12 @@ class DatabasePipeline(ABC):
     async def disconnect(self) -> None: ...
 
     async def open_spider(self) -> None:
-        try:
-            await self.connect()
-        except CacheError as error:
-            raise SetupError(f"{self.setting}: {error}") from None
-        self._ticker = asyncio.create_task(self._flush_now_and_then())
+        with self._outcome.opening():
+            try:
+                await self.connect()
+            except CacheError as error:
+                raise SetupError(f"{self.setting}: {error}") from None
+            self._ticker = asyncio.create_task(self._flush_now_and_then())
 
     async def process_item(self, item: Any) -> Any:
         row = rows.plain(rows.row_of(item))

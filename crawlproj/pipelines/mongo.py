@@ -25,9 +25,7 @@ class MongoPipeline(DatabasePipeline):
             await self._db[self.table].find_one({"_id": None})  # A ping needs no login.
 
     async def upsert(self, batch: list[Keyed]) -> None:
-        from pymongo import ReplaceOne
-
-        from crawlproj.cache.stores.mongo_client import mongo_errors
+        from crawlproj.cache.stores.mongo_client import ReplaceOne, mongo_errors
 
         assert self._db is not None
         updates = [

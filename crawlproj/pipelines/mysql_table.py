@@ -35,7 +35,7 @@ class Table:
         self._client = MysqlClient(url, timeout)
         self._name, self._quoted = name, quote(name)
         self._columns: dict[str, str | None] = {}  # None while a column has held only NULL.
-        self._largest_row = 0
+        self._largest_statement = 0
 
     async def open(self) -> None:
         await self._client.run(self._create)
@@ -68,7 +68,7 @@ class Table:
             )
             self._read_columns(cursor)
         cursor.execute("SELECT @@max_allowed_packet")
-        self._largest_row = cursor.fetchall()[0][0] - 65536
+        self._largest_statement = cursor.fetchall()[0][0] - 1024
 
     def _read_columns(self, cursor: Cursor) -> None:
         cursor.execute(
@@ -87,24 +87,20 @@ class Table:
             for value in {type(row.get(name)): row.get(name) for _, row in batch}.values():
                 self._fit(cursor, name, value)
         columns = [_KEY, *map(quote, names)]
-        marks = ", ".join(["%s"] * len(columns))
-        values = [
-            [_hash(key), *(self._value(name, row.get(name)) for name in names)]
+        marks = f"({', '.join(['%s'] * len(columns))})"
+        updates = ", ".join(f"{column} = VALUES({column})" for column in columns)
+        head = f"INSERT INTO {self._quoted} ({', '.join(columns)}) VALUES " % ()
+        tail = f" ON DUPLICATE KEY UPDATE {updates}" % ()
+        rows = [
+            cursor.mogrify(marks, [_hash(key), *(self._value(n, row.get(n)) for n in names)])
             for key, row in batch
         ]
-        for row in values:
-            # The server would close the connection, which looks like an outage.
-            if sum(len(v) for v in row if isinstance(v, str | bytes)) * 4 > self._largest_row:
-                size = len(cursor.mogrify(marks, row).encode(errors="surrogateescape"))
-                if size > self._largest_row:
-                    raise ValueError("the item is larger than MySQL's max_allowed_packet")
-        # The driver %-formats the part before VALUES, and not the part after it.
-        updates = ", ".join(f"{column} = VALUES({column})" for column in columns) % ()
-        cursor.executemany(
-            f"INSERT INTO {self._quoted} ({', '.join(columns)}) VALUES ({marks}) "
-            f"ON DUPLICATE KEY UPDATE {updates}",
-            values,
-        )
+        statement = head + ", ".join(rows) + tail
+        # The server would close the connection, which looks like an outage. A refusal has the
+        # batch halved instead.
+        if len(statement.encode(errors="surrogateescape")) > self._largest_statement:
+            raise ValueError("the item is larger than MySQL's max_allowed_packet")
+        cursor.execute(statement)
 
     def _fit(self, cursor: Cursor, name: str, value: Any) -> None:
         """Add or widen the column, if `value` needs it."""

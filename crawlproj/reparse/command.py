@@ -9,6 +9,7 @@ from urllib.parse import urljoin
 
 from scrapy.crawler import Crawler, CrawlerProcessBase
 from scrapy.settings import BaseSettings
+from scrapy.spidermiddlewares.referer import RefererMiddleware
 from scrapy.utils.misc import load_object
 
 from crawlproj.cache import Addon, config
@@ -31,7 +32,8 @@ _OFFLINE = {
     "HTTPCACHE_IGNORE_MISSING": True,
     "DOWNLOAD_HANDLERS": {},
     "DOWNLOAD_HANDLERS_BASE": {},
-    "SPIDER_MIDDLEWARES_BASE": {},  # They are about requests, and would read meta.
+    # The rest are about requests, and would read meta. Redirects warn if this one is missing.
+    "SPIDER_MIDDLEWARES_BASE": {RefererMiddleware: 700},
     "JOBDIR": None,
     "REDIS_URL": "",
     "BLOOM_ENABLED": False,
@@ -68,10 +70,13 @@ def _set_up(settings: BaseSettings, opts: argparse.Namespace) -> None:
         raise SetupError(
             'reparse needs the cache: put ADDONS = {"crawlproj.cache.Addon": 0} in settings.py'
         )
-    settings.setdict(_OFFLINE | {OPTIONS: opts}, "cmdline")
-    settings.setdefault_in_component_priority_dict("SPIDER_MIDDLEWARES", ReparseMiddleware, -1000)
-    settings.setdefault_in_component_priority_dict("DOWNLOADER_MIDDLEWARES", LossMiddleware, 10)
-    settings.setdefault_in_component_priority_dict("EXTENSIONS", Progress, 0)
+    settings.setdict(_OFFLINE | {OPTIONS: opts}, config.FINAL_PRIORITY)
+    for name, component, position in (
+        ("SPIDER_MIDDLEWARES", ReparseMiddleware, -1000),
+        ("DOWNLOADER_MIDDLEWARES", LossMiddleware, 10),
+        ("EXTENSIONS", Progress, 0),
+    ):
+        settings.set(name, settings.getdict(name) | {component: position}, config.FINAL_PRIORITY)
 
 
 def _write_nothing(settings: BaseSettings) -> None:
@@ -80,7 +85,7 @@ def _write_nothing(settings: BaseSettings) -> None:
     if others := others - {CsvPipeline, MongoPipeline, MysqlPipeline}:
         names = ", ".join(sorted(pipeline.__name__ for pipeline in others))
         say(f"--diff skips {names}, which might write. What they do to items shows as a change.")
-    settings.setdict({"ITEM_PIPELINES": {DiffPipeline: 0}, "FEEDS": {}}, "cmdline")
+    settings.setdict({"ITEM_PIPELINES": {DiffPipeline: 0}, "FEEDS": {}}, config.FINAL_PRIORITY)
 
 
 def _choose_site(crawler: Crawler, opts: argparse.Namespace) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Self
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider
+from scrapy.spidermiddlewares.referer import RefererMiddleware
 
 from crawlproj.cache import config, convert
 from crawlproj.cache.entry import Info
@@ -61,7 +62,9 @@ class ReparseMiddleware:
         cache = crawler.get_downloader_middleware(CacheMiddleware)
         assert cache
         archive = cache.session.archive
-        others = len(scraper.spidermw.middlewares) > 1  # The project's own may change items.
+        # The project's own spider middlewares may change items.
+        known = ReparseMiddleware, RefererMiddleware
+        others = any(type(each) not in known for each in scraper.spidermw.middlewares)
         chosen = pages.taken(archive.store, crawler.spidercls.name, self._wants)
         batches = pages.read(archive, chosen, self._outcome.lose)
         jobs = 1 if others else self._opts.jobs

@@ -28,7 +28,7 @@ class Progress:
         self._began = time.monotonic()
         self._line = StatusLine()
         self._timer = create_looping_call(self._show)
-        crawler.signals.connect(self._opened, signals.spider_opened)
+        crawler.signals.connect(self._opened, signals.engine_started)
         crawler.signals.connect(self._closed, signals.spider_closed)
         crawler.signals.connect(self._stopped, signals.engine_stopped)
 

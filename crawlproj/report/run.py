@@ -41,6 +41,8 @@ def run(process: CrawlerProcessBase, crawler: Crawler, arguments: dict[str, Any]
         crawl.result()
     for failure in errors:
         failure.raiseException()
+    if refusal := outcome_of(crawler).refusal:
+        raise refusal
     return Summary.of(crawler)
 
 

@@ -30,7 +30,7 @@ class MoviesSpider(BaseSpider):
         usual = config.number(settings, "HTTPCACHE_EXPIRATION_SECS") or _LIST_EXPIRATION_SECS
         patterns = config.expiration_patterns(settings)  # The user's come first, and so they win.
         patterns.setdefault(rf"^\w+://[^/]+$|{_LIST}(\?|$)", min(usual, _LIST_EXPIRATION_SECS))
-        settings.set(name, patterns, settings.getpriority(name) or "spider")
+        settings.set(name, patterns, config.FINAL_PRIORITY)
 
     def parse_page(self, response: Response) -> Iterator[Movie]:
         if movie := parse_movie(response.body, response.url, content_type(response)):

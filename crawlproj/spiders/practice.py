@@ -29,7 +29,7 @@ class PracticeMiddleware:
         self._server: PracticeServer | None = None
         self._port = 0
         if not crawler.settings.getbool("HTTPCACHE_IGNORE_MISSING"):
-            crawler.signals.connect(self._start, signals.spider_opened)
+            crawler.signals.connect(self._start, signals.engine_started)
             crawler.signals.connect(self._stop, signals.spider_closed)
 
     @classmethod

@@ -9,7 +9,6 @@ from scrapy.http import HtmlResponse, Response
 
 from crawlproj.cache import config
 from crawlproj.cache.errors import SetupError
-from crawlproj.cache.text import redact
 from crawlproj.items import Page
 from crawlproj.parsing.title import page_title
 from crawlproj.spiders.base import BaseSpider, content_type
@@ -58,4 +57,4 @@ class SiteSpider(BaseSpider):
     def parse_page(self, response: Response) -> Iterator[Page]:
         is_html = isinstance(response, HtmlResponse)
         title = page_title(response.body, content_type(response)) if is_html else None
-        yield Page(url=redact(response.url), status=response.status, title=title)
+        yield Page(url=response.url, status=response.status, title=title)

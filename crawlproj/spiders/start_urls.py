@@ -14,6 +14,7 @@ from crawlproj.cache.text import redact
 
 _HOST = re.compile(r"[\w.-]+|[0-9a-f:.]+")
 _LOOKS_LIKE_A_URL = re.compile(r"\S*(://|\w\.[a-z]{2,}(/|$)|^/)", re.IGNORECASE)
+_URL = re.compile("https?://", re.IGNORECASE)
 _DELIMITERS = "\t;,|"
 _COLUMN_NAMES = ("url", "urls", "link", "links", "address", "href", "website")
 
@@ -30,6 +31,8 @@ def checked_url(url: str, source: str) -> str:
             raise ValueError("it must start with http:// or https://")
         if not _HOST.fullmatch(parts.hostname or "") or parts.port == 0:
             raise ValueError("it has no valid host")
+        if "@" in parts.netloc:
+            raise ValueError("put the login in HTTPAUTH_USER, HTTPAUTH_PASS and HTTPAUTH_DOMAIN")
         if "\ufffd" in url:
             raise ValueError("save the file as UTF-8")
     except ValueError as error:
@@ -50,7 +53,7 @@ def read_url_list(path: Path) -> list[str]:
     try:
         header, lines = _table(text)
     except csv.Error as error:
-        raise SetupError(f"{path} is not a list of URLs: {error}") from None
+        raise SetupError(f"{path} can't be read as a list of URLs: {error}") from None
     if not lines:
         raise SetupError(f"{path} holds no URL that starts with http:// or https://")
     column = _column(path, header, lines)
@@ -60,17 +63,24 @@ def read_url_list(path: Path) -> list[str]:
 
 def _table(text: str) -> tuple[list[str], list[Line]]:
     """The header, which may be empty, and the lines below it."""
-    for delimiter in _DELIMITERS:
-        header, lines = _split(text, delimiter)
-        # A URL may hold commas and semicolons, so only a header or a tab makes them delimiters.
-        if lines and len(lines[0][1]) > 1 and (len(header) > 1 or _is_cell_break(text, delimiter)):
-            return header, lines
-    return _split(text, "\0")
-
-
-def _is_cell_break(text: str, delimiter: str) -> bool:
-    first = next(line for line in text.splitlines() if "://" in line).strip()
-    return delimiter == "\t" or not re.fullmatch(r'https?://[^\s"]*[^\s",;]', first, re.IGNORECASE)
+    tables = {delimiter: _split(text, delimiter) for delimiter in _DELIMITERS}
+    tables = {d: table for d, table in tables.items() if table[1] and len(table[1][0][1]) > 1}
+    if with_header := [table for table in tables.values() if len(table[0]) > 1]:
+        return max(with_header, key=lambda table: (_names_urls(table[0]), len(table[0])))
+    header, lines = _split(text, "\0")
+    # A URL may hold commas and semicolons, so with no header they need more to be delimiters.
+    if not tables or (header and _names_urls(header)):
+        return header, lines
+    first = next(line for line in text.splitlines() if _LOOKS_LIKE_A_URL.search(line)).strip()
+    if not re.fullmatch(r'(?i)https?://[^\s"]*[^\s",;]', first):
+        return max(tables.values(), key=lambda table: any(map(_URL.match, table[1][0][1])))
+    for delimiter, (_, rows) in tables.items():
+        if len(rows) > 1 and len({len(cells) for _, cells in rows}) == 1:
+            raise csv.Error(
+                f"every line holds {delimiter!r}, so it may be a table. Add a header line: "
+                f"url{delimiter}name if it is one, or just url"
+            )
+    return header, lines
 
 
 def _split(text: str, delimiter: str) -> tuple[list[str], list[Line]]:
@@ -97,7 +107,7 @@ def _column(path: Path, header: list[str], lines: list[Line]) -> int:
     names = [name.lower() for name in header]
     if "url" in names:
         return names.index("url")
-    found = {i for _, row in lines for i, cell in enumerate(row) if re.match("(?i)https?://", cell)}
+    found = {i for _, row in lines for i, cell in enumerate(row) if _URL.match(cell)}
     named = {i for i in found if _names_urls(header[i : i + 1])}
     if len(named or found) > 1:
         raise SetupError(

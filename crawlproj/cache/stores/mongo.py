@@ -6,14 +6,17 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from pymongo import UpdateOne
-from pymongo.errors import OperationFailure
-
 from crawlproj.cache.codec import VERSION
 from crawlproj.cache.entry import DictionaryInfo, Info, Ref, Take
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.stores.base import BATCH, TIMEOUT_SECS, Store, check_version
-from crawlproj.cache.stores.mongo_client import Document, database, mongo_errors
+from crawlproj.cache.stores.mongo_client import (
+    Document,
+    OperationFailure,
+    UpdateOne,
+    database,
+    mongo_errors,
+)
 from crawlproj.cache.text import redact_server
 
 _PART_SIZE = 8 * 1024 * 1024  # A document holds 16 MB at most.

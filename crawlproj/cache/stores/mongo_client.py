@@ -1,17 +1,23 @@
 """Connects to MongoDB, for the cache and for the item pipeline."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import parse_qs
 
-from pymongo import AsyncMongoClient
-from pymongo.asynchronous.database import AsyncDatabase
-from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
-
 from crawlproj.cache.errors import CacheError, CacheUnavailable, SetupError
 from crawlproj.cache.text import redact_server
+
+with warnings.catch_warnings():
+    # The driver imports a key type that `cryptography` has deprecated. Users can't act on that.
+    warnings.filterwarnings("ignore", module=r"pymongo\.ocsp_support")
+    from pymongo import AsyncMongoClient, ReplaceOne, UpdateOne
+    from pymongo.asynchronous.database import AsyncDatabase
+    from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
+
+__all__ = ["Document", "OperationFailure", "ReplaceOne", "UpdateOne", "database", "mongo_errors"]
 
 Document = dict[str, Any]
 _SHUTTING_DOWN = {91, 189, 11600, 11602}
