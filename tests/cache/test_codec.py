@@ -1,0 +1,132 @@
+import gzip
+import random
+import re
+import zlib
+
+import brotli
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from crawlproj.cache import codec
+from crawlproj.cache.codec import Dictionary
+from crawlproj.cache.dictionaries import SiteDictionaries
+from crawlproj.cache.entry import Entry, Ref
+from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.stores.paths import page_path
+from crawlproj.cache.text import printable
+from crawlproj.cache.unpack import BrokenBody, OversizedBody, unpack
+from tests.support.fuzz import chances, damaged, seeded
+
+KEY = b"k" * 20
+times = st.floats(0, 4e9)
+entries = st.builds(
+    Entry,
+    url=st.text(),
+    response_url=st.text(),
+    status=st.integers(100, 599),
+    headers=st.lists(st.tuples(st.text(), st.text())),
+    vary=st.dictionaries(st.text(), st.text()),
+    stored=times,
+    validated=times,
+    body=st.binary(),
+)
+dictionaries = st.none() | st.builds(Dictionary, st.binary())
+
+
+def encode(entry, dictionary, plain):
+    payload = codec.payload(entry)
+    if plain:
+        return codec.seal_plain(KEY, payload)
+    return codec.seal_packed(KEY, codec.compress(payload, dictionary), len(payload), dictionary)
+
+
+@seeded
+@given(entries, dictionaries, st.booleans())
+def test_an_entry_survives(entry, dictionary, plain):
+    blob = encode(entry, dictionary, plain)
+    assert codec.check(KEY, blob)[0] == (dictionary.name if dictionary and not plain else b"")
+    assert codec.decode(blob, dictionary) == entry
+
+
+@seeded
+@given(entries, dictionaries, st.booleans(), chances)
+def test_any_damage_and_any_other_key_is_noticed(entry, dictionary, plain, chance):
+    blob = encode(entry, dictionary, plain)
+    for key, data in ((KEY, damaged(blob, chance)), (b"x" * 20, blob)):
+        with pytest.raises(CacheDamaged):
+            codec.check(key, data)
+
+
+@seeded
+@given(st.binary(), st.booleans(), st.integers(0, 2**64 - 1))
+def test_nonsense_with_a_right_checksum_is_damage(data, plain, size):
+    blob = codec.seal_plain(KEY, data) if plain else codec.seal_packed(KEY, data, size, None)
+    with pytest.raises(CacheDamaged):
+        codec.decode(blob, None)
+
+
+@seeded
+@given(st.binary(min_size=1), chances)
+def test_a_damaged_dictionary_is_never_used(content, chance):
+    dictionary = Dictionary(content)
+    try:
+        read = Dictionary.decode(dictionary.name, damaged(dictionary.encoded, chance)).content
+    except CacheDamaged:
+        read = None
+    assert read in (None, content)
+
+
+def test_a_site_takes_a_new_dictionary_only_for_a_new_template():
+    def page(template, number):
+        return random.Random(template).randbytes(2000).hex().encode() + b"%d" % number
+
+    site = SiteDictionaries()
+    pages = [b"User-agent: *\n" * 50, *(page(t, n) for t in (1, 2, 1) for n in range(60))]
+    results = [site.compress(each, each) for each in pages]
+    assert len({dictionary.name for _, dictionary in results if dictionary}) == 2
+    assert max(len(frame) for frame, _ in results[10:60] + results[80:]) < 50
+
+
+@seeded
+@given(st.lists(st.sampled_from(["..", ".", "CON", "nul.txt", "a.", "%2e%2e", "%5c"]) | st.text()))
+def test_page_paths_are_legal_everywhere_and_stay_in_the_folder(segments):
+    path = page_path(Ref(KEY, "http://a.test:81/" + "/".join(segments)))
+    assert len(str(path)) <= 190 and not path.is_absolute()
+    for name in path.parts:
+        assert not re.search(r'[<>:"\\|?*\x00-\x20]|^\.|\.$|^(con|prn|aux|nul)(\.|$)', name, re.I)
+        assert len(name.encode()) <= 255
+
+
+@seeded
+@given(st.text())
+def test_printable_text_holds_no_control_character(text):
+    assert not re.search("[\x00-\x1f\x7f-\x9f]", printable(text + "\x1b[2J\x9b"))
+
+
+PACKERS = {
+    "gzip": gzip.compress,
+    "deflate": zlib.compress,
+    "Deflate": lambda data: zlib.compress(data, wbits=-15),
+    "br": brotli.compress,
+    "zstd": codec.zstd.compress,
+    "gzip, br": lambda data: brotli.compress(gzip.compress(data), quality=1),
+}
+
+
+@pytest.mark.parametrize("coding", PACKERS)
+def test_unpacking_is_whole_strict_and_bounded(coding):
+    chance = random.Random(1)
+    body = chance.randbytes(40_000) + bytes(3_000_000) + chance.randbytes(100)
+    packed = PACKERS[coding](body)
+    assert unpack(packed, coding, 0) == (body, "")
+    with pytest.raises(OversizedBody):
+        unpack(packed, coding, 2_000_000)
+    for length in [len(packed) - 1, *chance.sample(range(1, len(packed)), 20)]:
+        with pytest.raises(BrokenBody):
+            unpack(packed[:length], coding, 0)
+
+
+def test_gzip_members_stray_bytes_and_unknown_codings():
+    assert unpack(gzip.compress(b"a") + gzip.compress(b"b") + b"\n", "gzip", 0) == (b"ab", "")
+    assert unpack(gzip.compress(b"a"), "utf-8, gzip", 0) == (b"a", "utf-8")

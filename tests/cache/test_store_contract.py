@@ -1,0 +1,146 @@
+"""What every store must do."""
+
+import os
+import random
+
+import pytest
+
+from crawlproj.cache import upkeep
+from crawlproj.cache.archive import Archive
+from crawlproj.cache.entry import Info, Ref, Take
+from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.policy import Rules
+from tests.conftest import BACKENDS
+from tests.support import stores
+
+
+@pytest.fixture(params=[*BACKENDS, "memory"])
+def run(request, new_url):
+    url = new_url(request.param)
+    return lambda work: stores.with_store(url, work)
+
+
+def info(url, when=1000.25, dictionary=b""):
+    return Info(stores.key(url), url, "GET", 200, when - 1, when, 10, 5, dictionary)
+
+
+async def listed(store):
+    return sorted([each async for each in store.scan()])
+
+
+def templated(number, template=0):
+    shared = random.Random(template).randbytes(3000).hex()
+    return f"<html>{shared}<p>{number}</p></html>".encode()
+
+
+def test_put_get_replace_and_delete(run):
+    one, other = info("http://a.test/1"), info("http://a.test/2")
+
+    async def work(store):
+        assert await store.get([one.ref]) == [None]
+        await store.put(one, b"old")
+        await store.put(one, bytes(range(256)))
+        assert await store.get([other.ref, one.ref, one.ref]) == [None, *[bytes(range(256))] * 2]
+        assert await listed(store) == [one]
+        await store.delete([one.ref, other.ref])
+        assert (await store.get([one.ref]), await listed(store)) == ([None], [])
+
+    run(work)
+
+
+def test_awkward_urls_never_collide(run):
+    paths = ["/?a+b", "/?a*b", "/a", "/a/b", "/a/", "/A", "/../../x", "/%2e%2e/%2e%2e/y", "/CON"]
+    paths += ["/" + "x" * 2000, "/y" * 1000, "/%00", "/%E7%94%B5%E5%BD%B1", "/'; DROP TABLE x; --"]
+    entries = [info("http://a.test" + path) for path in paths]
+
+    async def work(store):
+        for each in entries:
+            await store.put(each, each.url.encode())
+        assert await store.get([e.ref for e in entries]) == [e.url.encode() for e in entries]
+        assert await listed(store) == sorted(entries)
+
+    run(work)
+
+
+def test_a_body_over_16_mb_is_stored_and_replaced(run):
+    one, large = info("http://a.test/large"), os.urandom(20_000_000)
+
+    async def work(store):
+        for blob in (large, large[::-1][:9_000_000], b"small"):
+            await store.put(one, blob)
+            assert (await store.get([one.ref]))[0] == blob
+
+    run(work)
+
+
+def test_a_scan_spans_batches_and_allows_deleting(run):
+    entries = [info(f"http://a.test/{number}") for number in range(1100)]
+
+    async def work(store):
+        for each in entries:
+            await store.put(each, b"x")
+        assert await listed(store) == sorted(entries)
+        assert await upkeep.delete(store, store.scan()) == 1100
+        await store.compact()
+        assert (await listed(store), await store.faults()) == ([], [])
+
+    run(work)
+
+
+def test_takes_outlive_a_new_copy_and_go_with_the_page(run):
+    one = info("http://a.test/")
+    takes = [Take(one.key, spider, "parse", 5.0, "") for spider in ("a.$b", "A.$b")]
+
+    async def work(store):
+        await store.put(one, b"1")
+        await store.add_takes([takes[0]._replace(run=1.0), takes[1]])
+        await store.add_takes(takes[:1])
+        await store.put(one, b"2")
+        assert sorted(await store.takes([one.key])) == sorted(takes)
+        await store.delete([one.ref])
+        assert await store.takes([one.key]) == []
+
+    run(work)
+
+
+def test_prune_drops_only_old_dictionaries_that_no_entry_needs(run):
+    needed, recent, unused = (bytes([n]) * 16 for n in range(3))
+
+    async def work(store):
+        for name, used in ((needed, 1), (recent, 9000), (unused, 1)):
+            await store.put_dictionary(name, b"data", used)
+        await store.put(info("http://a.test/", dictionary=needed), b"x")
+        await store.delete_dictionary(recent, unused_since=8000)
+        assert (await upkeep.prune(store, Rules(), now=10_000)).dictionaries == 1
+        assert sorted(await store.dictionaries()) == [(needed, 4, 1), (recent, 4, 9000)]
+        assert [await store.get_dictionary(name) for name in (needed, unused)] == [b"data", None]
+
+    run(work)
+
+
+def test_entries_share_a_dictionary_which_a_writer_restores(run):
+    entries = [stores.entry(f"http://a.test/{n}", templated(n)) for n in range(10)]
+    ref = Ref(stores.key(entries[-1].url), entries[-1].url)
+
+    async def work(store):
+        writer = Archive(store)
+        written = [await writer.write(stores.key(each.url), each) for each in entries]
+        assert written[-1].stored_size < 200 < 3000 < written[0].stored_size
+        await store.delete_dictionary(written[-1].dictionary, unused_since=2e9)
+        with pytest.raises(CacheDamaged, match="dictionary is missing"):
+            await Archive(store).read(ref)
+        await writer.finish_writing()
+        assert await Archive(store).read(ref) == entries[-1]
+
+    run(work)
+
+
+def test_a_page_that_is_not_anonymous_never_becomes_a_dictionary(run):
+    async def work(store):
+        writer = Archive(store)
+        for number in range(10):
+            private = stores.entry(f"http://a.test/{number}", templated(number), anonymous=False)
+            await writer.write(stores.key(private.url), private)
+        assert await store.dictionaries() == []
+
+    run(work)

@@ -1,0 +1,121 @@
+import os
+import uuid
+
+import pytest
+
+from scripts import services
+from tests.support.probe import Probe
+from tests.support.project import Project
+from tests.support.site import Site
+
+BACKENDS = ["sqlite", "file", "mongodb", "mysql"]
+
+
+@pytest.fixture
+def make_site():
+    sites = []
+
+    def make(*args, **kwargs):
+        sites.append(Site(*args, **kwargs))
+        return sites[-1]
+
+    yield make
+    for made in sites:
+        made.close()
+
+
+@pytest.fixture
+def site(make_site):
+    return make_site()
+
+
+@pytest.fixture
+def other_site(make_site):
+    """On another host, by name."""
+    return make_site("localhost")
+
+
+@pytest.fixture
+def make_project(tmp_path):
+    projects = []
+
+    def make(**options):
+        projects.append(Project(tmp_path / f"project{len(projects)}", **options))
+        return projects[-1]
+
+    yield make
+    for made in projects:
+        made.close()
+
+
+@pytest.fixture
+def project(make_project):
+    return make_project()
+
+
+@pytest.fixture
+def foreign(make_project):
+    return make_project(foreign=True)
+
+
+@pytest.fixture
+def probe(foreign, site):
+    return Probe(foreign, site)
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    """Gives a running server of a kind. It is started again if an earlier test stopped it."""
+    running = {}
+
+    def get(kind):
+        if kind not in running:
+            try:
+                running[kind] = kind(tmp_path_factory.mktemp(kind.program))
+            except services.NotInstalled as error:
+                (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+        running[kind].thaw()
+        running[kind].start()
+        return running[kind]
+
+    yield get
+    for server in running.values():
+        server.stop(kill=True)
+
+
+@pytest.fixture
+def mongo(servers):
+    return servers(services.Mongo)
+
+
+@pytest.fixture
+def mysql(servers):
+    return servers(services.Mysql)
+
+
+@pytest.fixture
+def redis(servers):
+    from redis import Redis
+
+    server = servers(services.Redis)
+    with Redis.from_url(server.url()) as server.client:
+        server.client.flushall()
+        yield server
+
+
+@pytest.fixture
+def new_url(request, tmp_path):
+    """Gives the URL of a new, empty cache or database on a backend."""
+
+    def make(backend):
+        name = f"test_{uuid.uuid4().hex}"
+        if backend in ("mongodb", "mysql"):
+            return request.getfixturevalue(backend.removesuffix("db")).url(name)
+        return "memory://" if backend == "memory" else f"{backend}:///{tmp_path / name}"
+
+    return make
+
+
+@pytest.fixture(params=BACKENDS)
+def cache_url(request, new_url):
+    return new_url(request.param)

@@ -1,0 +1,54 @@
+import base64
+from urllib.parse import urlsplit
+
+import pytest
+
+from scripts.services import free_port
+from tests.support.site import Reply, codes, country_routes
+
+LOGIN = "Basic " + base64.b64encode(b"ann:SE@CRET").decode()
+
+
+@pytest.fixture
+def make_proxy(make_site, site):
+    """A proxy that answers in the site's place, so that any direct request shows in its log."""
+
+    def make():
+        def answer(hit):
+            if hit.headers["Proxy-Authorization"] != LOGIN:
+                return Reply("", 407)
+            return site.routes.get(urlsplit(hit.path).path, site.default)
+
+        proxy = make_site()
+        proxy.default = answer
+        return proxy
+
+    site.routes = country_routes(8)
+    return make
+
+
+def with_login(url, password="SE%40CRET"):
+    return url.replace("//", f"//ann:{password}@")
+
+
+def test_rotation_does_not_speed_up_a_host(project, site, make_proxy):
+    proxies = [make_proxy(), make_proxy()]
+    listed = ",".join(with_login(proxy.url) for proxy in proxies)
+    result = project.crawl("countries", site, "-L", "DEBUG", PROXIES=listed, DOWNLOAD_DELAY=0.3)
+    assert ([len(proxy.log) for proxy in proxies], site.log) == ([5, 5], [])
+    site.log = proxies[0].log + proxies[1].log
+    assert min(site.gaps()) > 0.2
+    assert (project.column(), "CRET" in result.err) == (codes(8), False)
+
+
+def test_failing_proxies_rest_and_cost_no_request(project, site, make_proxy):
+    wrong, good = make_proxy(), make_proxy()
+    listed = f"http://127.0.0.1:{free_port()},{with_login(wrong.url, 'x')},{with_login(good.url)}"
+    result = project.crawl("countries", site, PROXIES=listed, RETRY_TIMES=0)
+    assert (project.column(), len(wrong.log), site.log) == (codes(8), 1, [])
+    assert result.err.count("It rests") == 2
+
+
+def test_it_never_falls_back_to_a_direct_connection(project, site):
+    result = project.crawl("countries", site, PROXIES=f"127.0.0.1:{free_port()}", code=1)
+    assert ("The proxy" in result.err, site.log) == (True, [])

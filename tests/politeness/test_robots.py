@@ -1,0 +1,44 @@
+import pytest
+
+from tests.support import stores
+from tests.support.site import Reply, codes, country_routes, redirect
+
+RULES = "User-agent: *\nDisallow: /view/1"
+
+
+@pytest.mark.parametrize(
+    "reply", [Reply(RULES, 401), Reply(RULES, 403), Reply(RULES, 404), redirect("/robots.txt")]
+)
+def test_an_unavailable_file_allows_everything(project, site, reply):
+    site.routes = country_routes(2) | {"/robots.txt": reply}
+    project.crawl("countries", site)
+    assert project.column() == codes(2)
+
+
+@pytest.mark.parametrize("reply", [Reply("", 503), Reply("User-agent: *", cut=True)])
+def test_an_unreachable_file_forbids_everything(project, site, reply):
+    site.routes = country_routes(2) | {"/robots.txt": reply}
+    assert "that forbids every page" in project.crawl("countries", site, code=1).err
+    assert site.paths() == []
+
+
+def test_a_copy_lasts_a_day_and_then_stands_in_for_a_failing_one(project, site):
+    site.routes = country_routes(2) | {"/robots.txt": [RULES, Reply("", 500)]}
+    project.crawl("countries", site)
+    stores.age_by(f"sqlite:///{project.cache_file}", 25 * 3600)
+    assert "an earlier copy" in project.crawl("countries", site).err
+    assert (len(site.hits("/robots.txt")), site.paths()) == (4, ["/", "/view/0"])
+
+
+def test_a_forbidden_start_url_is_an_error(project, site):
+    site.routes["/robots.txt"] = "User-agent: crawlproj\nDisallow: /"
+    assert "start URL is forbidden by robots.txt" in project.crawl("countries", site, code=1).err
+    assert site.paths() == []
+
+
+def test_offline_serves_a_stored_page_that_is_forbidden(project, site):
+    site.routes = country_routes(2) | {"/robots.txt": RULES}
+    project.crawl("countries", site)
+    project.crawl("countries", site, ROBOTSTXT_OBEY=False)
+    project.crawl("countries", site, HTTPCACHE_IGNORE_MISSING=True)
+    assert project.column() == codes(2)

@@ -1,0 +1,99 @@
+import pytest
+
+from crawlproj.cache import SetupError
+from crawlproj.spiders.start_urls import read_url_list
+from tests.support.site import Reply, links, redirect
+
+
+def test_it_yields_each_page_of_the_host_once(project, site, other_site):
+    site.routes = {
+        "/": "<title> Home\n page </title>"
+        + links("/a#1", "/a#2", "/gone", "/data", "/out", other_site.url),
+        "/a": "<title>=A</title>",
+        "/data": Reply(b"\x00<a href=/x>", headers={"Content-Type": "application/octet-stream"}),
+        "/out": redirect(other_site.url),
+    }
+    project.crawl("site", site)
+    rows = [
+        (r["url"].removeprefix(site.url), r["status"], r["title"]) for r in project.rows("site.csv")
+    ]
+    assert rows == [
+        ("/", "200", "Home page"),
+        ("/a", "200", "'=A"),
+        ("/data", "200", ""),
+        ("/gone", "404", ""),
+    ]
+    project.crawl("site", site)
+    assert (len(site.paths()), other_site.log) == (5, [])
+
+
+def test_allow_deny_and_limits(project, site):
+    site.default = lambda hit: links(*(hit.path.rstrip("/") + end for end in ("/a", "/b", "/c")))
+    project.crawl("site", site, allow="/[ab]$", deny="/b/b", DEPTH_LIMIT=2)
+    assert sorted(site.paths()) == ["/", "/a", "/a/a", "/a/b", "/b", "/b/a"]
+    result = project.crawl("site", site, CLOSESPIDER_PAGECOUNT=20, CONCURRENT_REQUESTS=1)
+    assert "closespider_pagecount" in result.err
+    assert 19 <= len(project.rows("site.partial.csv")) < 30
+
+
+def test_a_list_of_urls_may_span_hosts(project, site, other_site):
+    site.routes["/1"] = other_site.routes["/2"] = links("/next")
+    project.write("urls.txt", f"{site.url}/1\n{other_site.url}/2\n{site.url}/gone\n")
+    project.crawl("site", urls="urls.txt", deny=".")
+    assert project.column("status", "site.csv") == ["200", "404", "200"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ({}, "start_url=URL or -a urls=FILE"),
+        ({"start_url": "http://127.0.0.1:9/", "allow": "(unclosed"}, "allow: '(unclosed'"),
+        ({"start_url": "http://127.0.0.1:9/", "alow": "x"}, "'alow'"),
+        ({"urls": "nowhere.txt"}, "nowhere.txt"),
+    ],
+)
+def test_bad_arguments_are_named(project, arguments, named):
+    assert named in project.crawl("site", code=1, **arguments).err
+
+
+A, B = "http://a.test/x,1;2", "https://b.test/?q=%C3%A9"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{A}\n{B}",
+        f"\r\n  {A}#top \r\n\r\n# a comment\r\nhttps://b.test/?q=é\r\n{A}\r\n",
+        f"{A}\r{B}\r",
+        f'URL\n"{A}"\n{B}\n',
+        f'name,url,note\nÉ,"{A}",see http://c.test\n,,\nb,{B},\n',
+        f'My pages\n\nName;Link\na;"{A}"\nb;{B}\n',
+        f"Exported from a.test\nid\tpage\n1\t{A}\n2\t{B}\n",
+        f'sep=;\n#;url\n1;"{A}"\n2;{B}\n',
+        f"{A}\tfirst\n{B}\tsecond\n",
+        f'"{A}",first page\n{B},second page\n',
+    ],
+)
+def test_lists_as_people_save_them(tmp_path, text, encoding):
+    (tmp_path / "urls").write_bytes(text.encode(encoding))
+    assert read_url_list(tmp_path / "urls") == [A, B]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "holds no URL"),
+        (b"a.test/page\nhttp://b.test", "line 1: 'a.test/page'"),
+        (b"url\nhttp://a.test\n\nnonsense", "line 4: 'nonsense'"),
+        (b"http://a.test:port/", "line 1"),
+        (b"http://a.test/caf\xe9", "UTF-8"),
+        (b"PK\x03\x04\x00", "not text"),
+        (b"from,to\nhttp://a.test,http://b.test", "several columns"),
+        (b"http://a.test/1,one\nhttp://a.test/2,two", "header"),
+    ],
+)
+def test_a_bad_list_is_refused_with_its_cause(tmp_path, data, cause):
+    (tmp_path / "urls").write_bytes(data)
+    with pytest.raises(SetupError, match=cause):
+        read_url_list(tmp_path / "urls")

@@ -1,0 +1,72 @@
+"""A spider that makes the requests of a plan, one after another, and records each answer."""
+
+import json
+
+SOURCE = """
+import json, pathlib
+from crawlproj.cache import evict
+
+class Probe(scrapy.Spider):
+    name = "probe"
+
+    async def start(self):
+        self.plan = json.loads(pathlib.Path("plan.json").read_text())
+        for request in self.next_step():
+            yield request
+
+    def next_step(self):
+        step = self.plan.pop(0) if self.plan else []
+        self.waiting = len(step)
+        for options in step:
+            options.setdefault("dont_filter", True)
+            options.setdefault("meta", {}).setdefault("handle_httpstatus_list", [*range(400, 600)])
+            yield scrapy.Request(callback=self.parse, errback=self.failed, **options)
+
+    def parse(self, response):
+        if response.meta.get("evict"):
+            evict(self.crawler, response)
+        yield from self.done(
+            url=response.url,
+            status=response.status,
+            body=response.body.decode("latin-1"),
+            flags=response.flags,
+            kind=type(response).__name__,
+            headers=[(k.decode(), v.decode("latin-1")) for k, vs in response.headers.items() for v in vs],
+        )
+
+    def failed(self, failure):
+        yield from self.done(error=repr(failure.value))
+
+    def done(self, **answer):
+        yield answer
+        self.waiting -= 1
+        if not self.waiting:
+            yield from self.next_step()
+"""
+
+
+class Probe:
+    def __init__(self, project, site):
+        self.project, self.site = project, site
+        project.spiders(SOURCE)
+
+    def __call__(self, *steps, **settings):
+        """A step is a path, a dict of Request arguments, or a list of those to send at once."""
+        plan = [[self._options(r) for r in (s if isinstance(s, list) else [s])] for s in steps]
+        self.project.write("plan.json", json.dumps(plan))
+        self.result = self.project.run("crawl", "probe", "-O", "answers.jsonl", **settings)
+        self.stats = self.result.stats
+        assert "Traceback" not in self.result.err, self.result.err
+        return self.project.lines("answers.jsonl")
+
+    def bodies(self, *steps, **settings):
+        return [answer.get("body", answer.get("error")) for answer in self(*steps, **settings)]
+
+    def _options(self, request):
+        options = {"url": request} if isinstance(request, str) else dict(request)
+        return options | {"url": self.site.url + options["url"]}
+
+
+def expired(path, **options):
+    """A request for which any stored copy is too old."""
+    return {"url": path, "meta": {"cache_expiration_secs": 1e-6}, **options}
