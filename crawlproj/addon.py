@@ -4,6 +4,7 @@ from typing import Any
 
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
+from scrapy.utils.python import global_object_name
 
 from crawlproj.cache import config
 from crawlproj.cache.errors import SetupError
@@ -20,9 +21,12 @@ _MIDDLEWARES = {
     "crawlproj.politeness.backoff.BackoffMiddleware": 560,  # Sees a 429 before the retries do.
     "crawlproj.politeness.gate.GateMiddleware": 950,  # Past the cache, so that hits never wait.
     "crawlproj.spiders.practice.PracticeMiddleware": 955,
-    "crawlproj.politeness.proxies.ProxyMiddleware": 960,
 }
 _EXTENSIONS = {"crawlproj.frontier.job.Job": 0, "crawlproj.report.progress.Progress": 0}
+_SWITCHES = {
+    "scrapy.extensions.telnet.TelnetConsole": "TELNETCONSOLE_ENABLED",
+    "scrapy.extensions.remote_control.RemoteControl": "REMOTE_CONTROL_ENABLED",
+}
 _DEFAULTS: dict[str, Any] = {
     "LOG_FORMATTER": "crawlproj.report.losses.QuietLogFormatter",
     "SCHEDULER": "crawlproj.politeness.scheduler.PoliteScheduler",
@@ -45,16 +49,29 @@ class ProjectAddon:
             load_object(defaults["SCHEDULER"]).check_settings(settings)
         settings.setdict(defaults, "addon")
 
-        name = "DOWNLOADER_MIDDLEWARES"
-        middlewares = dict(_MIDDLEWARES)
-        in_use = settings.get_component_priority_dict_with_base(name)
-        positions = {
-            load_object(path): place for path, place in in_use.items() if place is not None
+        _add(settings, "DOWNLOADER_MIDDLEWARES", _middlewares(settings))
+        _add(settings, "EXTENSIONS", _EXTENSIONS)
+        # Scrapy imports an extension before it finds it turned off, and these two are slow to load.
+        base = settings.getdict("EXTENSIONS_BASE")
+        used = {
+            path: n for path, n in base.items() if settings.getbool(_SWITCHES.get(path, ""), True)
         }
-        for stock, ours in _REPLACEMENTS.items():
-            if (position := positions.get(load_object(stock))) is not None:
-                settings.set_in_component_priority_dict(name, load_object(stock), None)
-                middlewares[ours] = position
-        for setting, components in ((name, middlewares), ("EXTENSIONS", _EXTENSIONS)):
-            for path, position in components.items():
-                settings.setdefault_in_component_priority_dict(setting, load_object(path), position)
+        settings.set("EXTENSIONS_BASE", used, "addon")
+
+
+def _middlewares(settings: BaseSettings) -> dict[str, int]:
+    name, middlewares = "DOWNLOADER_MIDDLEWARES", dict(_MIDDLEWARES)
+    if settings.getlist("PROXIES"):
+        middlewares["crawlproj.politeness.proxies.ProxyMiddleware"] = 960
+    listed = settings.get_component_priority_dict_with_base(name)
+    for path, position in list(listed.items()):
+        cls = None if position is None else load_object(path)
+        if cls and (ours := _REPLACEMENTS.get(global_object_name(cls))):
+            settings.set_in_component_priority_dict(name, cls, None)
+            middlewares[ours] = position
+    return middlewares
+
+
+def _add(settings: BaseSettings, name: str, components: dict[str, int]) -> None:
+    for path, position in components.items():
+        settings.setdefault_in_component_priority_dict(name, load_object(path), position)

@@ -19,7 +19,7 @@ else:
 
 VERSION = 1
 MAX_DICTIONARY_SIZE = 128 * 1024
-_LEVEL = 5
+_LEVEL = 3
 _PACKED = b"\x89CP%c" % VERSION
 _PLAIN = b"crawlproj-entry %d " % VERSION
 _CHECKSUM_SIZE = 8

@@ -5,7 +5,8 @@ from crawlproj.cache.codec import Dictionary
 
 _KEPT = 3  # A site has a few templates in use at once, such as lists and details.
 _TRIAL_PAGES = 16
-_REST_PAGES = 12
+_REST_PAGES = 24
+_RECHECK_PAGES = 8
 _SMALLEST_PAGE = 512
 _LARGEST_TRIAL = 1024 * 1024
 _ROW_COST = 100
@@ -22,7 +23,8 @@ class SiteDictionaries:
     def __init__(self) -> None:
         self._kept: list[Dictionary] = []  # Most recently used first.
         self._candidate: Dictionary | None = None
-        self._saved = self._trials = self._rest = 0
+        self._saved = self._trials = self._rest = self._pages = 0
+        self._last_size = 1
 
     def use(self, dictionary: Dictionary) -> None:
         if not self._kept or self._kept[0] is not dictionary:
@@ -33,11 +35,7 @@ class SiteDictionaries:
         """Compress `payload`. `sample` is content that may become a dictionary, or is empty."""
         if len(payload) > _LARGEST_TRIAL:
             return codec.compress(payload, None), None
-        choices: list[Dictionary | None] = [*self._kept] or [None]
-        frame, chosen = min(
-            ((codec.compress(payload, choice), choice) for choice in choices),
-            key=lambda result: len(result[0]),
-        )
+        frame, chosen = self._best(payload)
         if self._candidate:
             tried = codec.compress(payload, self._candidate)
             self._saved += max(0, len(frame) - len(tried))
@@ -48,6 +46,18 @@ class SiteDictionaries:
             self.use(chosen)
         if len(sample) >= _SMALLEST_PAGE:
             self._consider(sample)
+        return frame, chosen
+
+    def _best(self, payload: bytes) -> tuple[bytes, Dictionary | None]:
+        chosen = self._kept[0] if self._kept else None
+        frame = codec.compress(payload, chosen)
+        # Like pages come in runs, so the others are tried only now and then, or on a change.
+        self._pages += 1
+        if self._pages % _RECHECK_PAGES == 0 or not 0.75 < len(frame) / self._last_size < 1.33:
+            for other in self._kept[1:]:
+                if len(tried := codec.compress(payload, other)) < len(frame):
+                    frame, chosen = tried, other
+        self._last_size = len(frame)
         return frame, chosen
 
     def _consider(self, sample: bytes) -> None:

@@ -96,7 +96,9 @@ class CacheMiddleware:
             return None
         asked = time.time()
         visit = self._visits[request] = Visit(self._keys.ref(request))
-        await self._wait_for_twins(visit)
+        # A local store answers without a pause, so a hit there need not claim the page.
+        if self.session.archive.store.remote or visit.ref.key in self._busy:
+            await self._wait_for_twins(visit)
         try:
             entry = await self.session.read(visit.ref, self._max_size_of(request))
         except TooLarge:
@@ -110,6 +112,8 @@ class CacheMiddleware:
             return self._serve(request, visit, entry)
         if self._rules.offline:
             raise self._not_in_cache(request)
+        if not visit.done and visit.ref.key not in self._busy and (task := asyncio.current_task()):
+            self._hold(visit, task)
         visit.old = entry if decision.fallback else None
         if entry and decision.action == "revalidate":
             _make_conditional(request, entry)

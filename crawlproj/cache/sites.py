@@ -1,5 +1,6 @@
 """Tells which site a URL belongs to."""
 
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 _DEFAULT_PORTS = (None, 80, 443)
@@ -7,8 +8,13 @@ _DEFAULT_PORTS = (None, 80, 443)
 
 def site_of(url: str) -> str:
     """The host and any unusual port. `www.` and the scheme make no other site."""
+    return _site_of_origin("/".join(url.split("/", 3)[:3]))
+
+
+@lru_cache(1024)
+def _site_of_origin(origin: str) -> str:
     try:
-        parts = urlsplit(url)
+        parts = urlsplit(origin)
         host, port = (parts.hostname or "").removeprefix("www."), parts.port
     except ValueError:
         return ""

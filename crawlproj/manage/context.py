@@ -8,9 +8,10 @@ from crawlproj.cache.entry import Entry, Info
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.status_line import StatusLine
-from crawlproj.cache.stores.base import Store, batches
+from crawlproj.cache.stores.base import Store
 from crawlproj.manage.filters import Filter
 
+_BATCH_PAGES = 200
 _BATCH_BYTES = 16_000_000
 
 
@@ -33,15 +34,24 @@ class Context:
         self.status.clear()
 
 
+async def sized_batches(infos: AsyncIterator[Info]) -> AsyncIterator[list[Info]]:
+    """Batches whose bodies fit in memory together."""
+    batch: list[Info] = []
+    size = 0
+    async for info in infos:
+        batch.append(info)
+        size += info.raw_size
+        if len(batch) >= _BATCH_PAGES or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
 async def with_entries(
     archive: Archive, infos: AsyncIterator[Info]
 ) -> AsyncIterator[list[tuple[Info, Entry | CacheDamaged]]]:
-    """Read entries in batches of bounded size. One that is deleted meanwhile is left out."""
-    async for listed in batches(infos, 200):
-        while listed:
-            size = number = 0
-            while number < len(listed) and size < _BATCH_BYTES:
-                size, number = size + max(listed[number].raw_size, 0), number + 1
-            batch, listed = listed[:number], listed[number:]
-            entries = await archive.read_many([info.ref for info in batch])
-            yield [(i, entry) for i, entry in zip(batch, entries, strict=True) if entry is not None]
+    """Read entries in batches. One that is deleted meanwhile is left out."""
+    async for batch in sized_batches(infos):
+        entries = await archive.read_many([info.ref for info in batch])
+        yield [(i, entry) for i, entry in zip(batch, entries, strict=True) if entry is not None]

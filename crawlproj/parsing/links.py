@@ -25,7 +25,8 @@ _HTML_SPACE = " \t\n\r\f"
 # An absolute or root-relative URL that joining and escaping would leave as it is: a lower-case
 # host, no empty or dot segments, and only characters that need no escape.
 _PLAIN = re.compile(
-    r"(?P<origin>https?://(?:[a-z0-9-]{1,63}+\.){0,8}+[a-z0-9-]{1,63}+(?::[1-9][0-9]{3})?)?"
+    r"(?P<origin>https?://(?:[a-z0-9-]{1,63}+\.){0,8}+[a-z0-9-]{1,63}+"
+    r"(?::(?:[1-9]|[1-5][0-9]|6[0-4])[0-9]{3})?)?"
     r"(?P<path>(?=/)(?:/(?!\.|%2[Ee])(?:[\w.~,+=:@!$&*()-]++|%[0-9A-Fa-f]{2})++)*+/?)"
     r"(?:\?(?:[\w.~,+=:@!$&*()/;?-]++|%[0-9A-Fa-f]{2})++)?",
     re.ASCII,

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import AsyncIterator, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -11,13 +11,22 @@ from scrapy.http import Response
 from scrapy.utils.misc import arg_to_iter
 
 from crawlproj.cache import convert
+from crawlproj.cache.archive import Archive
 from crawlproj.cache.entry import Entry, Take
+from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.stores.memory import MemoryStore
 from crawlproj.cache.takes import CB_KWARGS, COMMON_META, callback_of
 from crawlproj.outcome import outcome_of
-from crawlproj.reparse.pages import StoredPage
+from crawlproj.reparse.pages import Batch
 from crawlproj.report.losses import describe_bug, is_handled
 
+_ALREADY_SAFE = {"verbatim_url": True}  # Spares the URL a second cleaning.
 OFFLINE_CRAWL = "scrapy crawl {} -s HTTPCACHE_IGNORE_MISSING=True"
+
+
+class Parsed(NamedTuple):
+    url: str
+    items: list[Any]
 
 
 class WatchedMeta(dict[str, Any]):
@@ -71,16 +80,29 @@ class Callbacks:
         assert crawler.spider
         self._crawler, self._spider, self._outcome = crawler, crawler.spider, outcome_of(crawler)
         self._through_middlewares = through_middlewares
+        self._archive = Archive(MemoryStore())
 
-    async def run(self, pages: list[StoredPage]) -> list[list[Any]]:
+    async def run(self, batch: Batch) -> list[Parsed]:
         """Each page's items. A page that fails is reported, and the rest go on."""
         results = []
-        for entry, takes in pages:
-            items: list[Any] = []
+        for entry, takes in await self._decode(batch):
+            results.append(parsed := Parsed(entry.response_url, []))
             for take in takes:
-                await self._call(entry, take, items)
-            results.append(items)
+                await self._call(entry, take, parsed.items)
         return results
+
+    async def _decode(self, batch: Batch) -> list[tuple[Entry, list[Take]]]:
+        self._archive.store = MemoryStore()
+        for name, data in batch.dictionaries.items():
+            if data is not None:
+                await self._archive.store.put_dictionary(name, data, 0)
+        pages = []
+        for ref, blob, takes in batch.pages:
+            try:
+                pages.append((await self._archive.decode(ref, blob), takes))
+            except CacheDamaged as error:
+                self._outcome.lose(ref.url, f"the stored page is damaged ({error})")
+        return pages
 
     async def _call(self, entry: Entry, take: Take, items: list[Any]) -> None:
         callback, meta = callback_of(take, self._spider)
@@ -89,7 +111,7 @@ class Callbacks:
             return self._needs_a_crawl(entry, f"the spider no longer has {take.callback!r}")
         if CB_KWARGS in needs:
             return self._needs_a_crawl(entry, "its callback needs cb_kwargs")
-        request = StoredRequest(entry.url, callback, entry.method)
+        request = StoredRequest(entry.url, callback, entry.method, meta=_ALREADY_SAFE)
         watched = request.watched = WatchedMeta(meta, cache_timestamp=entry.validated)
         watched.lacking = frozenset(need for need in needs if "=" not in need)
         if not 200 <= entry.status < 300 and not is_handled(self._crawler, request, entry.status):

@@ -9,7 +9,6 @@ from urllib.parse import urljoin
 
 from scrapy.crawler import Crawler, CrawlerProcessBase
 from scrapy.settings import BaseSettings
-from scrapy.spidermiddlewares.referer import RefererMiddleware
 from scrapy.utils.misc import load_object
 
 from crawlproj.cache import Addon, config
@@ -32,8 +31,14 @@ _OFFLINE = {
     "HTTPCACHE_IGNORE_MISSING": True,
     "DOWNLOAD_HANDLERS": {},
     "DOWNLOAD_HANDLERS_BASE": {},
-    # The rest are about requests, and would read meta. Redirects warn if this one is missing.
-    "SPIDER_MIDDLEWARES_BASE": {RefererMiddleware: 700},
+    "SPIDER_MIDDLEWARES_BASE": {},  # They are about requests, and would read meta.
+    # Enough for a pipeline that downloads, as for images, to find its pages in the cache.
+    "DOWNLOADER_MIDDLEWARES_BASE": {
+        "scrapy.downloadermiddlewares.httpauth.HttpAuthMiddleware": 300,
+        "scrapy.downloadermiddlewares.defaultheaders.DefaultHeadersMiddleware": 400,
+        "scrapy.downloadermiddlewares.useragent.UserAgentMiddleware": 500,
+    },
+    "PROXIES": [],
     "JOBDIR": None,
     "REDIS_URL": "",
     "BLOOM_ENABLED": False,

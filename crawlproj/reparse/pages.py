@@ -2,56 +2,57 @@
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
+from typing import NamedTuple
 
-from crawlproj.cache.archive import Archive
-from crawlproj.cache.entry import Entry, Info, Take
-from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.entry import Info, Ref, Take
 from crawlproj.cache.sites import site_of
-from crawlproj.cache.stores.base import Store, batches
-from crawlproj.manage.context import with_entries
-
-StoredPage = tuple[Entry, list[Take]]
+from crawlproj.cache.stores.base import Store
+from crawlproj.manage.context import sized_batches
 
 
-async def taken(
-    store: Store, spider: str, wanted: Callable[[Info], bool]
-) -> AsyncIterator[tuple[Info, list[Take]]]:
-    """Each page, with the callbacks that took it in the latest crawl that reached it."""
-    async for batch in batches(info async for info in store.scan() if wanted(info)):
-        by_key = defaultdict(list)
-        for take in await store.takes([info.key for info in batch]):
-            if take.spider == spider:
-                by_key[take.key].append(take)
-        for info in batch:
-            if takes := by_key.get(info.key):
-                latest = max(take.run for take in takes)
-                yield info, [take for take in takes if take.run == latest]
+class Batch(NamedTuple):
+    """Still compressed, which makes it cheap to send to another process."""
+
+    pages: list[tuple[Ref, bytes, list[Take]]]
+    dictionaries: dict[bytes, bytes | None]
 
 
-async def read(
-    archive: Archive,
-    pages: AsyncIterator[tuple[Info, list[Take]]],
-    on_damage: Callable[[str, str], None],
-) -> AsyncIterator[list[StoredPage]]:
-    takes: dict[bytes, list[Take]] = {}
-
-    async def infos() -> AsyncIterator[Info]:
-        async for info, found in pages:
-            takes[info.key] = found
-            yield info
-
-    async for batch in with_entries(archive, infos()):
-        readable = []
-        for info, entry in batch:
-            found = takes.pop(info.key, [])
-            if isinstance(entry, CacheDamaged):
-                on_damage(info.url, f"the stored page is damaged ({entry})")
-            else:
-                readable.append((entry, found))
-        yield readable
+async def read(store: Store, spider: str, wanted: Callable[[Info], bool]) -> AsyncIterator[Batch]:
+    async for taken in _taken(store, spider, wanted):
+        blobs = await store.get([info.ref for info, _ in taken])
+        names = {info.dictionary for info, _ in taken if info.dictionary}
+        yield Batch(
+            [
+                (i.ref, blob, takes)
+                for (i, takes), blob in zip(taken, blobs, strict=True)
+                if blob is not None
+            ],
+            {name: await store.get_dictionary(name) for name in names},
+        )
 
 
 async def sites_of(store: Store, spider: str) -> dict[str, str]:
     """The sites that `spider` has pages of, each with one of its URLs."""
+    sites: dict[str, str] = {}
+
+    def is_new(info: Info) -> bool:
+        return site_of(info.url) not in sites
+
     async with store:
-        return {site_of(info.url): info.url async for info, _ in taken(store, spider, bool)}
+        async for taken in _taken(store, spider, is_new):
+            sites.update({site_of(info.url): info.url for info, _ in taken})
+    return sites
+
+
+async def _taken(
+    store: Store, spider: str, wanted: Callable[[Info], bool]
+) -> AsyncIterator[list[tuple[Info, list[Take]]]]:
+    """Each page, with the callbacks that took it in the latest crawl that reached it."""
+    async for batch in sized_batches(info async for info in store.scan() if wanted(info)):
+        latest: defaultdict[bytes, list[Take]] = defaultdict(list)
+        takes = [t for t in await store.takes([info.key for info in batch]) if t.spider == spider]
+        for take in sorted(takes, key=lambda take: -take.run):
+            if take.key not in latest or latest[take.key][0].run == take.run:
+                latest[take.key].append(take)
+        if taken := [(info, latest[info.key]) for info in batch if info.key in latest]:
+            yield taken

@@ -15,18 +15,16 @@ from typing import Any, NamedTuple
 from scrapy.crawler import Crawler
 
 from crawlproj.outcome import Tally, outcome_of
-from crawlproj.reparse.callbacks import Callbacks
-from crawlproj.reparse.pages import StoredPage
+from crawlproj.reparse.callbacks import Callbacks, Parsed
+from crawlproj.reparse.pages import Batch
 
-# Below this, sending a page to another process and its items back costs what it saves.
-_WORTHWHILE_SECS_PER_PAGE = 0.0005
+# Below this the pipelines, which stay in the first process, take most of the time anyway.
+_WORTHWHILE_SECS_PER_PAGE = 0.0001
 _SAMPLE_PAGES = 100
-
-Parsed = tuple[list[StoredPage], list[list[Any]]]
 
 
 class Result(NamedTuple):
-    items: list[list[Any]]
+    items: list[Parsed]
     lost: Tally
     warnings: Tally
     notes: dict[str, str]
@@ -39,9 +37,9 @@ _inherited: tuple[Crawler, Callbacks]
 async def parse_all(
     crawler: Crawler,
     callbacks: Callbacks,
-    batches: AsyncIterator[list[StoredPage]],
+    batches: AsyncIterator[Batch],
     jobs: int | None,
-) -> AsyncIterator[Parsed]:
+) -> AsyncIterator[list[Parsed]]:
     """Start here, and move to `jobs` processes. With None, do that only if a sample says so."""
     before, seconds, pages = _state(crawler), 0.0, 0
     # Only a forked process has the spider as it is, and only Linux forks safely.
@@ -51,8 +49,8 @@ async def parse_all(
             return
         began = time.perf_counter()
         items = await callbacks.run(batch)
-        seconds, pages = seconds + time.perf_counter() - began, pages + len(batch)
-        yield batch, items
+        seconds, pages = seconds + time.perf_counter() - began, pages + len(items)
+        yield items
         if processes > 1 and pages >= _SAMPLE_PAGES:
             if seconds / pages >= _WORTHWHILE_SECS_PER_PAGE and _state(crawler) == before:
                 break
@@ -62,23 +60,23 @@ async def parse_all(
 
 
 async def _in_processes(
-    crawler: Crawler, callbacks: Callbacks, batches: AsyncIterator[list[StoredPage]], processes: int
-) -> AsyncIterator[Parsed]:
+    crawler: Crawler, callbacks: Callbacks, batches: AsyncIterator[Batch], processes: int
+) -> AsyncIterator[list[Parsed]]:
     global _inherited
     _inherited = crawler, callbacks
     crawler.stats.set_value("reparse/processes", processes)
     pool = ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _start_child)
-    pending: deque[tuple[list[StoredPage], asyncio.Future[Result]]] = deque()
+    pending: deque[tuple[Batch, asyncio.Future[Result]]] = deque()
 
-    async def submit(batch: list[StoredPage]) -> Result:
+    async def submit(batch: Batch) -> Result:
         return await asyncio.wrap_future(pool.submit(_run_in_child, batch))
 
-    async def oldest() -> Parsed:
+    async def oldest() -> list[Parsed]:
         batch, future = pending.popleft()
         try:
-            return batch, _merge(crawler, await future)
+            return _merge(crawler, await future)
         except Exception:  # The items can't be sent, or the process has died.
-            return batch, await callbacks.run(batch)
+            return await callbacks.run(batch)
 
     try:
         async for batch in batches:
@@ -110,7 +108,7 @@ def _start_child() -> None:
     threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
-def _run_in_child(batch: list[StoredPage]) -> Result:
+def _run_in_child(batch: Batch) -> Result:
     crawler, callbacks = _inherited
     outcome = outcome_of(crawler)
     outcome.lost, outcome.warnings = Tally(), Tally()
@@ -119,7 +117,7 @@ def _run_in_child(batch: list[StoredPage]) -> Result:
     return Result(items, outcome.lost, outcome.warnings, outcome.notes, crawler.stats.get_stats())
 
 
-def _merge(crawler: Crawler, result: Result) -> list[list[Any]]:
+def _merge(crawler: Crawler, result: Result) -> list[Parsed]:
     outcome = outcome_of(crawler)
     outcome.lost.extend(result.lost)
     outcome.warnings.extend(result.warnings)

@@ -5,12 +5,13 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any, Self
 
-from scrapy import Request
+from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider
-from scrapy.spidermiddlewares.referer import RefererMiddleware
+from scrapy.extensions.corestats import CoreStats
+from scrapy.http import Response
 
-from crawlproj.cache import config, convert
+from crawlproj.cache import config
 from crawlproj.cache.entry import Info
 from crawlproj.cache.errors import CacheError
 from crawlproj.cache.middleware import CacheMiddleware
@@ -61,24 +62,26 @@ class ReparseMiddleware:
         crawler, scraper = self._crawler, self._crawler.engine.scraper
         cache = crawler.get_downloader_middleware(CacheMiddleware)
         assert cache
-        archive = cache.session.archive
-        # The project's own spider middlewares may change items.
-        known = ReparseMiddleware, RefererMiddleware
-        others = any(type(each) not in known for each in scraper.spidermw.middlewares)
-        chosen = pages.taken(archive.store, crawler.spidercls.name, self._wants)
-        batches = pages.read(archive, chosen, self._outcome.lose)
+        others = len(scraper.spidermw.middlewares) > 1  # The project's own may change items.
+        batches = pages.read(cache.session.archive.store, crawler.spidercls.name, self._wants)
         jobs = 1 if others else self._opts.jobs
-        async for batch, results in parse_all(crawler, Callbacks(crawler, others), batches, jobs):
-            crawler.stats.inc_value("pages/cached", len(batch))
-            for (entry, _), items in zip(batch, results, strict=True):
-                if items:
-                    response = convert.to_response(entry)
-                    response.request = Request(entry.url)
+        # Each listener costs every item a task, so the one that only counts is done here.
+        if counter := crawler.get_extension(CoreStats):
+            crawler.signals.disconnect(counter.item_scraped, signals.item_scraped)
+        for signal in (signals.item_dropped, signals.item_error):
+            crawler.signals.connect(self._not_scraped, signal)
+        async for parsed in parse_all(crawler, Callbacks(crawler, others), batches, jobs):
+            crawler.stats.inc_value("pages/cached", len(parsed))
+            crawler.stats.inc_value("item_scraped_count", sum(len(items) for _, items in parsed))
+            for url, items in parsed:
                 for item in items:
-                    await scraper.start_itemproc_async(item, response=response)
+                    await scraper.start_itemproc_async(item, response=Response(url))
             await asyncio.sleep(0)
             if crawler.engine.needs_backout():  # It is closing, since nothing else is under way.
                 return
+
+    def _not_scraped(self) -> None:
+        self._crawler.stats.inc_value("item_scraped_count", -1)
 
     def _wants(self, info: Info) -> bool:
         if self._sites and site_of(info.url) not in self._sites:

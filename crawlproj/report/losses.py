@@ -92,6 +92,21 @@ class LossMiddleware:
 class QuietLogFormatter(LogFormatter):
     """Leaves tracebacks to `-L INFO`, since the summary names each failure in a line."""
 
+    _debugging = True
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        self = cls()
+        self._debugging = str(crawler.settings["LOG_LEVEL"]).upper() in ("DEBUG", "10", "0")
+        return self
+
+    # Scrapy filters by level only after it has built a record, for each page and each item.
+    def crawled(self, *args: Any, **kwargs: Any) -> Any:
+        return super().crawled(*args, **kwargs) if self._debugging else None
+
+    def scraped(self, *args: Any, **kwargs: Any) -> Any:
+        return super().scraped(*args, **kwargs) if self._debugging else None
+
     def download_error(self, *args: Any, **kwargs: Any) -> LogFormatterResult:
         return super().download_error(*args, **kwargs) | {"level": logging.INFO}
 
@@ -126,4 +141,5 @@ def describe_bug(error: BaseException | None) -> str:
 
 
 def _url(source: object) -> str:
-    return str(getattr(getattr(source, "request", None), "url", "start()"))
+    """The URL of a response, or of the request that a failure is for."""
+    return str(getattr(getattr(source, "request", None) or source, "url", "start()"))

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
@@ -50,6 +51,9 @@ class BaseSpider(Spider):
         spider = super().from_crawler(crawler, *args, **kwargs)
         if spider.is_practice and not crawler.settings.frozen:
             crawler.settings.setdict(practice.SETTINGS, "spider")
+        if not getattr(spider, "allowed_domains", None) and not crawler.settings.frozen:
+            name = "DOWNLOADER_MIDDLEWARES"  # It would check every request twice, for nothing.
+            crawler.settings.setdefault_in_component_priority_dict(name, OffsiteMiddleware, None)
         crawler.signals.connect(spider._refuse_stray_redirect, signals.request_scheduled)
         return spider
 

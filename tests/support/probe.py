@@ -5,6 +5,7 @@ import json
 SOURCE = """
 import json, pathlib
 from crawlproj.cache import evict
+from crawlproj.cache.convert import header_pairs
 
 class Probe(scrapy.Spider):
     name = "probe"
@@ -31,7 +32,7 @@ class Probe(scrapy.Spider):
             body=response.body.decode("latin-1"),
             flags=response.flags,
             kind=type(response).__name__,
-            headers=[(k.decode(), v.decode("latin-1")) for k, vs in response.headers.items() for v in vs],
+            headers=header_pairs(response.headers),
         )
 
     def failed(self, failure):
