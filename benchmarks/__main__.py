@@ -1,0 +1,38 @@
+"""Runs the benchmarks that are named, and prints their tables."""
+
+import argparse
+import importlib
+import shlex
+import sys
+from pathlib import Path
+
+# Imported on demand: a child's peak memory can't be told from its parent's, if that is larger.
+MODULES = {
+    "compare": "compare",
+    "backends": "scaling",
+    "growth": "scaling",
+    "latency": "scaling",
+    "filters": "memory",
+    "commands": "memory",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help=f"{', '.join(MODULES)} (default: compare)")
+    add("--countries", type=int, default=2000, help="default: %(default)s")
+    add("--rounds", type=int, default=3, help="default: %(default)s")
+    practice = [sys.executable, "-m", "crawlproj", "practice"]
+    add("--site", type=shlex.split, default=practice, help="a command to use as `scrapy practice`")
+    add("--chart", type=Path, metavar="FILE.svg", help="draw the comparison")
+    options = parser.parse_args()
+    if unknown := set(options.names) - MODULES.keys():
+        parser.error(f"there is no benchmark {min(unknown)!r}")
+    for name in options.names or ["compare"]:
+        print(f"\n## {name}\n", flush=True)
+        getattr(importlib.import_module(f"benchmarks.{MODULES[name]}"), name)(options)
+
+
+if __name__ == "__main__":
+    main()
