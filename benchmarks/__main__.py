@@ -1,6 +1,7 @@
 """Runs the benchmarks that are named, and prints their tables."""
 
 import argparse
+import compileall
 import importlib
 import shlex
 import sys
@@ -29,6 +30,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - MODULES.keys():
         parser.error(f"there is no benchmark {min(unknown)!r}")
+    # As pip does for Scrapy and for an installed crawlproj, whatever the environment says.
+    compileall.compile_dir(Path(__file__).parent.parent / "crawlproj", quiet=1)
     for name in options.names or ["compare"]:
         print(f"\n## {name}\n", flush=True)
         getattr(importlib.import_module(f"benchmarks.{MODULES[name]}"), name)(options)

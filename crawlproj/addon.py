@@ -10,6 +10,8 @@ from crawlproj.cache import config
 from crawlproj.cache.errors import SetupError
 from crawlproj.frontier import bloom
 
+__all__ = ["ProjectAddon"]
+
 _STOCK = "scrapy.downloadermiddlewares"
 _REPLACEMENTS = {
     f"{_STOCK}.robotstxt.RobotsTxtMiddleware": "crawlproj.politeness.robots.RobotsMiddleware",

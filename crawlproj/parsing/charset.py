@@ -6,8 +6,6 @@ from frostwork import encoding as whatwg
 
 from crawlproj.parsing import gbk
 
-__all__ = ["decode", "detect"]
-
 _UTF8 = "utf-8"
 _LATIN1 = "cp1252"  # What browsers take iso-8859-1 and us-ascii to mean.
 _HEADER_CHARSET = re.compile(r"""charset\s*+=[\s"']*+([\w.:-]++)""", re.ASCII | re.IGNORECASE)

@@ -9,8 +9,6 @@ from crawlproj.items import Country
 from crawlproj.parsing import charset
 from crawlproj.parsing.nesting import check_depth
 
-__all__ = ["parse_country"]
-
 _FIELDS = [field.name for field in fields(Country) if field.name != "url"]
 _ROW_FIELDS = {f"places_{field}__row": field for field in _FIELDS}
 _ROW_FIELDS["places_country_or_district__row"] = "country"  # The 2019 edition

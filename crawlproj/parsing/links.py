@@ -14,8 +14,6 @@ from w3lib.url import safe_url_string
 
 from crawlproj.parsing.nesting import check_depth
 
-__all__ = ["extract_links"]
-
 _HREFS = (
     Page().field_all("links", "a::attr(href), area::attr(href)").field("base", "base::attr(href)")
 )

@@ -9,8 +9,6 @@ from crawlproj.parsing.movie_labels import sections, without_links
 from crawlproj.parsing.text import visible_lines
 from crawlproj.parsing.title import page_title
 
-__all__ = ["parse_movie"]
-
 _WRITE_UP_ID = "zoom"
 
 

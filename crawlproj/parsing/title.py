@@ -7,8 +7,6 @@ from frostwork import Page
 from crawlproj.parsing import charset
 from crawlproj.parsing.nesting import check_depth
 
-__all__ = ["page_title"]
-
 _TITLES = Page().field_all("all", "title::text").field_all("tooltips", "svg title::text")
 
 

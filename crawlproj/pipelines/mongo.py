@@ -20,7 +20,8 @@ class MongoPipeline(DatabasePipeline):
     async def connect(self) -> None:
         from crawlproj.cache.stores.mongo_client import database, mongo_errors
 
-        self._db = database(self.url, TIMEOUT_SECS)
+        # Or a server that crashes could forget items that it has acknowledged.
+        self._db = database(self.url, TIMEOUT_SECS, journal=True)
         with mongo_errors(self.url):
             await self._db[self.table].find_one({"_id": None})  # A ping needs no login.
 

@@ -1,7 +1,5 @@
 """The bundled practice site: countries from GeoNames, and invented films in GBK."""
 
-__all__ = ["COUNTRIES_PATH", "HOST", "MOVIES_PATH"]
-
 HOST = "practice.invalid"  # RFC 6761 keeps .invalid from ever naming a real host.
 COUNTRIES_PATH = "/"
 MOVIES_PATH = "/html/gndy/dyzz/index.html"

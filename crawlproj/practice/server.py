@@ -20,8 +20,6 @@ from typing import NamedTuple, Self, TextIO
 
 from crawlproj.practice.site import find
 
-__all__ = ["PracticeServer"]
-
 # The target may be a whole URL (RFC 9112, section 3.2.2), as it is from a client of a proxy.
 _REQUEST_LINE = re.compile(r"([A-Z]+) (?:https?://[^/ ]+)?(/[^ ]*) (HTTP/1\.[01])")
 

@@ -127,6 +127,7 @@ def test_bad_paths_are_named(project, arguments, cause):
     assert (result.code, cause in result.err, "Traceback" in result.err) == (1, True, False)
 
 
+@pytest.mark.fuzz
 @pytest.mark.parametrize("name", ["pages.warc", "pages.warc.gz"])
 def test_a_damaged_warc_gives_only_true_pages_and_keeps_the_rest(tmp_path, name):
     project, path, chance = ProjectCache(Settings()), tmp_path / name, random.Random(1)
@@ -147,6 +148,7 @@ def test_a_damaged_warc_gives_only_true_pages_and_keeps_the_rest(tmp_path, name)
         assert len(pages) >= 4 or len(data) < len(whole)
 
 
+@pytest.mark.fuzz
 def test_a_damaged_folder_of_scrapys_never_stops_the_import(probe, site, tmp_path):
     site.default = "page"
     probe("/", **PLAIN_SCRAPY)

@@ -2,16 +2,16 @@ import codecs
 import gzip
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from crawlproj.parsing.charset import decode, detect
+from tests.support.fuzz import seeded
 
 CHINESE = "这个故事发生在一座小城，主人公每天都在等一封信。"
 NEEDS_GBK = "囧途上的玥湖與愛情"
 LATIN1 = "text/html; charset=iso-8859-1"
 UTF8 = "text/html; charset=utf-8"
-seeded = settings(derandomize=True, deadline=None)
 
 
 def page(text, declared=None):

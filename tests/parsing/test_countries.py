@@ -2,11 +2,12 @@ import csv
 from dataclasses import asdict
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from crawlproj.items import Country
 from crawlproj.parsing.countries import parse_country
+from tests.support.fuzz import seeded
 
 URL = "http://atlas.invalid/view/Erewhon-1"
 
@@ -77,7 +78,7 @@ def test_a_bad_number_is_named(field, text):
         parse_country(table(**{field: text}), URL)
 
 
-@settings(derandomize=True, deadline=None)
+@seeded
 @given(st.integers(0, 10**15), st.binary())
 def test_junk_after_the_table_changes_nothing(number, junk):
     page = table(population=f"{number:,}") + junk

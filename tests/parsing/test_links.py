@@ -4,12 +4,13 @@ from html import escape
 from urllib.parse import urlsplit
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scrapy.http import HtmlResponse
 from scrapy.linkextractors import LinkExtractor
 
 from crawlproj.parsing.links import extract_links
+from tests.support.fuzz import seeded
 
 SITE = "http://site.invalid"
 URL = f"{SITE}/a/b.html?q=1"
@@ -112,7 +113,7 @@ PIECES = [*"//..??aZ9-_~,+=:@!$&*();'[]|% é#\\", "%2e", "%2F", "%7e", "..", ".p
 STARTS = ["/", "/a", "a", f"{SITE}/", "https://b.invalid:8080/", "http://B.invalid:80/"]
 
 
-@settings(derandomize=True, deadline=None, max_examples=400)
+@seeded
 @given(st.sampled_from(STARTS), st.lists(st.sampled_from(PIECES), max_size=8))
 def test_agrees_with_scrapy_on_any_path(start, pieces):
     href = start + "".join(pieces)
@@ -122,7 +123,7 @@ def test_agrees_with_scrapy_on_any_path(start, pieces):
     assert extract_links(response.body, URL) == scrapys(response)
 
 
-@settings(derandomize=True, deadline=None, max_examples=200)
+@seeded
 @given(st.sampled_from(["", "//", "http://", "http://["]), st.text(), st.binary())
 def test_junk_gives_only_requestable_urls(start, text, junk):
     links = extract_links(anchors("/first", start + text) + b"<a href=" + junk + b">", URL)

@@ -2,11 +2,12 @@ import json
 from dataclasses import asdict
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from crawlproj.items import Movie
 from crawlproj.parsing.movies import parse_movie
+from tests.support.fuzz import seeded
 
 URL = "http://films.invalid/i/1.html"
 
@@ -189,7 +190,7 @@ WORDS = [
 ]
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
+@seeded
 @given(st.lists(st.sampled_from(WORDS), max_size=30))
 def test_any_write_up_gives_tidy_values_without_links(words):
     movie = film("◎字幕", "".join(words))
@@ -199,7 +200,7 @@ def test_any_write_up_gives_tidy_values_without_links(words):
         assert not any(mark in text for mark in ("://", "magnet:", "files.invalid", "◎"))
 
 
-@settings(derandomize=True, deadline=None)
+@seeded
 @given(st.binary())
 def test_random_bytes_are_no_film(junk):
     assert parse_movie(junk, URL) is None

@@ -54,6 +54,7 @@ def test_a_lost_page_is_named_and_fails_the_run(project, site, reply, cause):
     assert project.outputs() == ["countries.partial.csv"]
 
 
+@pytest.mark.fuzz
 def test_oversized_endless_and_deep_responses_are_refused_under_a_memory_cap(project, site):
     member = gzip.compress(bytes(50_000_000))
     site.routes = country_routes(5) | {

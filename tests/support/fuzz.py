@@ -6,7 +6,7 @@ import random
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "60"))
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "100"))
 chances = st.builds(random.Random, st.integers(0, 2**32))
 seeded = settings(
     derandomize=True,

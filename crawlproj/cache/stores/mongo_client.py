@@ -23,7 +23,7 @@ Document = dict[str, Any]
 _SHUTTING_DOWN = {91, 189, 11600, 11602}
 
 
-def database(url: str, timeout: float) -> AsyncDatabase[Document]:
+def database(url: str, timeout: float, **more: object) -> AsyncDatabase[Document]:
     """The URL's database, on a client that connects when it is first used."""
     if (logger := logging.getLogger("pymongo")).level == logging.NOTSET:
         logger.setLevel(logging.WARNING)  # At DEBUG it logs every page that is stored.
@@ -34,6 +34,7 @@ def database(url: str, timeout: float) -> AsyncDatabase[Document]:
         "socketTimeoutMS": milliseconds,
         "retryReads": False,  # A second try would double the wait for a frozen server.
         "retryWrites": False,
+        **more,
     }
     given = {name.lower() for name in parse_qs(url.partition("?")[2])}
     options = {name: value for name, value in defaults.items() if name.lower() not in given}
