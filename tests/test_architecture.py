@@ -1,0 +1,52 @@
+"""Imports point one way, as docs/architecture.md lays out."""
+
+import ast
+import re
+import subprocess
+import sys
+
+from tests.support.project import ROOT
+
+
+def imports():
+    """Pairs of a file, by its parts below the package, and a module that it imports."""
+    for path in (ROOT / "crawlproj").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom | ast.Import):
+                assert not getattr(node, "level", 0), f"{path} has a relative import"
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for alias in node.names:
+                    yield (
+                        path.relative_to(ROOT / "crawlproj").with_suffix("").parts,
+                        prefix + alias.name,
+                    )
+
+
+def test_a_package_imports_only_from_the_rows_below_it():
+    layout = (ROOT / "docs/architecture.md").read_text().partition("## A page's way")[0]
+    rows = [re.findall(r"`(\w+)`", row) for row in re.findall(r"^\| (`.*?) \|", layout, re.M)]
+    depth = {name: number for number, row in enumerate(rows) for name in row}
+    for (package, *_), module in imports():
+        if module.startswith("crawlproj.") and (target := module.split(".")[1]) != package:
+            assert depth[package] < depth[target], f"{package} imports {module}"
+            assert package not in ("cache", "practice"), f"{package} imports {module}"
+
+
+def test_only_one_module_of_the_crawler_knows_the_practice_site():
+    users = {file for file, module in imports() if module.startswith("crawlproj.practice")}
+    assert {file for file in users if file[0] != "practice"} == {
+        ("spiders", "practice"),
+        ("commands", "practice"),
+    }
+
+
+def test_nothing_imports_a_way_to_unpickle():
+    assert not {module.split(".")[0] for _, module in imports()} & {"pickle", "marshal", "shelve"}
+
+
+def test_the_entry_points_that_every_scrapy_call_loads_are_light():
+    code = "import sys, crawlproj.commands.cache, crawlproj.commands.reparse; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert all(
+        name.startswith("crawlproj.commands") for name in loaded if name.startswith("crawlproj.")
+    )
