@@ -4,7 +4,7 @@ BOT_NAME = "crawlproj"
 SPIDER_MODULES = ["crawlproj.spiders"]
 NEWSPIDER_MODULE = "crawlproj.spiders"
 COMMANDS_MODULE = "crawlproj.commands"
-ADDONS = {"crawlproj.cache.Addon": 0, "crawlproj.addon.ProjectAddon": 10}
+ADDONS = {"crawlproj.addon.ProjectAddon": -1, "crawlproj.cache.Addon": 0}
 
 # The cache. With no HTTPCACHE_URL it is one SQLite file in .scrapy/httpcache.
 # A URL with a password is better kept in the environment, as CRAWLPROJ_<NAME>.

@@ -3,9 +3,11 @@
 import logging
 
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
+from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
+from crawlproj.cache import config
 from crawlproj.cache.fallback import FallbackMiddleware
 from crawlproj.cache.middleware import CacheMiddleware
 
@@ -23,6 +25,8 @@ class Addon:
         settings.set_in_component_priority_dict(_MIDDLEWARES, HttpCacheMiddleware, None)
         settings.setdefault_in_component_priority_dict(_MIDDLEWARES, CacheMiddleware, position)
         settings.setdefault_in_component_priority_dict(_MIDDLEWARES, FallbackMiddleware, 540)
+        if config.flag(settings, "HTTPCACHE_IGNORE_MISSING"):  # Whatever is stored is served.
+            settings.set_in_component_priority_dict(_MIDDLEWARES, RobotsTxtMiddleware, None)
         if not str(settings["HTTPCACHE_STORAGE"]).endswith(".FilesystemCacheStorage"):
             logger.warning("HTTPCACHE_STORAGE is ignored: HTTPCACHE_URL chooses the backend.")
 

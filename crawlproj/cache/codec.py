@@ -26,7 +26,7 @@ _CHECKSUM_SIZE = 8
 _NO_DICTIONARY = bytes(16)
 _HEAD = struct.Struct("!16sQ")  # The dictionary's name, and the payload's size.
 _HEAD_AT = len(_PACKED) + _CHECKSUM_SIZE
-_FIELDS = [
+FIELDS = [
     "url",
     "response_url",
     "method",
@@ -89,7 +89,7 @@ class Dictionary:
 
 def payload(entry: Entry) -> bytes:
     """One line of JSON, then the body."""
-    return _to_json({name: getattr(entry, name) for name in _FIELDS}).encode() + b"\n" + entry.body
+    return _to_json({name: getattr(entry, name) for name in FIELDS}).encode() + b"\n" + entry.body
 
 
 def compress(data: bytes, dictionary: Dictionary | None) -> bytes:
@@ -133,7 +133,7 @@ def decode(blob: bytes, dictionary: Dictionary | None) -> Entry:
     try:
         fields = _from_json(line.decode())
         fields["headers"] = [(name, value) for name, value in fields["headers"]]
-        return Entry(body=body, **{name: fields[name] for name in _FIELDS})
+        return Entry(body=body, **{name: fields[name] for name in FIELDS})
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise CacheDamaged(f"unreadable fields ({error})") from None
 

@@ -13,6 +13,7 @@ class LiveCookies:
 
     def __init__(self) -> None:
         self._names: defaultdict[tuple[Hashable, str], set[bytes]] = defaultdict(set)
+        self._replayed: defaultdict[tuple[Hashable, str], set[bytes]] = defaultdict(set)
 
     def note_request(self, request: Request) -> None:
         cookies = request.cookies
@@ -24,10 +25,12 @@ class LiveCookies:
 
     def harmless(self, request: Request, lines: list[bytes]) -> list[bytes]:
         """The stored Set-Cookie lines that the jar may take."""
-        taken = set(self._names.get(_scope(request), ()))
-        for header in request.headers.getlist(b"Cookie"):
-            taken.update(map(_name, header.split(b";")))
-        return [line for line in lines if _name(line) not in taken]
+        scope = _scope(request)
+        sent = {_name(c) for line in request.headers.getlist(b"Cookie") for c in line.split(b";")}
+        live = self._names[scope] | (sent - self._replayed[scope])
+        lines = [line for line in lines if _name(line) not in live]
+        self._replayed[scope].update(map(_name, lines))
+        return lines
 
 
 def _scope(request: Request) -> tuple[Hashable, str]:

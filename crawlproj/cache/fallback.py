@@ -32,6 +32,8 @@ class FallbackMiddleware:
         if self._cache:
             if policy.is_transient(response.status) or "banned" in response.flags:
                 response = self._cache.fall_back(request) or response
+            if response.status in (401, 403, 429) or "banned" in response.flags:
+                self._cache.evict_redirects(request)
             self._cache.deliver(request, response)
         return response
 

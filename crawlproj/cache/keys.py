@@ -11,6 +11,9 @@ from crawlproj.cache.entry import Ref
 from crawlproj.cache.text import redact
 
 KEY_SIZE = 20
+_COOKIES = "_cache_cookies"
+_META = frozenset({"cookiejar", "cache_identity", _COOKIES})
+_HEADERS = frozenset({b"Authorization", b"Cookie"})
 
 
 class Keys:
@@ -42,13 +45,15 @@ class Keys:
 
     def _asker(self, request: Request) -> bytes:
         meta, headers = request.meta, request.headers
+        if not request.cookies and _META.isdisjoint(meta) and _HEADERS.isdisjoint(headers):
+            return b""
         # The jar's own Cookie header changes from session to session, so it is left out.
         by_hand = not self._has_jar or meta.get("dont_merge_cookies")
         parts = [
             meta.get("cookiejar"),
             meta.get("cache_identity"),
             headers.getlist(b"Authorization") or None,
-            _explicit_cookies(request),
+            _explicit_cookies(request) or meta.get(_COOKIES),
             (headers.getlist(b"Cookie") or None) if by_hand else None,
         ]
         if parts.count(None) == len(parts):
@@ -56,7 +61,12 @@ class Keys:
         return json.dumps([None if part is None else repr(part) for part in parts]).encode()
 
 
-def _explicit_cookies(request: Request) -> list[tuple[str, str]] | None:
+def remember_cookies(request: Request) -> None:
+    """A redirect keeps a request's meta and drops its `cookies=`, which the jar still sends."""
+    request.meta[_COOKIES] = _explicit_cookies(request)
+
+
+def _explicit_cookies(request: Request) -> str | None:
     cookies = request.cookies
     if not cookies:
         return None
@@ -65,4 +75,4 @@ def _explicit_cookies(request: Request) -> list[tuple[str, str]] | None:
         if isinstance(cookies, dict)
         else [(cookie.get("name"), cookie.get("value")) for cookie in cookies]
     )
-    return sorted((repr(name), repr(value)) for name, value in pairs)
+    return hashlib.sha256(repr(sorted(map(repr, pairs))).encode()).hexdigest()

@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 from weakref import WeakKeyDictionary
 
 from scrapy import Request, signals
@@ -18,11 +17,12 @@ from crawlproj.cache.advisor import Advisor
 from crawlproj.cache.archive import TooLarge
 from crawlproj.cache.cookies import LiveCookies
 from crawlproj.cache.entry import Entry, Ref
-from crawlproj.cache.keys import Keys
+from crawlproj.cache.keys import Keys, remember_cookies
 from crawlproj.cache.session import Session
 from crawlproj.cache.startup import checked_store
-from crawlproj.cache.takes import take_of
+from crawlproj.cache.takes import is_for_a_tool, take_of
 from crawlproj.cache.unpack import BrokenBody, OversizedBody
+from crawlproj.cache.visits import Claims, Visit
 
 _CONDITIONAL = ("If-None-Match", "If-Modified-Since")
 # In meta, because the headers must be taken off any copy of the request too.
@@ -35,19 +35,6 @@ class NotInCache(IgnoreRequest):
 
 class PageTooLarge(IgnoreRequest):
     """The page unpacks past DOWNLOAD_MAXSIZE."""
-
-
-@dataclass(slots=True)
-class Visit:
-    """One passage of a request through the downloader."""
-
-    ref: Ref
-    done: asyncio.Future[Any] | None = None
-    old: Entry | None = None  # The copy that wasn't fresh enough.
-    disputed: bool = False  # HTTPCACHE_POLICY alone called it stale.
-    answered: bool = False
-    in_cache: bool = False
-    stored_cookies: list[bytes] = field(default_factory=list)
 
 
 class CacheMiddleware:
@@ -65,7 +52,7 @@ class CacheMiddleware:
         self._started = time.time()
         self._cookies = LiveCookies()
         self._visits: WeakKeyDictionary[Request, Visit] = WeakKeyDictionary()
-        self._busy: dict[bytes, Visit] = {}
+        self._claims = Claims()
         self.session = Session(checked_store(settings), self._rules, crawler.stats)
         crawler.signals.connect(self._open, signals.spider_opened)
         crawler.signals.connect(self._close, signals.spider_closed)
@@ -86,6 +73,7 @@ class CacheMiddleware:
         repeat = redirects.is_repeat(request)
         if request.cookies:
             self._cookies.note_request(request)
+            remember_cookies(request)
         if (
             request.meta.get("dont_cache")
             or b"Range" in request.headers
@@ -96,9 +84,10 @@ class CacheMiddleware:
             return None
         asked = time.time()
         visit = self._visits[request] = Visit(self._keys.ref(request))
+        await self._claims.wait(visit)
         # A local store answers without a pause, so a hit there need not claim the page.
-        if self.session.archive.store.remote or visit.ref.key in self._busy:
-            await self._wait_for_twins(visit)
+        if self.session.archive.store.remote:
+            self._claims.claim(visit, asyncio.current_task())
         try:
             entry = await self.session.read(visit.ref, self._max_size_of(request))
         except TooLarge:
@@ -108,12 +97,11 @@ class CacheMiddleware:
         decision = self._decide(request, visit, entry, asked)
         if entry and decision.action == "hit":
             self._stats.inc_value("httpcache/hit")
-            self._release(visit)
+            self._claims.release(visit)
             return self._serve(request, visit, entry)
         if self._rules.offline:
             raise self._not_in_cache(request)
-        if not visit.done and visit.ref.key not in self._busy and (task := asyncio.current_task()):
-            self._hold(visit, task)
+        self._claims.claim(visit, asyncio.current_task())
         visit.old = entry if decision.fallback else None
         if entry and decision.action == "revalidate":
             _make_conditional(request, entry)
@@ -131,6 +119,14 @@ class CacheMiddleware:
         if visit is None:
             return response
         self._count_download(visit)
+        try:
+            return await self._downloaded(request, visit, response, conditional, loops)
+        finally:
+            self._claims.release(visit)
+
+    async def _downloaded(
+        self, request: Request, visit: Visit, response: Response, conditional: bool, loops: bool
+    ) -> Response | Request:
         if old := visit.old:
             if conditional and response.status == 304:
                 return await self._renew(request, visit, old, response)
@@ -151,6 +147,7 @@ class CacheMiddleware:
         _remove_our_headers(request)
         if (visit := self._visits.get(request)) and not isinstance(exception, NotInCache):
             self._count_download(visit)
+            self._claims.release(visit)
 
     def fall_back(self, request: Request) -> Response | None:
         """The old copy, for a request that has failed for good."""
@@ -170,36 +167,26 @@ class CacheMiddleware:
             visit.old = None
             if visit.stored_cookies:  # The jar has had its turn, so the spider may see them all.
                 response.headers.setlist(b"Set-Cookie", visit.stored_cookies)
-            if request.callback is not NO_CALLBACK and (spider := self._crawler.spider):
+            spider = self._crawler.spider
+            if spider and request.callback is not NO_CALLBACK and not is_for_a_tool(request):
                 take = take_of(visit.ref.key, spider, request, response.status, self._started)
                 self.session.record(take)
 
     def evict(self, request: Request) -> None:
         visit = self._visits.get(request)
-        ref = visit.ref if visit else self._keys.ref(request)
-        self._stats.inc_value("httpcache/evict")
-        # A new request for the page waits until the old copy has gone.
-        self._hold(Visit(ref), self.session.delete(ref))
+        self._delete(visit.ref if visit else self._keys.ref(request))
+        self.evict_redirects(request)
 
-    async def _wait_for_twins(self, visit: Visit) -> None:
-        """Let one of several identical requests download, while the rest wait for its result."""
-        while (twin := self._busy.get(visit.ref.key)) and twin.done and not twin.done.done():
-            await asyncio.wait([twin.done])
-            if twin.answered and not twin.in_cache:
-                return  # There is nothing to share, so don't go one by one.
-        # Each passage is a task of its own, which ends whatever other middlewares do.
-        if task := asyncio.current_task():
-            self._hold(visit, task)
+    def evict_redirects(self, request: Request) -> None:
+        """Delete the redirects that led to `request`, or a ban or login page would be replayed."""
+        for url in request.meta.get("redirect_urls", ()):
+            self._delete(self._keys.ref(request.replace(url=url)))
 
-    def _hold(self, visit: Visit, until: asyncio.Task[Any]) -> None:
-        visit.done = until
-        self._busy[visit.ref.key] = visit
-        until.add_done_callback(lambda _: self._release(visit))
-
-    def _release(self, visit: Visit) -> None:
-        visit.done = None
-        if self._busy.get(visit.ref.key) is visit:
-            del self._busy[visit.ref.key]
+    def _delete(self, ref: Ref) -> None:
+        if not self._rules.offline:  # Nothing could take its place.
+            self._stats.inc_value("httpcache/evict")
+            # A new request for the page waits until the old copy has gone.
+            self._claims.claim(Visit(ref), self.session.delete(ref))
 
     def _decide(
         self, request: Request, visit: Visit, entry: Entry | None, asked: float

@@ -20,6 +20,7 @@ from crawlproj.cache.text import printable
 logger = logging.getLogger(__name__)
 
 _PROBE_SECS = 0.5
+_FLUSH_SECS = 1
 
 
 class Session:
@@ -28,6 +29,7 @@ class Session:
         self._store, self._rules, self._stats = store, rules, stats
         self._away = self._warned = self._warned_of_damage = self._pruning = False
         self._written = 0
+        self._flushed = time.monotonic()
         self._takes: list[Take] = []
         self._reads: list[tuple[Ref, asyncio.Future[bytes | None]]] = []
         self._reading = False
@@ -84,7 +86,8 @@ class Session:
 
     def record(self, take: Take) -> None:
         self._takes.append(take)
-        if len(self._takes) % BATCH == 0:
+        if len(self._takes) % BATCH == 0 or time.monotonic() > self._flushed + _FLUSH_SECS:
+            self._flushed = time.monotonic()
             self._spawn(self.flush())
 
     async def flush(self) -> None:

@@ -1,11 +1,13 @@
 """Names the callback that takes a page, so that `reparse` can call it again."""
 
+import json
 import re
+import zlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from scrapy import Request, Spider
-from scrapy.spiders import CrawlSpider
+from scrapy.spiders import CrawlSpider, Rule
 
 from crawlproj.cache.entry import Take
 
@@ -31,12 +33,18 @@ COMMON_META = frozenset(
 )
 
 
+def is_for_a_tool(request: Request) -> bool:
+    """Whether `scrapy fetch`, `parse`, `check` or `shell` takes the page, and not the spider."""
+    module = getattr(request.callback, "__module__", None) or ""
+    return module.startswith(("scrapy.commands", "scrapy.contracts", "scrapy.shell", "twisted."))
+
+
 def take_of(key: bytes, spider: Spider, request: Request, status: int, run: float) -> Take:
     name = getattr(request.callback, "__name__", "?") if request.callback else ""
     needs = [k for k in map(str, request.meta) if k not in COMMON_META and not k.startswith("_")]
-    if isinstance(spider, CrawlSpider) and name == "_callback" and "rule" in needs:
+    if isinstance(spider, CrawlSpider) and name == "_callback" and _has_rule(request, spider):
         needs.remove("rule")
-        name += f"#{request.meta['rule']}"
+        name += f"#{_rule_name(spider.rules[request.meta['rule']])}"
     for key_name in _STATUS_META:
         if key_name in needs:
             handled = request.meta[key_name]
@@ -51,12 +59,26 @@ def callback_of(take: Take, spider: Spider) -> tuple[Callable[..., Any] | None, 
     """The spider's method for `take`, or None if it has gone, and the meta that routes to it."""
     name, _, rule = take.callback.partition("#")
     meta: dict[str, Any] = {}
-    if rule.isdecimal():
-        meta["rule"] = int(rule)
-        if int(rule) >= len(getattr(spider, "rules", ())):
+    if rule:
+        names = [_rule_name(each) for each in getattr(spider, "rules", ())]
+        if rule not in names:
             return None, {}
+        meta["rule"] = names.index(rule)
     if _HANDLES in take.needs:
         meta["handle_httpstatus_list"] = list(map(int, re.findall(rf"{_HANDLES}(\d+)", take.needs)))
     # Scrapy gives a request with no callback to `_parse`, which CrawlSpider overrides.
     method = None if name.startswith("__") else getattr(spider, name or "_parse", None)
     return (method if callable(method) else None), meta
+
+
+def _rule_name(rule: Rule) -> str:
+    """By what it does, since its position changes when another rule is put before it."""
+    name = getattr(rule.callback, "__name__", rule.callback or "")
+    arguments = json.dumps(
+        rule.cb_kwargs, skipkeys=True, default=lambda value: type(value).__name__
+    )
+    return f"{name}:{zlib.crc32(arguments.encode()):x}"
+
+
+def _has_rule(request: Request, spider: CrawlSpider) -> bool:
+    return request.meta.get("rule") in range(len(spider.rules))

@@ -15,9 +15,11 @@ from crawlproj.cache import config
 from crawlproj.cache.errors import CacheDamaged, CacheError, SetupError
 from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.stores import make_store
+from crawlproj.cache.stores.memory import MemoryStore
 from crawlproj.manage import cleaning, listing, page, transfer
 from crawlproj.manage.context import Context
 from crawlproj.manage.filters import add_filter_options
+from crawlproj.outcome import say
 from crawlproj.report.run import check_spider, report_error
 
 Subcommand = Callable[[Context], Awaitable[int]]
@@ -25,7 +27,11 @@ Subcommand = Callable[[Context], Awaitable[int]]
 
 def add_subcommands(parser: argparse.ArgumentParser) -> None:
     choices = parser.add_subparsers(
-        title="subcommands", dest="subcommand", required=True, metavar="", prog="scrapy cache"
+        title="subcommands",
+        dest="subcommand",
+        required=True,
+        metavar="SUBCOMMAND",
+        prog="scrapy cache",
     )
 
     def command(work: Subcommand, *, filters: bool = False) -> Callable[..., object]:
@@ -93,6 +99,10 @@ async def _run(settings: Settings, opts: argparse.Namespace) -> int:
     else:
         project = ProjectCache(settings)
     store = make_store(config.cache_url(project.settings))
+    if store.is_missing() and opts.work is not transfer.import_:
+        say(f"There is no cache at {store.name}.")
+        name, store = store.name, MemoryStore()  # Looking at it must not create it.
+        store.name = name
     context = Context(project, store, opts)
     try:
         try:

@@ -26,11 +26,15 @@ def add_filter_options(parser: argparse.ArgumentParser) -> None:
     add("--fresh", action="store_const", const=False, dest="expired", help="only fresh pages")
 
 
+def has_filters(opts: argparse.Namespace) -> bool:
+    return any(getattr(opts, name, None) is not None for name in _OPTIONS)
+
+
 class Filter:
     def __init__(self, opts: argparse.Namespace, rules: policy.Rules) -> None:
         self._opts, self._rules = opts, rules
         self.now = time.time()
-        self.is_set = any(getattr(opts, name, None) is not None for name in _OPTIONS)
+        self.is_set = has_filters(opts)
 
     async def scan(self, store: Store) -> AsyncIterator[Info]:
         async for info in store.scan():

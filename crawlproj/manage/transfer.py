@@ -57,6 +57,8 @@ async def export(context: Context) -> int:
                     is_plain = context.project.keys.is_plain(Ref(page.key, page.entry.url))
                     warc.add(page.entry, None if is_plain else page.key, page.takes)
                 tally["done"] += len(pages)
+            if not tally["done"] and path.exists():
+                raise SetupError(f"No page matches, so {path} is left as it is")
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:

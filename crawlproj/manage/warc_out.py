@@ -11,24 +11,12 @@ from urllib.parse import urlsplit
 from warcio.statusandheaders import StatusAndHeaders
 from warcio.warcwriter import WARCWriter
 
+from crawlproj.cache import codec
 from crawlproj.cache.entry import Entry, Take
 
 # Holds what HTTP records can't, so that our own import loses nothing. Other readers ignore it.
 EXTRA_HEADER = "Crawlproj-Entry"
 EXTRA_VERSION = 1
-EXTRA_FIELDS = [
-    "response_url",
-    "method",
-    "request_body_hash",
-    "anonymous",
-    "headers",
-    "vary",
-    "kind",
-    "encoding",
-    "protocol",
-    "stored",
-    "validated",
-]
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -40,7 +28,7 @@ class WarcFile:
 
     def add(self, entry: Entry, key: bytes | None, takes: list[Take]) -> None:
         """`key` is None if an importer can work it out from the URL."""
-        extra = {name: getattr(entry, name) for name in EXTRA_FIELDS}
+        extra = {name: getattr(entry, name) for name in codec.FIELDS}
         extra |= {
             "version": EXTRA_VERSION,
             "key": key and key.hex(),

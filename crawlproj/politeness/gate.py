@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from typing import Self
 
 from scrapy import Request
@@ -84,8 +83,15 @@ class GateMiddleware:
 
 
 async def _connection_freed(host: Host) -> None:
-    waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    """Or a while has passed. Most requests of a fast crawl come here, so it is kept cheap."""
+    loop = asyncio.get_running_loop()
+    waiter: asyncio.Future[None] = loop.create_future()
     host.waiters.append(waiter)
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_POLL_SECS):
-            await waiter
+    timer = loop.call_later(_POLL_SECS, _wake, waiter)
+    await waiter
+    timer.cancel()
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)

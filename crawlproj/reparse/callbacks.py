@@ -1,7 +1,7 @@
 """Calls a spider's callback with a stored page, and collects the items."""
 
 import inspect
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 from scrapy import Request
@@ -10,14 +10,15 @@ from scrapy.exceptions import CloseSpider
 from scrapy.http import Response
 from scrapy.utils.misc import arg_to_iter
 
-from crawlproj.cache import convert
+from crawlproj.cache import config, convert, policy
 from crawlproj.cache.archive import Archive
 from crawlproj.cache.entry import Entry, Take
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.stores.memory import MemoryStore
-from crawlproj.cache.takes import CB_KWARGS, COMMON_META, callback_of
+from crawlproj.cache.takes import CB_KWARGS, callback_of
 from crawlproj.outcome import outcome_of
 from crawlproj.reparse.pages import Batch
+from crawlproj.reparse.watched import StoredRequest, WatchedMeta
 from crawlproj.report.losses import describe_bug, is_handled
 
 _ALREADY_SAFE = {"verbatim_url": True}  # Spares the URL a second cleaning.
@@ -27,52 +28,7 @@ OFFLINE_CRAWL = "scrapy crawl {} -s HTTPCACHE_IGNORE_MISSING=True"
 class Parsed(NamedTuple):
     url: str
     items: list[Any]
-
-
-class WatchedMeta(dict[str, Any]):
-    """Notes a look at a key that only the crawl's request had, which would give wrong rows."""
-
-    lacking: frozenset[str] = frozenset()
-    missed = ""
-
-    def _note(self, key: object) -> None:
-        if (key in self.lacking or key in COMMON_META) and not super().__contains__(key):
-            self.missed = self.missed or str(key)
-
-    def __missing__(self, key: str) -> Any:
-        self._note(key)
-        raise KeyError(key)
-
-    def __contains__(self, key: object) -> bool:
-        self._note(key)
-        return super().__contains__(key)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        self._note(key)
-        return super().get(key, default)
-
-    def pop(self, key: str, *default: Any) -> Any:
-        self._note(key)
-        return super().pop(key, *default)
-
-    def __iter__(self) -> Iterator[str]:  # Copying it reads every key.
-        for key in sorted(self.lacking):
-            self._note(key)
-        return super().__iter__()
-
-    def copy(self) -> dict[str, Any]:
-        return {key: self[key] for key in self}
-
-    def items(self) -> Any:
-        return self.copy().items()
-
-
-class StoredRequest(Request):
-    watched: WatchedMeta | None = None
-
-    @property
-    def meta(self) -> dict[str, Any]:
-        return super().meta if self.watched is None else self.watched
+    close_reason: str = ""  # Its callback raised CloseSpider.
 
 
 class Callbacks:
@@ -81,14 +37,22 @@ class Callbacks:
         self._crawler, self._spider, self._outcome = crawler, crawler.spider, outcome_of(crawler)
         self._through_middlewares = through_middlewares
         self._archive = Archive(MemoryStore())
+        self._rules = config.read_rules(crawler.settings)
 
     async def run(self, batch: Batch) -> list[Parsed]:
         """Each page's items. A page that fails is reported, and the rest go on."""
-        results = []
+        results: list[Parsed] = []
         for entry, takes in await self._decode(batch):
-            results.append(parsed := Parsed(entry.response_url, []))
-            for take in takes:
-                await self._call(entry, take, parsed.items)
+            if policy.is_ban(self._rules, entry.body):
+                self._outcome.lose(entry.url, "the page matches HTTPCACHE_BAN_PATTERNS")
+                continue
+            parsed = Parsed(entry.response_url, [])
+            try:
+                for take in takes:
+                    await self._call(entry, take, parsed.items)
+            except CloseSpider as stop:
+                return [*results, parsed._replace(close_reason=stop.reason or "cancelled")]
+            results.append(parsed)
         return results
 
     async def _decode(self, batch: Batch) -> list[tuple[Entry, list[Take]]]:
@@ -113,6 +77,7 @@ class Callbacks:
             return self._needs_a_crawl(entry, "its callback needs cb_kwargs")
         request = StoredRequest(entry.url, callback, entry.method, meta=_ALREADY_SAFE)
         watched = request.watched = WatchedMeta(meta, cache_timestamp=entry.validated)
+        request.had_body = bool(entry.request_body_hash)
         watched.lacking = frozenset(need for need in needs if "=" not in need)
         if not 200 <= entry.status < 300 and not is_handled(self._crawler, request, entry.status):
             return None
@@ -122,13 +87,14 @@ class Callbacks:
         try:
             await self._collect(response, request, found)
         except CloseSpider:
+            items += _items_in(found)
             raise
         except Exception as error:
             if not watched.missed:
                 self._outcome.lose(entry.url, f"the parser failed: {describe_bug(error)}")
         if watched.missed:
-            return self._needs_a_crawl(entry, f"its callback needs meta[{watched.missed!r}]")
-        items += [value for value in found if value is not None and not isinstance(value, Request)]
+            return self._needs_a_crawl(entry, f"its callback needs {watched.missed}")
+        items += _items_in(found)
         return None
 
     async def _collect(self, response: Response, request: Request, found: list[Any]) -> None:
@@ -156,3 +122,7 @@ class Callbacks:
             "An offline crawl gives callbacks their meta and cb_kwargs, and sends nothing: "
             + OFFLINE_CRAWL.format(self._spider.name)
         )
+
+
+def _items_in(output: list[Any]) -> list[Any]:
+    return [value for value in output if value is not None and not isinstance(value, Request)]

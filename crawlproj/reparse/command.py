@@ -15,7 +15,7 @@ from crawlproj.cache import Addon, config
 from crawlproj.cache.blocking import LoopThread
 from crawlproj.cache.errors import SetupError
 from crawlproj.cache.stores import make_store
-from crawlproj.manage.filters import is_on
+from crawlproj.manage.filters import has_filters, is_on
 from crawlproj.outcome import say
 from crawlproj.pipelines import CsvPipeline, MongoPipeline, MysqlPipeline
 from crawlproj.reparse.diff import DiffPipeline
@@ -53,6 +53,9 @@ def reparse(process: CrawlerProcessBase, name: str, opts: argparse.Namespace) ->
         raise SetupError(f"--jobs must be 1 or more, not {opts.jobs}")
     if diff and (opts.output or opts.overwrite_output):
         raise SetupError("--diff writes nothing, so it can't go with -o or -O")
+    named_feed = opts.output or opts.overwrite_output
+    if has_filters(opts) and not diff and crawler.settings.getdict("FEEDS") and not named_feed:
+        raise SetupError("A filtered run would put a part of the rows into FEEDS. Give -O FILE.")
     _set_up(crawler.settings, opts)
     if diff:
         _write_nothing(crawler.settings)

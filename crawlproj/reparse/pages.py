@@ -1,12 +1,14 @@
 """Finds the stored pages that a spider's callbacks were given."""
 
+import sqlite3
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
+from contextlib import closing
 from typing import NamedTuple
 
 from crawlproj.cache.entry import Info, Ref, Take
 from crawlproj.cache.sites import site_of
-from crawlproj.cache.stores.base import Store
+from crawlproj.cache.stores.base import Store, batches
 from crawlproj.manage.context import sized_batches
 
 
@@ -18,7 +20,7 @@ class Batch(NamedTuple):
 
 
 async def read(store: Store, spider: str, wanted: Callable[[Info], bool]) -> AsyncIterator[Batch]:
-    async for taken in _taken(store, spider, wanted):
+    async for taken in _taken(store, spider, _oldest_first(store, wanted)):
         blobs = await store.get([info.ref for info, _ in taken])
         names = {info.dictionary for info, _ in taken if info.dictionary}
         yield Batch(
@@ -35,20 +37,29 @@ async def sites_of(store: Store, spider: str) -> dict[str, str]:
     """The sites that `spider` has pages of, each with one of its URLs."""
     sites: dict[str, str] = {}
 
-    def is_new(info: Info) -> bool:
-        return site_of(info.url) not in sites
-
     async with store:
-        async for taken in _taken(store, spider, is_new):
+        unknown = (info async for info in store.scan() if site_of(info.url) not in sites)
+        async for taken in _taken(store, spider, unknown):
             sites.update({site_of(info.url): info.url for info, _ in taken})
     return sites
 
 
+async def _oldest_first(store: Store, wanted: Callable[[Info], bool]) -> AsyncIterator[Info]:
+    """So that where two pages give one key, as after a page has moved, the newer one wins."""
+    with closing(sqlite3.connect("")) as db:  # A temporary file keeps memory flat.
+        db.execute(f"CREATE TABLE infos ({', '.join(Info._fields)})")
+        insert = f"INSERT INTO infos VALUES ({', '.join('?' * len(Info._fields))})"
+        async for batch in batches(store.scan()):
+            db.executemany(insert, [info for info in batch if wanted(info)])
+        for row in db.execute("SELECT * FROM infos ORDER BY validated"):
+            yield Info(*row)
+
+
 async def _taken(
-    store: Store, spider: str, wanted: Callable[[Info], bool]
+    store: Store, spider: str, infos: AsyncIterator[Info]
 ) -> AsyncIterator[list[tuple[Info, list[Take]]]]:
     """Each page, with the callbacks that took it in the latest crawl that reached it."""
-    async for batch in sized_batches(info async for info in store.scan() if wanted(info)):
+    async for batch in sized_batches(infos):
         latest: defaultdict[bytes, list[Take]] = defaultdict(list)
         takes = [t for t in await store.takes([info.key for info in batch]) if t.spider == spider]
         for take in sorted(takes, key=lambda take: -take.run):

@@ -8,8 +8,9 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import aclosing
 from typing import Any, NamedTuple
 
 from scrapy.crawler import Crawler
@@ -39,7 +40,7 @@ async def parse_all(
     callbacks: Callbacks,
     batches: AsyncIterator[Batch],
     jobs: int | None,
-) -> AsyncIterator[list[Parsed]]:
+) -> AsyncGenerator[list[Parsed], None]:
     """Start here, and move to `jobs` processes. With None, do that only if a sample says so."""
     before, seconds, pages = _state(crawler), 0.0, 0
     # Only a forked process has the spider as it is, and only Linux forks safely.
@@ -55,13 +56,14 @@ async def parse_all(
             if seconds / pages >= _WORTHWHILE_SECS_PER_PAGE and _state(crawler) == before:
                 break
             processes = 1
-    async for parsed in _in_processes(crawler, callbacks, batches, processes):
-        yield parsed
+    async with aclosing(_in_processes(crawler, callbacks, batches, processes)) as results:
+        async for parsed in results:
+            yield parsed
 
 
 async def _in_processes(
     crawler: Crawler, callbacks: Callbacks, batches: AsyncIterator[Batch], processes: int
-) -> AsyncIterator[list[Parsed]]:
+) -> AsyncGenerator[list[Parsed], None]:
     global _inherited
     _inherited = crawler, callbacks
     crawler.stats.set_value("reparse/processes", processes)
@@ -86,6 +88,8 @@ async def _in_processes(
         while pending:
             yield await oldest()
     finally:
+        for _, future in pending:
+            future.cancel()
         pool.shutdown(cancel_futures=True)
 
 

@@ -3,23 +3,29 @@
 import argparse
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 from typing import Any, Self
 
-from scrapy import signals
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import CloseSpider
+from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.extensions.corestats import CoreStats
 from scrapy.http import Response
+from scrapy.utils.defer import maybe_deferred_to_future
+from twisted.python.failure import Failure
 
 from crawlproj.cache import config
 from crawlproj.cache.entry import Info
 from crawlproj.cache.errors import CacheError
 from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.cache.sites import site_of
+from crawlproj.cache.stores.base import Store
+from crawlproj.cache.text import count
 from crawlproj.manage.filters import Filter
 from crawlproj.outcome import outcome_of
 from crawlproj.reparse import pages
 from crawlproj.reparse.callbacks import OFFLINE_CRAWL, Callbacks
+from crawlproj.reparse.gaps import uncached_rows
 from crawlproj.reparse.pool import parse_all
 from crawlproj.spiders import BaseSpider
 
@@ -34,6 +40,7 @@ class ReparseMiddleware:
         self._opts: argparse.Namespace = crawler.settings[OPTIONS]
         self._filter = Filter(self._opts, config.read_rules(crawler.settings))
         self._sites: set[str] = set()
+        self._close_reason = ""
         if isinstance(spider := crawler.spider, BaseSpider):
             spider.follows_links, self._sites = False, spider.sites
         elif start_url := self._opts.spargs.get("start_url"):
@@ -44,41 +51,66 @@ class ReparseMiddleware:
         return cls(crawler)
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        try:
-            await self._reparse()
-        except CacheError as error:
-            self._outcome.fail(f"Can't read the cache: {error}")
-            raise CloseSpider("cache_failed") from None
-        if not self._crawler.stats.get_value("pages/cached") and not self._outcome.lost.count:
-            name = self._crawler.spidercls.name
-            self._outcome.fail(
-                f"The cache has no pages of {name} that match. If they were imported, or fetched "
-                f"by another spider, crawl offline: {OFFLINE_CRAWL.format(name)}"
-            )
+        # A closing engine waits for callbacks and errbacks, and would hang on items that were given
+        # to it from here. An errback, unlike a callback, passes through no middleware.
+        request = Request("data:,", errback=self._run)
+        failure = Failure(IgnoreRequest())  # type: ignore[no-untyped-call]
+        scraping = self._crawler.engine.scraper.enqueue_scrape(failure, request)
+        await asyncio.shield(maybe_deferred_to_future(scraping))
+        if self._close_reason:
+            raise CloseSpider(self._close_reason)
         return
         yield
 
-    async def _reparse(self) -> None:
-        crawler, scraper = self._crawler, self._crawler.engine.scraper
-        cache = crawler.get_downloader_middleware(CacheMiddleware)
+    async def _run(self, _: Failure) -> None:
+        cache = self._crawler.get_downloader_middleware(CacheMiddleware)
         assert cache
-        others = len(scraper.spidermw.middlewares) > 1  # The project's own may change items.
-        batches = pages.read(cache.session.archive.store, crawler.spidercls.name, self._wants)
+        store = cache.session.archive.store
+        try:
+            if await self._reparse(store):
+                await self._check_coverage(store)
+        except CacheError as error:
+            self._outcome.fail(f"Can't read the cache: {error}")
+            self._close_reason = "cache_failed"
+
+    async def _reparse(self, store: Store) -> bool:
+        """Return whether it reached the last page."""
+        crawler, engine = self._crawler, self._crawler.engine
+        others = len(engine.scraper.spidermw.middlewares) > 1  # The project's may change items.
+        batches = pages.read(store, crawler.spidercls.name, self._wants)
         jobs = 1 if others else self._opts.jobs
         # Each listener costs every item a task, so the one that only counts is done here.
         if counter := crawler.get_extension(CoreStats):
             crawler.signals.disconnect(counter.item_scraped, signals.item_scraped)
         for signal in (signals.item_dropped, signals.item_error):
             crawler.signals.connect(self._not_scraped, signal)
-        async for parsed in parse_all(crawler, Callbacks(crawler, others), batches, jobs):
-            crawler.stats.inc_value("pages/cached", len(parsed))
-            crawler.stats.inc_value("item_scraped_count", sum(len(items) for _, items in parsed))
-            for url, items in parsed:
-                for item in items:
-                    await scraper.start_itemproc_async(item, response=Response(url))
-            await asyncio.sleep(0)
-            if crawler.engine.needs_backout():  # It is closing, since nothing else is under way.
-                return
+        count_up = crawler.stats.inc_value
+        async with aclosing(
+            parse_all(crawler, Callbacks(crawler, others), batches, jobs)
+        ) as results:
+            async for parsed in results:
+                for url, items, self._close_reason in parsed:
+                    count_up("pages/cached")
+                    for item in items:
+                        count_up("item_scraped_count")
+                        await engine.scraper.start_itemproc_async(item, response=Response(url))
+                    # With nothing else under way, the engine backs out only to close.
+                    if self._close_reason or engine.needs_backout():
+                        return False
+                await asyncio.sleep(0)
+        return True
+
+    async def _check_coverage(self, store: Store) -> None:
+        crawler, name = self._crawler, self._crawler.spidercls.name
+        if not crawler.stats.get_value("pages/cached") and not self._outcome.lost.count:
+            self._outcome.fail(
+                f"The cache has no pages of {name} that match. If they were imported, or fetched "
+                f"by another spider, crawl offline: {OFFLINE_CRAWL.format(name)}"
+            )
+        elif self._outcome.narrowed or self._opts.diff or self._opts.against:
+            return
+        elif missing := await uncached_rows(crawler, store, self._sites):
+            self._outcome.narrowed = f"the cache lacks the pages of {count(missing, 'earlier row')}"
 
     def _not_scraped(self) -> None:
         self._crawler.stats.inc_value("item_scraped_count", -1)

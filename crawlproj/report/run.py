@@ -12,6 +12,7 @@ from twisted.python.failure import Failure
 
 from crawlproj.cache.errors import SetupError
 from crawlproj.outcome import outcome_of, say, worker_file
+from crawlproj.report.feeds import check_feed_paths, judge_feeds
 from crawlproj.report.progress import tell_parent
 from crawlproj.report.summary import Summary
 
@@ -32,6 +33,7 @@ def run(process: CrawlerProcessBase, crawler: Crawler, arguments: dict[str, Any]
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)
     outcome_of(crawler).is_reported = True
+    check_feed_paths(crawler)
     errors: list[Failure] = []
     crawl = process.crawl(crawler, **arguments)
     if isinstance(crawl, Deferred):
@@ -43,6 +45,7 @@ def run(process: CrawlerProcessBase, crawler: Crawler, arguments: dict[str, Any]
         failure.raiseException()
     if refusal := outcome_of(crawler).refusal:
         raise refusal
+    judge_feeds(crawler)
     return Summary.of(crawler)
 
 

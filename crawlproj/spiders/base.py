@@ -13,6 +13,7 @@ from scrapy.http import Response
 
 from crawlproj.cache import config
 from crawlproj.cache.errors import SetupError
+from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.cache.sites import site_of
 from crawlproj.outcome import outcome_of
 from crawlproj.parsing import charset
@@ -124,12 +125,16 @@ class BaseSpider(Spider):
             return
         outcome = outcome_of(self.crawler)
         cause = f"it redirects to {request.url}, which this spider doesn't request"
+        lost = outcome.lost.count
         if request.meta.get("is_start_request") and len(self.start_urls) == 1:
             outcome.lose(chain[0], f"{cause}. If the site has moved, start there")
         elif on_site and self._items.search(urlsplit(chain[0]).path) and self._shuns(request.url):
             outcome.lose(chain[0], cause)  # Such as a login page in place of an item.
         else:
             outcome.skip(chain[0], cause)
+        cache = self.crawler.get_downloader_middleware(CacheMiddleware)
+        if cache and outcome.lost.count > lost:  # So that the next run asks again.
+            cache.evict_redirects(request)
         raise IgnoreRequest
 
     def refuses_redirect(self, request: Request) -> bool:

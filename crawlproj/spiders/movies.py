@@ -7,7 +7,6 @@ from scrapy.settings import BaseSettings
 
 from crawlproj.cache import config
 from crawlproj.items import Movie
-from crawlproj.parsing.movies import parse_movie
 from crawlproj.spiders import practice
 from crawlproj.spiders.base import BaseSpider, content_type
 
@@ -33,5 +32,8 @@ class MoviesSpider(BaseSpider):
         settings.set(name, patterns, config.FINAL_PRIORITY)
 
     def parse_page(self, response: Response) -> Iterator[Movie]:
+        # Scrapy imports every spider for every command, and this parser's patterns compile slowly.
+        from crawlproj.parsing.movies import parse_movie
+
         if movie := parse_movie(response.body, response.url, content_type(response)):
             yield movie

@@ -218,6 +218,56 @@ def test_askers_never_share_a_page(probe, site):
     assert len(site.log) == len(askers)
 
 
+def test_explicit_cookies_keep_the_page_after_a_redirect_apart(probe, site):
+    site.routes = {"/me": redirect("/home"), "/home": lambda hit: hit.headers["Cookie"]}
+    for user in ("ann", "bob", "ann"):
+        assert probe.bodies({"url": "/me", "cookies": {"user": user}}) == [f"user={user}"]
+    assert len(site.log) == 4
+
+
+@pytest.mark.parametrize(
+    ("end", "meta"), [("CAPTCHA", {}), (Reply("no", 403), {}), ("junk", {"evict": True})]
+)
+def test_a_redirect_to_a_ban_is_not_replayed(probe, site, end, meta):
+    site.routes = {"/": [redirect("/blocked"), "good"], "/blocked": end}
+    steps = {"url": "/", "meta": meta}, "/"
+    assert probe.bodies(*steps, HTTPCACHE_BAN_PATTERNS="CAPTCHA")[1] == "good"
+
+
+def test_replayed_cookies_follow_each_other_as_they_did_live(probe, site):
+    site.default = lambda hit: Reply(headers={"Vary": "Cookie", "Set-Cookie": f"step={hit.path}"})
+    for _ in range(2):
+        probe("/1", "/2", "/3", "/4")
+    assert len(site.log) == 4
+
+
+def test_a_middleware_may_download_the_same_request_again(probe, site):
+    probe.project.write(
+        "local/again.py",
+        """
+        class Again:
+            @classmethod
+            def from_crawler(cls, crawler):
+                cls.crawler = crawler
+                return cls()
+
+            async def process_response(self, request, response):
+                if response.status != 401:
+                    return response
+                return await self.crawler.engine.download_async(request.copy())
+        """,
+    )
+    site.routes["/"] = [Reply("no", 401), "yes"]
+    assert probe.bodies("/", DOWNLOADER_MIDDLEWARES={"local.again.Again": 560}) == ["yes"]
+
+
+def test_offline_neither_robots_txt_nor_evict_takes_a_page_away(probe, site):
+    site.routes = {"/robots.txt": "User-agent: *\nDisallow: /", "/": "page"}
+    probe("/robots.txt", "/")
+    steps = {"url": "/", "meta": {"evict": True}}, "/"
+    assert probe.bodies(*steps, ROBOTSTXT_OBEY=True, HTTPCACHE_IGNORE_MISSING=True) == ["page"] * 2
+
+
 def test_a_vary_mismatch_is_a_miss(probe, site):
     vary = [("Vary", "Accept-Encoding"), ("Vary", "accept-language")]
     site.routes["/"] = lambda hit: Reply(hit.headers["Accept-Language"], headers=vary)

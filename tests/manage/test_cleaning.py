@@ -1,7 +1,11 @@
 import os
 
+import pymongo
+import pytest
+
 from tests.manage.conftest import A, B
 from tests.support import stores
+from tests.support.databases import mysql_query
 from tests.support.project import wait_until
 from tests.support.site import codes, country_routes
 
@@ -59,6 +63,30 @@ def test_verify_finds_a_page_file_with_a_damaged_first_line(project):
     changed.write_bytes(changed.read_bytes().replace(b'"status": 200', b'"status": 201'))
     assert project.run("cache", "verify", "--repair", "--json").json["damaged"] == 2
     assert len(list(project.folder.glob("pages/*/*.page"))) == 1
+
+
+@pytest.mark.parametrize("backend", ["mongodb", "mysql"])
+def test_verify_repairs_a_damaged_listing_and_marker_in_a_server(project, new_url, backend):
+    url = project.settings["HTTPCACHE_URL"] = new_url(backend)
+    stores.put(url, stores.entry(f"{A}/a"), stores.entry(f"{A}/b", status=404))
+    if backend == "mysql":
+        mysql_query(url, "UPDATE crawlproj_pages SET raw_size = NULL WHERE status = 404")
+        mysql_query(url, "UPDATE crawlproj_format SET version = 0")
+    else:
+        with pymongo.MongoClient(url) as client:
+            db = client.get_database()
+            db.crawlproj_pages.update_one({"status": 404}, {"$unset": {"status": 1}})
+            db.crawlproj_format.update_one({}, {"$set": {"version": "?"}})
+    assert project.run("cache", "verify", "--repair", "--json").json["damaged"] == 2
+    assert stores.urls(url) == [f"{A}/a"]
+
+
+def test_a_mistake_creates_no_cache_and_empties_no_archive(project, filled):
+    typo = project.run("cache", "verify", HTTPCACHE_URL="sqlite:///./typo.sqlite")
+    assert "There is no cache" in typo.err and not (project.folder / "typo.sqlite").exists()
+    archive = project.write("old.warc", "pages")
+    assert project.run("cache", "export", "old.warc", "--host", "typo").code == 1
+    assert archive.read_text() == "pages"
 
 
 def test_commands_are_safe_beside_a_running_crawl(project, site, cache_url):

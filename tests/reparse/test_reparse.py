@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from crawlproj.cache.entry import Take
 from tests.support import stores
 from tests.support.databases import stored_rows
 from tests.support.site import Reply, codes, country, country_routes, links, redirect
@@ -75,6 +76,36 @@ def test_a_filtered_run_leaves_the_complete_csv(project, site):
     project.crawl("countries", site)
     assert "the filters chose only some" in reparse(project, "countries", "--url", "/view/1").err
     assert (project.column(), project.column(name="countries.partial.csv")) == (codes(3), ["C1"])
+
+
+def test_pages_that_left_the_cache_do_not_leave_the_csv(project, site):
+    site.routes = country_routes(3)
+    project.crawl("countries", site)
+    project.run("cache", "rm", site.url + "/view/1")
+    assert "lacks the pages of 1 earlier row" in reparse(project, "countries").err
+    assert project.column() == codes(3)
+
+
+def test_the_newest_page_of_a_key_wins(project, new_url):
+    url = project.settings["HTTPCACHE_URL"] = new_url("file")
+    ages = {f"http://a.test/view/{n}": abs(n - 4) for n in range(9)}
+    stores.put(url, *(stores.entry(p, country("C0").encode(), age=a) for p, a in ages.items()))
+    takes = [Take(stores.key(page), "countries", "", 1.0, "") for page in ages]
+    stores.with_store(url, lambda store: store.add_takes(takes))
+    reparse(project, "countries")
+    assert project.column("url") == ["http://a.test/view/4"]
+
+
+def test_it_can_be_closed_by_a_limit_or_a_callback_and_skips_ban_pages(project, site):
+    site.routes = country_routes(20)
+    edit_parser(project)
+    project.crawl("edited", site, CONCURRENT_REQUESTS=1)
+    assert "closespider_itemcount" in reparse(project, "edited", CLOSESPIDER_ITEMCOUNT=5).err
+    assert "1 failure:" in reparse(project, "edited", HTTPCACHE_BAN_PATTERNS="of C7", code=1).err
+    edit_parser(project, "if item.iso == 'C10': raise scrapy.exceptions.CloseSpider('enough')")
+    assert "(enough)" in reparse(project, "edited", code=1).err
+    assert len(project.rows("edited.partial.csv")) == site.paths().index("/view/10") - 1
+    assert len(project.rows("edited.csv")) == 20
 
 
 def test_failing_and_damaged_pages_are_reported_and_the_rest_go_on(project, site):
@@ -168,6 +199,8 @@ class Plain(scrapy.Spider):
         yield response.follow("/a", self.alone, meta={{"unused": 1}})
         yield response.follow("/gone", self.alone, meta={{"handle_httpstatus_list": [404]}})
         yield response.follow("/b", self.with_meta, meta={{"name": "x"}})
+        yield response.follow("/d", self.with_copy, meta={{"name": "x"}})
+        yield response.follow("/e", self.with_body, method="POST", body="x")
         yield response.follow("/c", self.with_kwargs, cb_kwargs={{"name": "x"}})
 
     def alone(self, response):
@@ -175,6 +208,12 @@ class Plain(scrapy.Spider):
 
     def with_meta(self, response):
         yield {{"name": response.meta.get("name")}}
+
+    def with_copy(self, response):
+        yield {{"name": dict(response.meta).get("name")}}
+
+    def with_body(self, response):
+        yield {{"name": response.request.body.decode()}}
 
     def with_kwargs(self, response, name=None):
         yield {{"name": name}}
@@ -188,7 +227,7 @@ class Stamp:
 
 @pytest.fixture
 def theirs(foreign, site):
-    site.routes = {"/": links("/a"), "/a": links("/b"), "/b": Reply(), "/c": Reply()}
+    site.routes = {"/": links("/a"), "/a": links("/b"), **{f"/{name}": Reply() for name in "bcde"}}
     foreign.spiders(OTHER_PEOPLES.format(url=site.url))
     return foreign
 
@@ -197,6 +236,8 @@ def theirs(foreign, site):
 def test_other_peoples_crawl_spiders(theirs, middlewares):
     theirs.settings["SPIDER_MIDDLEWARES"] = middlewares
     theirs.crawl("rules", None, "-O", "crawled.jsonl")
+    source = theirs.folder / "local/spiders.py"
+    source.write_text(source.read_text().replace("rules = [", "rules = [Rule(callback='parse'),"))
     reparse(theirs, "rules", "-O", "reparsed.jsonl")
     crawled, reparsed = (
         sorted(theirs.lines(f"{n}.jsonl"), key=str) for n in ("crawled", "reparsed")
@@ -210,5 +251,7 @@ def test_a_callback_that_needs_meta_or_cb_kwargs_points_to_an_offline_crawl(thei
     result = reparse(theirs, "plain", "-O", "items.jsonl", code=1)
     assert sorted(item["status"] for item in theirs.lines("items.jsonl")) == [200, 404]
     assert f"{site.url}/b: its callback needs meta['name']" in result.err
+    assert f"{site.url}/d: its callback needs meta['name']" in result.err
+    assert f"{site.url}/e: its callback needs the request's body" in result.err
     assert f"{site.url}/c: its callback needs cb_kwargs" in result.err
     assert "scrapy crawl plain -s HTTPCACHE_IGNORE_MISSING=True" in result.err

@@ -124,6 +124,30 @@ def test_bad_settings_are_named_in_one_line(project, spider, options, cause):
     assert line.startswith("Error: ") and cause in line
 
 
+def test_a_redirect_to_the_login_page_is_asked_for_again(project, site):
+    site.routes = country_routes(1) | {"/view/0": [redirect("/user/login"), country("C0")]}
+    project.crawl("countries", site, code=1)
+    project.crawl("countries", site)
+    assert project.column() == ["C0"]
+
+
+@pytest.mark.parametrize("feed", ["scrapy.cfg/items.jsonl", "/dev/full:jsonl"])
+def test_a_feed_that_cannot_be_written_fails_the_run(project, site, feed):
+    site.routes = country_routes(1)
+    result = project.run("crawl", "countries", "-O", feed, start_url=site.url)
+    assert (result.code, "feed" in result.err.splitlines()[-1]) == (1, True)
+
+
+def test_scrapys_own_tools_disturb_neither_the_csv_nor_reparse(project, site):
+    site.routes = country_routes(3)
+    project.crawl("countries", site)
+    page = f"{site.url}/view/1"
+    assert project.run("fetch", "--spider", "countries", page).err.count("items") == 0
+    parsed = project.run("parse", "--spider", "countries", "--pipelines", page, start_url=site.url)
+    assert ("Land of C1" in parsed.out, project.column()) == (True, codes(3))
+    assert "3 items, 0 failures" in project.run("reparse", "countries").err
+
+
 def test_a_spider_that_is_not_on_our_base_is_judged_too(project, site):
     project.spiders(f"""
         class Plain(scrapy.Spider):

@@ -13,6 +13,7 @@ BATCH = 500
 TIMEOUT_SECS = 2.5
 
 T = TypeVar("T")
+_BLANK = Info(b"", "", "", 0, 0.0, 0.0, 0, 0, b"")
 
 
 class Store(ABC):
@@ -68,6 +69,10 @@ class Store(ABC):
     async def delete_dictionary(self, name: bytes, unused_since: float) -> None:
         """Delete it, unless it has been stored again after `unused_since`."""
 
+    def is_missing(self) -> bool:
+        """Whether `open` would have to create a file or folder."""
+        return False
+
     async def set_retention(self, seconds: float) -> None:
         """Tell a server that deletes by itself how long to keep entries. 0 is for ever."""
         return
@@ -78,6 +83,10 @@ class Store(ABC):
 
     async def faults(self) -> list[str]:
         """Describe damage to the store's own structure."""
+        try:
+            await self.open()
+        except CacheDamaged as error:
+            return [str(error)]
         return []
 
     async def rebuild(self) -> None:
@@ -94,6 +103,12 @@ class Store(ABC):
 
     async def __aexit__(self, *error: object) -> None:
         await self.close()
+
+
+def listed_info(values: Sequence[object]) -> Info:
+    """Blanks stand in for damaged fields, so that `verify` still finds the entry by its key."""
+    pairs = zip(values, _BLANK, strict=True)
+    return Info._make(value if isinstance(value, type(blank)) else blank for value, blank in pairs)
 
 
 def check_version(name: str, version: object) -> None:

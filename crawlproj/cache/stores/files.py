@@ -42,6 +42,9 @@ class FileStore(Store):
             else:
                 check_version(self.name, int(text) if text.strip().isdigit() else None)
 
+    def is_missing(self) -> bool:
+        return not self._format.parent.exists()
+
     async def close(self) -> None:
         await self._takes.close()
 
@@ -118,11 +121,7 @@ class FileStore(Store):
         await self._takes.compact()
 
     async def faults(self) -> list[str]:
-        faults = await self._takes.faults()
-        try:
-            await self.open()
-        except CacheDamaged as error:
-            faults.append(str(error))
+        faults = await super().faults() + await self._takes.faults()
         with self._errors():
             return faults + [f"{path}: its first line is unreadable" for path in self._unlisted()]
 

@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 
 from crawlproj.cache.codec import VERSION
 from crawlproj.cache.entry import DictionaryInfo, Info, Ref, Take
-from crawlproj.cache.errors import CacheDamaged
-from crawlproj.cache.stores.base import BATCH, TIMEOUT_SECS, Store, check_version
+from crawlproj.cache.stores.base import BATCH, TIMEOUT_SECS, Store, check_version, listed_info
 from crawlproj.cache.stores.mongo_client import (
     Document,
     OperationFailure,
@@ -93,10 +92,7 @@ class MongoStore(Store):
                 return
             after = {"_id": {"$gt": pages[-1]["_id"]}}
             for page in pages:
-                try:
-                    yield Info(page.pop("_id"), **page)
-                except TypeError:
-                    raise CacheDamaged(f"{self.name}: a page lacks some of its fields") from None
+                yield listed_info([page.get(name) for name in ("_id", *Info._fields[1:])])
 
     async def add_takes(self, takes: Sequence[Take]) -> None:
         # Inside the page's document, so that the TTL index deletes them with it.
@@ -150,6 +146,11 @@ class MongoStore(Store):
             for collection in (self._pages, self._parts):
                 with suppress(OperationFailure):  # Not every user or hosted server may.
                     await self._slowly({"compact": collection.name})
+
+    async def rebuild(self) -> None:
+        with mongo_errors(self._url):
+            await self._db.crawlproj_format.delete_many({})
+        await self.open()
 
     async def _slowly(self, command: Document) -> None:
         db = database(self._url, _ADMIN_TIMEOUT_SECS)

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from crawlproj.cache.codec import VERSION
 from crawlproj.cache.entry import DictionaryInfo, Info, Ref, Take
-from crawlproj.cache.stores.base import BATCH, TIMEOUT_SECS, Store, check_version
+from crawlproj.cache.stores.base import BATCH, TIMEOUT_SECS, Store, check_version, listed_info
 from crawlproj.cache.stores.mysql_client import Cursor, MysqlClient
 
 # Escaping can double a part, and the smallest max_allowed_packet in common use is 4 MB.
@@ -92,7 +92,7 @@ class MysqlStore(Store):
         while rows := await self._client.query(f"{sql} ORDER BY `key` LIMIT {BATCH}", last):
             last = rows[-1][0]
             for row in rows:
-                yield Info(*row)
+                yield listed_info(row)
 
     async def add_takes(self, takes: Sequence[Take]) -> None:
         sql = "REPLACE INTO crawlproj_takes VALUES (%s, %s, %s, %s, %s)"
@@ -121,6 +121,10 @@ class MysqlStore(Store):
 
     async def compact(self) -> None:
         await self._slowly("OPTIMIZE TABLE crawlproj_pages, crawlproj_parts, crawlproj_takes")
+
+    async def rebuild(self) -> None:
+        await self._client.query("DELETE FROM crawlproj_format")
+        await self.open()
 
     async def _slowly(self, *statements: str) -> None:
         client = MysqlClient(self._url, timeout=3600)

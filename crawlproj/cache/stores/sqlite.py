@@ -28,6 +28,9 @@ class SqliteStore(Store):
     async def open(self) -> None:
         await self._file.query("SELECT 1")
 
+    def is_missing(self) -> bool:
+        return not self._file.path.exists()
+
     async def close(self) -> None:
         self._file.close()
 
@@ -43,7 +46,7 @@ class SqliteStore(Store):
             for table in ("crawlproj_pages", "crawlproj_takes"):
                 db.executemany(f"DELETE FROM {table} WHERE key = ?", [ref[:1] for ref in refs])
 
-        await self._file.run(delete, write=True)
+        await self._file.run(delete, transaction=True)
 
     async def scan(self) -> AsyncIterator[Info]:
         sql = f"SELECT rowid, {INFO_COLUMNS} FROM crawlproj_pages WHERE rowid > ? AND +revision = 0"
@@ -58,7 +61,7 @@ class SqliteStore(Store):
 
     async def add_takes(self, takes: Sequence[Take]) -> None:
         sql = "INSERT OR REPLACE INTO crawlproj_takes VALUES (?, ?, ?, ?, ?)"
-        await self._file.run(lambda db: db.executemany(sql, takes), write=True)
+        await self._file.run(lambda db: db.executemany(sql, takes), transaction=True)
 
     async def takes(self, keys: Sequence[bytes]) -> list[Take]:
         marks = ", ".join("?" * len(keys))

@@ -56,18 +56,21 @@ class SqliteFile:
         self._connection: sqlite3.Connection | None = None
         self._patience: float = _LOCK_SECS
 
-    async def run(self, work: Callable[[sqlite3.Connection], T], *, write: bool = False) -> T:
+    async def run(self, work: Callable[[sqlite3.Connection], T], *, transaction: bool = False) -> T:
         """Call `work`, and call it again while another process holds the lock."""
         deadline = time.monotonic() + self._patience
         while True:
             try:
                 connection = self._connection or self._connect()
-                if not write:
-                    return work(connection)
-                with connection:
-                    connection.execute("BEGIN IMMEDIATE")
+                changes = connection.total_changes
+                if transaction:
+                    with connection:
+                        connection.execute("BEGIN IMMEDIATE")
+                        result = work(connection)
+                else:
                     result = work(connection)
-                self._patience = _LOCK_SECS
+                if connection.total_changes > changes:
+                    self._patience = _LOCK_SECS
                 return result
             except OSError as error:
                 raise CacheUnavailable(f"Can't use the cache at {self.path}: {error}") from None
@@ -87,7 +90,7 @@ class SqliteFile:
         return await self.run(lambda db: db.execute(sql, values).fetchall())
 
     async def change(self, sql: str, *values: object) -> None:
-        await self.run(lambda db: db.execute(sql, values), write=True)
+        await self.run(lambda db: db.execute(sql, values))
 
     def close(self) -> None:
         if self._connection:
@@ -148,6 +151,7 @@ class SqliteFile:
                 db.executescript(_SCHEMA)
             # A power cut can cost the last pages, but not the file. A killed process costs nothing.
             db.execute("PRAGMA synchronous = NORMAL")
+            db.execute("PRAGMA wal_autocheckpoint = 4000")  # Each checkpoint waits for the disk.
             db.execute("PRAGMA secure_delete = ON")
             db.execute("PRAGMA cell_size_check = ON")
         except BaseException:
