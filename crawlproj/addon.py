@@ -44,7 +44,13 @@ class ProjectAddon:
         if config.flag(settings, "BLOOM_ENABLED"):
             bloom.plan_for(settings)  # An error in a scheduler's constructor gets buried.
             defaults["DUPEFILTER_CLASS"] = "crawlproj.frontier.dupefilter.BloomDupeFilter"
-        if config.server_url(settings, "REDIS_URL"):
+        if str(settings["USER_AGENT"]).startswith("crawlproj"):
+            # RFC 9309 §2.2.1. The whole user agent would also match a group for "Scrapy".
+            defaults["ROBOTSTXT_USER_AGENT"] = "crawlproj"
+        if settings.getbool("_IS_TOOL"):
+            del defaults["LOG_FORMATTER"]  # No summary will name what failed.
+            settings.set("JOBDIR", None, config.FINAL_PRIORITY)
+        elif config.server_url(settings, "REDIS_URL"):
             if settings["JOBDIR"]:
                 raise SetupError("JOBDIR can't be used with REDIS_URL: Redis keeps the state")
             defaults["SCHEDULER"] = "crawlproj.frontier.scheduler.SharedScheduler"

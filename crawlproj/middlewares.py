@@ -42,6 +42,8 @@ class PastedCookiesMiddleware(CookiesMiddleware):
         super().process_request(request)
         if lines := request.headers.getlist(b"Cookie"):
             request.meta[_FROM_THE_JAR] = cookie_identity(lines)
+            if not request.url.endswith("/robots.txt"):
+                self._seeded.add(_scope(request))
 
     async def process_response(self, request: Request, response: Response) -> Response | Request:  # type: ignore[override]
         if b"Set-Cookie" in response.headers or b"Set-Cookie2" in response.headers:
@@ -50,21 +52,20 @@ class PastedCookiesMiddleware(CookiesMiddleware):
 
     def _adopt(self, request: Request, lines: list[bytes]) -> None:
         header, identity = b"; ".join(lines), cookie_identity(lines)
-        if request.meta.get(_FROM_THE_JAR) == identity and header != self._default:
-            return  # A retry or redirect, which carries the header of its first try.
-        pairs = (pair.strip().partition(b"=") for pair in header.split(b";"))
-        cookies = [VerboseCookie(name=n, value=value, path="/") for n, _, value in pairs if n]
         came_from = request.meta.get("redirect_urls", [request.url])[0]
         # Another site's robots.txt is fetched before a redirect to that site is followed.
         if site_of(came_from) != site_of(request.url) or came_from.endswith("/robots.txt"):
             return
-        request.meta.setdefault("cache_identity", identity)
-        # The default header is seeded once, so that a cookie which the server renews stays renewed.
-        scope = request.meta.get("cookiejar"), urlparse_cached(request).hostname
-        if header == self._default:
-            if scope in self._seeded:
-                return
-            self._seeded.add(scope)
+        # A retry, or a request that has waited, carries the header of its first try.
+        carried = request.meta.get(_FROM_THE_JAR) == identity
+        if not carried:
+            request.meta.setdefault("cache_identity", identity)
+        # Such a header and the default one only fill an empty jar, as in a crawl that has resumed.
+        # After that, a cookie which the server renews stays renewed.
+        if (carried or header == self._default) and _scope(request) in self._seeded:
+            return
+        pairs = (pair.strip().partition(b"=") for pair in header.split(b";"))
+        cookies = [VerboseCookie(name=n, value=value, path="/") for n, _, value in pairs if n]
         super().process_request(request.replace(cookies=cookies))
 
 
@@ -75,6 +76,10 @@ class QuickMetaRefreshMiddleware(MetaRefreshMiddleware):
         if b"refresh" in start or b"\0" in start or (b"http-equiv" in start and b"&#" in start):
             return super().process_response(request, response)
         return response
+
+
+def _scope(request: Request) -> tuple[Hashable, str | None]:
+    return request.meta.get("cookiejar"), urlparse_cached(request).hostname
 
 
 def cookie_identity(lines: list[bytes]) -> str:

@@ -45,6 +45,7 @@ class SharedCrawl:
     """Ties a worker's rows to the crawl that it is a part of."""
 
     id: str
+    server: str
     spool: str = ""  # The id of the file that this machine's rows are in.
     all_spools: set[str] = field(default_factory=set)  # Known once the crawl has finished.
     items: int = 0
@@ -60,6 +61,8 @@ class Outcome:
         self.reason: str | None = None  # Scrapy's close reason.
         self.narrowed = ""  # Why the run covers only a part of the site, if it does.
         self.earlier_items = 0  # From the earlier parts of a resumed crawl.
+        self.rejected = 0  # Items that a database did not take.
+        self.rejected_in_all = 0  # With those of earlier parts and other workers, once known.
         self.shared: SharedCrawl | None = None
         self.refusal: SetupError | None = None
         self.is_reported = False  # Whether a command will print the summary.

@@ -29,5 +29,10 @@ class RedisClock:
         self._holds.add(task)
         task.add_done_callback(self._holds.discard)
 
+    async def robots(self, origin: str, body: bytes | None) -> bytes | None:
+        with suppress(RedisAway):
+            return await self._server.robots(origin, body)
+        return None
+
     async def close(self) -> None:
         await asyncio.gather(*self._holds)

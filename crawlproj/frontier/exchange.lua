@@ -130,6 +130,7 @@ if worker.idle and redis.call('EXISTS', queue, hosts, leases, suspects) == 0 the
   local result = cjson.encode({
     added = seen.added,
     items = tonumber(redis.call('HGET', crawl, 'items')),
+    rejected = tonumber(redis.call('HGET', crawl, 'rejected')),
     lost = tonumber(redis.call('HGET', crawl, 'lost')) + redis.call('LLEN', aside),
     losses = redis.call('LRANGE', prefix .. 'losses', 0, -1),
     aside = redis.call('LRANGE', aside, 0, 9),

@@ -69,6 +69,7 @@ class Job:
             if saved["filter"] == self._filter and saved["files"] == self._checksums():
                 self._outcome.lost = Tally(**saved["lost"])
                 self._outcome.earlier_items = saved["items"]
+                self._outcome.rejected_in_all = saved["rejected"]
                 return
         if saved.get("state") != "finished" and (self._folder / "requests.queue").exists():
             say(f"The state in {self._folder} can't be resumed, so the crawl replays the cache.")
@@ -108,6 +109,7 @@ class Job:
             "filter": self._filter,
             "files": self._checksums() if state == "paused" else {},
             "items": items,
+            "rejected": self._outcome.rejected_in_all,
             "lost": asdict(self._outcome.lost),
         }
         write_file(self._folder / _STATE_FILE, json.dumps(saved).encode())

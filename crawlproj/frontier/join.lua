@@ -16,7 +16,7 @@ if not state or never_began or (state == 'finished' and not late) then
     prefix .. 'spools')
   redis.call('HSET', crawl, 'version', version, 'id', new_id, 'state', 'running',
     'command', command, 'layers', layers, 'started', redis.call('TIME')[1],
-    'added', 0, 'done', 0, 'items', 0, 'lost', 0)
+    'added', 0, 'done', 0, 'items', 0, 'lost', 0, 'rejected', 0)
 end
 if group ~= '' then
   redis.call('HSET', crawl, 'group:' .. group, 1)

@@ -100,8 +100,8 @@ class SharedScheduler(Scheduler):  # type: ignore[misc]
             self._idle = False
             if not self._alone:  # A suspect stays here until its end, even to wait for its host.
                 self._hosts.scheduled.add(request)
-            if len(self.queue) <= self._concurrency // 4:
-                self._nudge.set()
+        if len(self.queue) <= self._concurrency // 4:
+            self._nudge.set()
         return request
 
     async def _join(self, spider: Spider) -> None:
@@ -112,7 +112,7 @@ class SharedScheduler(Scheduler):  # type: ignore[misc]
             except RedisAway as error:
                 raise SetupError(str(error)) from None
             self._layers = [bloom.Layer(*layer) for layer in json.loads(crawl["layers"])]
-            self._shared = self._outcome.shared = SharedCrawl(crawl["id"])
+            self._shared = self._outcome.shared = SharedCrawl(crawl["id"], self._server.name)
             self._settler = Settler(self._crawler, self.queue, self._shared, self._nudge)
             self._hosts.clock = self._clock
 
@@ -185,6 +185,8 @@ class SharedScheduler(Scheduler):  # type: ignore[misc]
             queue.receive(leased)
             if len(queue):
                 self._hosts.wake_engine()
+            if due <= 0 and not leased:  # We have no room. The engine asks again when there is.
+                return _POLL_SECS
             return float(min(max(due / 1000, _SHORTEST_POLL_SECS), _POLL_SECS))
         return 0
 
@@ -193,6 +195,7 @@ class SharedScheduler(Scheduler):  # type: ignore[misc]
         aside = [printable(redact(f"{url_of(queued)}: {cause}")) for queued in result["aside"]]
         self._outcome.lost = Tally(result["lost"], [*aside, *result["losses"]])
         self._shared.all_spools, self._shared.items = set(result["spools"]), result["items"]
+        self._outcome.rejected_in_all = result["rejected"]
         if self._layers:
             report_bloom(self._crawler, self._layers, result["added"])
         self._over = True
@@ -206,7 +209,7 @@ class SharedScheduler(Scheduler):  # type: ignore[misc]
             self._stop(f"{error}. Gave up after REDIS_OUTAGE_SECS; the same command resumes.")
 
     def _stop(self, message: str) -> None:
-        self._over = True
+        self._over = self._hosts.stopped = True
         self._outcome.fail(message)
         if not self._closing:
             deferred_from_coro(self._crawler.engine.close_spider_async(reason="redis_failed"))

@@ -1,11 +1,13 @@
 """A spider's shared crawl in Redis: its keys, its scripts and its state."""
 
 import json
+import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.resources import files
 from typing import Any
+from urllib.parse import urlsplit
 
 from redis import RedisError
 from redis.asyncio import Redis
@@ -13,6 +15,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from crawlproj.cache.errors import SetupError
+from crawlproj.cache.policy import ROBOTS_LIFETIME
 from crawlproj.cache.stores.base import TIMEOUT_SECS
 from crawlproj.cache.text import redact_server
 from crawlproj.frontier.bloom import Layer
@@ -36,7 +39,11 @@ class Server:
                 socket_connect_timeout=TIMEOUT_SECS,
                 retry=Retry(NoBackoff(), 0),
             )
-        except ValueError:
+            pool: Any = self.redis.connection_pool
+            pool.make_connection()  # Tries the options, but not the server.
+            if not url.startswith("unix:") and not re.fullmatch(r"/?\d*", urlsplit(url).path):
+                raise ValueError
+        except (ValueError, TypeError):
             raise SetupError(
                 f"REDIS_URL {self.name!r} is not a Redis URL. Write redis://:PASSWORD@HOST:PORT/0, "
                 "with the password %-escaped."
@@ -76,6 +83,15 @@ class Server:
         with self._errors():
             arguments = [action, *(1000 * value for value in seconds)]
             return float(await self._clock(keys=[CLOCK_PREFIX + host], args=arguments)) / 1000
+
+    async def robots(self, origin: str, body: bytes | None) -> bytes | None:
+        key = f"{self.prefix}robots:{origin}"
+        with self._errors():
+            if body is None:
+                body = await self.redis.get(key)
+            else:
+                await self.redis.set(key, body, ex=ROBOTS_LIFETIME)
+        return body
 
     async def status(self) -> dict[str, Any]:
         redis, prefix = self.redis, self.prefix

@@ -24,7 +24,7 @@ class Settler:
         self._outcome = outcome_of(crawler)
         self._due = asyncio.Event()
         self._closing = False
-        self._told_items = self._told_lost = 0
+        self._told_items = self._told_lost = self._told_rejected = 0
 
     def start(self) -> None:
         self._task = asyncio.create_task(self._run())
@@ -70,6 +70,8 @@ class Settler:
         lost = self._outcome.lost
         news.append(("count", "items", items - self._told_items))
         news.append(("count", "lost", lost.count - self._told_lost))
+        news.append(("count", "rejected", self._outcome.rejected - self._told_rejected))
+        self._told_rejected = self._outcome.rejected
         news.extend(("loss", message, "") for message in lost.examples[self._told_lost :])
         news.extend(("ack", lease, "") for lease in finished)
         self._told_items, self._told_lost = items, lost.count

@@ -6,6 +6,7 @@ import os
 import sqlite3
 import tempfile
 import uuid
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -17,7 +18,7 @@ from scrapy.utils.defer import deferred_from_coro
 from crawlproj.cache import config
 from crawlproj.cache.errors import SetupError
 from crawlproj.cache.text import count
-from crawlproj.outcome import JOB_ROWS_FILE, outcome_of
+from crawlproj.outcome import JOB_ROWS_FILE, SharedCrawl, outcome_of
 from crawlproj.pipelines.cells import cell
 from crawlproj.pipelines.rows import content_key, key_field, key_of, output_path, row_of
 from crawlproj.pipelines.spool import Spool
@@ -51,7 +52,7 @@ class CsvPipeline:
             raise SetupError(f"Can't write to OUTPUT_DIR {folder}: {error.strerror}") from None
         path = None
         if shared:
-            path = folder / f".{self._path.stem}.{shared.id}.rows"
+            path = folder / f"{self._spool_prefix(shared)}.{shared.id}.rows"
         elif jobdir := self._crawler.settings["JOBDIR"]:
             path = Path(jobdir, JOB_ROWS_FILE)
         try:
@@ -108,10 +109,13 @@ class CsvPipeline:
         if note:
             self._outcome.notes["csv"] = str(note)
         spool.close(delete=finished)
-        if finished and self._outcome.shared:  # Those of crawls that were reset.
-            for leftover in self._path.parent.glob(f".{glob.escape(self._path.stem)}.*.rows"):
+        if finished and (shared := self._outcome.shared):  # Those of crawls that were reset.
+            for leftover in self._path.parent.glob(f"{glob.escape(self._spool_prefix(shared))}.*"):
                 with suppress(OSError):
                     leftover.unlink()
+
+    def _spool_prefix(self, shared: SharedCrawl) -> str:
+        return f".{self._path.stem}.{zlib.crc32(shared.server.encode()):08x}"
 
     def _why_partial(self, spool: Spool, reason: str) -> str:
         outcome = self._outcome

@@ -165,5 +165,7 @@ class DatabasePipeline(ABC):
                 self._outcome.lose(f"item {key}", f"{cause}; can't write {self._rejects}: {error}")
             return
         self._rejected += len(batch)
+        self._outcome.rejected += len(batch)
+        self._outcome.rejected_in_all += len(batch)
         self._first_cause = self._first_cause or cause
         self._crawler.stats.inc_value(f"{self.backend.lower()}/failed", len(batch))

@@ -30,7 +30,7 @@ class MongoPipeline(DatabasePipeline):
 
         assert self._db is not None
         updates = [
-            ReplaceOne({"_id": row.get("_id") or key}, _native(row), upsert=True)
+            ReplaceOne({"_id": row.get("_id") or key}, _document(row), upsert=True)
             for key, row in batch
         ]
         with mongo_errors(self.url):
@@ -39,6 +39,10 @@ class MongoPipeline(DatabasePipeline):
     async def disconnect(self) -> None:
         if self._db is not None:
             await self._db.client.close()
+
+
+def _document(row: dict[str, Any]) -> dict[str, Any]:
+    return {name: _native(value) for name, value in row.items() if value or name != "_id"}
 
 
 def _native(value: Any) -> Any:

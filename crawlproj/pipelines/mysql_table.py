@@ -13,6 +13,7 @@ from crawlproj.pipelines.rows import to_json
 # The key's hash. A URL can be too long to index, and a collation would take `a` for `A `.
 _KEY = "_key"
 _VERSION = "crawlproj items 1"
+_FIELD = "item field"  # Tells our columns from any that the user adds.
 _UNTYPED = "no value yet"
 _TYPES: dict[type, str] = {
     bool: "tinyint",
@@ -35,6 +36,7 @@ class Table:
         self._client = MysqlClient(url, timeout)
         self._name, self._quoted = name, quote(name)
         self._columns: dict[str, str | None] = {}  # None while a column has held only NULL.
+        self._fields: list[str] = []
         self._largest_statement = 0
 
     async def open(self) -> None:
@@ -76,16 +78,17 @@ class Table:
             "WHERE table_schema = database() AND table_name = %s",
             (self._name,),
         )
-        self._columns = {
-            name.lower(): None if comment == _UNTYPED else kind
-            for name, kind, comment in cursor.fetchall()
-        }
+        found = cursor.fetchall()
+        self._columns = {n.lower(): None if note == _UNTYPED else kind for n, kind, note in found}
+        self._fields = [name for name, _, note in found if note in (_FIELD, _UNTYPED)]
 
     def _upsert(self, cursor: Cursor, batch: list[Keyed]) -> None:
         names = list(dict.fromkeys(name for _, row in batch for name in row))
         for name in names:
             for value in {type(row.get(name)): row.get(name) for _, row in batch}.values():
                 self._fit(cursor, name, value)
+        given = {name.lower() for name in names}
+        names += [name for name in self._fields if name.lower() not in given]  # Set to NULL.
         columns = [_KEY, *map(quote, names)]
         marks = f"({', '.join(['%s'] * len(columns))})"
         updates = ", ".join(f"{column} = VALUES({column})" for column in columns)
@@ -105,18 +108,24 @@ class Table:
     def _fit(self, cursor: Cursor, name: str, value: Any) -> None:
         """Add or widen the column, if `value` needs it."""
         if self._change_for(name, value):
-            self._read_columns(cursor)
-            if change := self._change_for(name, value):
-                cursor.execute(f"ALTER TABLE {self._quoted} {change}", ())
+            cursor.execute("SELECT GET_LOCK('crawlproj columns', 8)")  # Other workers do this too.
+            try:
                 self._read_columns(cursor)
+                if change := self._change_for(name, value):
+                    cursor.execute(f"ALTER TABLE {self._quoted} {change}", ())
+                    self._read_columns(cursor)
+            finally:
+                cursor.execute("SELECT RELEASE_LOCK('crawlproj columns')")
 
     def _change_for(self, name: str, value: Any) -> str:
         wanted, column = _type_of(value), quote(name)
+        column += f" {wanted} COMMENT '{_FIELD}'" if wanted else f" longtext COMMENT '{_UNTYPED}'"
         if name.lower() not in self._columns:
-            return f"ADD {column} " + (wanted or f"longtext COMMENT '{_UNTYPED}'")
+            return f"ADD {column}"
         kind = self._columns[name.lower()]
         wider = kind in _WIDENING and wanted in _WIDENING[_WIDENING.index(kind) + 1 :]
-        return f"MODIFY {column} {wanted}" if wanted and (kind is None or wider) else ""
+        wider |= (kind, wanted) == ("date", _TYPES[datetime])
+        return f"MODIFY {column}" if wanted and (kind is None or wider) else ""
 
     def _value(self, name: str, value: Any) -> Any:
         kind, wanted = self._columns[name.lower()], _type_of(value)

@@ -26,7 +26,6 @@ class Interrupted(IgnoreRequest):
 
 class GateMiddleware:
     def __init__(self, crawler: Crawler) -> None:
-        self._crawler = crawler
         self._hosts = hosts_of(crawler)
 
     @classmethod
@@ -40,14 +39,14 @@ class GateMiddleware:
         can_go_back = request in self._hosts.scheduled
         offered = host.offers.pop(request, None)
         patience = time.monotonic() + _POLL_SECS
-        while not await self._enter(host):
+        while not await self._enter(host, request):
             now = time.monotonic()
             crowded = host.busy >= host.concurrency and host.ready_at <= now
             lively = crowded and now - host.last_answer < _LIVELY_SECS and now < patience
             if can_go_back and not lively:
                 return self._hosts.send_back(request, host)
             # robots.txt and media downloads don't come from the scheduler, so they wait here.
-            if not can_go_back and not self._crawler.engine.running:
+            if not can_go_back and self._hosts.is_stopping():
                 raise Interrupted("the crawl was stopped")
             if crowded:
                 await _connection_freed(host)
@@ -57,13 +56,13 @@ class GateMiddleware:
             self._hosts.wake_engine(max(0, host.ready_at - time.monotonic()))
         return None
 
-    async def _enter(self, host: Host) -> bool:
+    async def _enter(self, host: Host, request: Request) -> bool:
         if host.given_up:
             raise HostGivenUp(host.given_up)
         if host.busy >= host.concurrency:
             return False
         host.busy += 1
-        if not await self._hosts.take_turn(host):
+        if not await self._hosts.take_turn(host, request):
             host.busy -= 1
             return False
         # The task is this passage through the downloader. It ends after a 429 has been acted on.

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Protocol
+from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary, WeakSet
 
 from scrapy import Request, signals
@@ -51,6 +52,9 @@ class SharedClock(Protocol):
 
     def hold(self, host: str, seconds: float, slow: float) -> None: ...
 
+    async def robots(self, origin: str, body: bytes | None) -> bytes | None:
+        """Share a robots.txt with other workers or, given None, ask for theirs."""
+
 
 class Hosts:
     """Does the waiting that Scrapy's download slots would do.
@@ -65,6 +69,7 @@ class Hosts:
         self._hosts: dict[str, Host] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
+        self.stopped = False
         self.clock: SharedClock | None = None
         # The requests that our scheduler handed out. Only they can be handed back.
         self.scheduled: WeakSet[Request] = WeakSet()
@@ -73,12 +78,17 @@ class Hosts:
         crawler.signals.connect(self._close, signals.spider_closed)
 
     def of(self, request: Request) -> Host:
-        return self.named(self._crawler.engine.downloader.get_slot_key(request))
+        # Scrapy writes the slot's name into meta, and a redirect to another host copies it.
+        chain = request.meta.get("redirect_urls", ())
+        if chain and request.meta.get("download_slot") in [urlsplit(url).hostname for url in chain]:
+            del request.meta["download_slot"]
+        return self.named(self._slot_key(request).removeprefix("www."))
 
     def named(self, key: str) -> Host:
         if key not in self._hosts:
             settings = self._crawler.settings
-            own = settings.getdict("DOWNLOAD_SLOTS").get(key, {})
+            slots = settings.getdict("DOWNLOAD_SLOTS")
+            own = slots.get(key) or slots.get(f"www.{key}", {})
             self._hosts[key] = Host(
                 key,
                 max(1, own.get("concurrency", settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"))),
@@ -87,11 +97,11 @@ class Hosts:
             )
         return self._hosts[key]
 
-    async def take_turn(self, host: Host) -> bool:
+    async def take_turn(self, host: Host, request: Request) -> bool:
         now = time.monotonic()
         if now < host.ready_at:
             return False
-        if slot := self._crawler.engine.downloader.slots.get(host.key):
+        if slot := self._crawler.engine.downloader.slots.get(self._slot_key(request)):
             host.delay = slot.delay
         # Jitter only adds, so that a delay is a promise to the site.
         gap = max(host.gap(now), host.delay * (1 + random.random() * host.jitter))
@@ -151,6 +161,17 @@ class Hosts:
             if self._timer:
                 self._timer.cancel()
             self._timer = loop.call_later(after, self._wake)
+
+    def is_stopping(self) -> bool:
+        """Scrapy has no signal for the start of a close, but it backs out with room to spare."""
+        engine = self._crawler.engine
+        full = engine.downloader.needs_backout() or (
+            engine.scraper.slot is not None and engine.scraper.slot.needs_backout()
+        )
+        return self.stopped or not engine.running or (engine.needs_backout() and not full)
+
+    def _slot_key(self, request: Request) -> str:
+        return self._crawler.engine.downloader.get_slot_key(request)
 
     def _wake(self) -> None:
         self._timer = None

@@ -15,14 +15,16 @@ from twisted.internet.error import ConnectError
 from w3lib.http import basic_auth_header
 
 from crawlproj.cache.errors import SetupError
-from crawlproj.cache.text import describe, redact_server
+from crawlproj.cache.text import describe
 from crawlproj.politeness.hosts import hosts_of
 
 logger = logging.getLogger(__name__)
 
 _REST_SECS, _LONGEST_REST_SECS = 30, 600
 _ALL_RESTING_PAUSE_SECS = 1
-_TRIES = "_proxy_tries"
+_TRIES, _FAILED = "_proxy_tries", "_proxy_failed"
+# These may be the site's own, so they count only in a row and while another proxy gets through.
+_SUSPECT_STATUSES, _BAD_ANSWERS = (403, 502, 503, 504), 3
 _FAILURES = (
     exceptions.CannotResolveHostError,
     exceptions.DownloadConnectionRefusedError,
@@ -41,6 +43,7 @@ class Proxy:
     last_used: float = 0
     rests_until: float = 0
     failures: int = 0
+    bad_answers: int = 0
 
 
 class ProxyMiddleware:
@@ -49,7 +52,7 @@ class ProxyMiddleware:
     def __init__(self, crawler: Crawler) -> None:
         urls = [str(url).strip() for url in crawler.settings.getlist("PROXIES")]
         encoding = crawler.settings["HTTPPROXY_AUTH_ENCODING"]
-        self._proxies = [_parse(url, encoding) for url in urls if url]
+        self._proxies = [_parse(url, n, encoding) for n, url in enumerate(urls, 1) if url]
         if not self._proxies:
             raise exceptions.NotConfigured
         self._stats, self._hosts = crawler.stats, hosts_of(crawler)
@@ -64,7 +67,10 @@ class ProxyMiddleware:
         if request.meta.get("proxy") and "_scheme_proxy" not in request.meta:
             return
         now = time.monotonic()
-        proxy = min(self._proxies, key=lambda p: (p.rests_until > now, p.last_used))
+        failed = request.meta.pop(_FAILED, None)
+        proxy = min(
+            self._proxies, key=lambda p: (p.rests_until > now, p.url == failed, p.last_used)
+        )
         proxy.last_used = now
         self._in_use[request] = proxy
         request.meta["proxy"] = proxy.url
@@ -77,7 +83,13 @@ class ProxyMiddleware:
             return response
         if response.status == 407:
             return self._try_another(request, proxy, "HTTP 407, wrong credentials") or response
-        proxy.failures, proxy.rests_until = 0, 0
+        if response.status in _SUSPECT_STATUSES:
+            request.meta[_FAILED] = proxy.url
+            proxy.bad_answers += 1
+            if proxy.bad_answers >= _BAD_ANSWERS and any(not p.bad_answers for p in self._proxies):
+                self._rest(proxy, f"HTTP {response.status}, again and again")
+        else:
+            proxy.failures = proxy.bad_answers = proxy.rests_until = 0
         return response
 
     def process_exception(self, request: Request, exception: Exception) -> Request | None:
@@ -93,14 +105,17 @@ class ProxyMiddleware:
             request.headers.pop(b"Proxy-Authorization", None)
         return proxy
 
-    def _try_another(self, request: Request, proxy: Proxy, cause: str) -> Request | None:
+    def _rest(self, proxy: Proxy, cause: str) -> None:
         now = time.monotonic()
         if proxy.rests_until <= now:
             rest = min(_REST_SECS * 2**proxy.failures, _LONGEST_REST_SECS)
             proxy.failures, proxy.rests_until = proxy.failures + 1, now + rest
             self._stats.inc_value("proxies/rested")
             logger.warning("The proxy %s failed (%s). It rests for %d s.", proxy.url, cause, rest)
-        if all(other.rests_until > now for other in self._proxies):
+
+    def _try_another(self, request: Request, proxy: Proxy, cause: str) -> Request | None:
+        self._rest(proxy, cause)
+        if all(other.rests_until > time.monotonic() for other in self._proxies):
             self._hosts.hold(self._hosts.of(request), _ALL_RESTING_PAUSE_SECS)
         # The site may be the one at fault, so these tries are bounded. RETRY_TIMES comes after.
         tries = request.meta.get(_TRIES, 0) + 1
@@ -109,7 +124,7 @@ class ProxyMiddleware:
         return request.replace(dont_filter=True, meta=request.meta | {_TRIES: tries})
 
 
-def _parse(url: str, encoding: str) -> Proxy:
+def _parse(url: str, number: int, encoding: str) -> Proxy:
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -120,7 +135,8 @@ def _parse(url: str, encoding: str) -> Proxy:
         authorization = basic_auth_header(user, password, encoding) if user else None
     except ValueError:
         raise SetupError(
-            f"PROXIES: {redact_server(url)!r} is not a proxy URL. Write "
+            # By its number: a comma in a password splits the URL, and the halves can't be redacted.
+            f"PROXIES: entry {number} is not a proxy URL. Write "
             "http://USER:PASSWORD@HOST:PORT, with the password %-escaped."
         ) from None
     return Proxy(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", authorization)

@@ -16,8 +16,9 @@ from scrapy.robotstxt import RobotParser
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.misc import build_from_crawler, load_object
 
+from crawlproj.cache import config
 from crawlproj.cache.middleware import NotInCache
-from crawlproj.cache.policy import ROBOTS_LIFETIME, is_transient
+from crawlproj.cache.policy import ROBOTS_LIFETIME, is_transient, lifetime
 from crawlproj.cache.text import describe, duration, redact
 from crawlproj.outcome import say
 from crawlproj.politeness.gate import Interrupted
@@ -49,9 +50,10 @@ class RobotsMiddleware(RobotsTxtMiddleware):
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
         self._hosts = hosts_of(crawler)
-        self._offline = crawler.settings.getbool("HTTPCACHE_IGNORE_MISSING")
+        self._rules = config.read_rules(crawler.settings)
+        self._offline = self._rules.offline
         self._known: dict[str, Robots] = {}
-        self._loading: dict[str, asyncio.Task[None]] = {}
+        self._loading: dict[str, tuple[asyncio.Task[None], float]] = {}
 
     async def process_request(self, request: Request) -> Request | None:  # type: ignore[override]
         if self._offline or not _is_subject(request):
@@ -59,9 +61,10 @@ class RobotsMiddleware(RobotsTxtMiddleware):
         origin = _origin(request)
         while not (robots := self._known.get(origin)) or robots.expires < time.time():
             can_go_back = request in self._hosts.scheduled
-            if self.crawler.engine.running:
-                loading = self._load(origin, request)
-                await asyncio.wait([loading], timeout=_PATIENCE_SECS if can_go_back else None)
+            if not self._hosts.is_stopping():
+                loading, began = self._load(origin, request)
+                patience = max(0, began + _PATIENCE_SECS - time.monotonic())
+                await asyncio.wait([loading], timeout=patience if can_go_back else None)
                 if loading.done():
                     loading.result()
                     continue
@@ -78,7 +81,7 @@ class RobotsMiddleware(RobotsTxtMiddleware):
         if isinstance(exception, NotInCache) and _is_subject(request):
             origin = _origin(request)
             if origin not in self._known:
-                await asyncio.shield(self._load(origin, request))
+                await asyncio.shield(self._load(origin, request)[0])
             self._check(self._known[origin], request)
 
     def _check(self, robots: Robots, request: Request) -> None:
@@ -87,7 +90,9 @@ class RobotsMiddleware(RobotsTxtMiddleware):
         except IgnoreRequest:
             raise Forbidden("forbidden by robots.txt") from None
 
-    def _load(self, origin: str, request: Request) -> asyncio.Task[None]:
+    def _load(self, origin: str, request: Request) -> tuple[asyncio.Task[None], float]:
+        """The task that gets the origin's file, and when it began."""
+
         async def load() -> None:
             try:
                 self._known[origin] = await self._fetch(f"{origin}/robots.txt", request)
@@ -101,13 +106,14 @@ class RobotsMiddleware(RobotsTxtMiddleware):
         if origin not in self._loading:
             host = self._hosts.of(request)
             host.loading_robots += 1
-            self._loading[origin] = asyncio.create_task(load())
+            self._loading[origin] = asyncio.create_task(load()), time.monotonic()
         return self._loading[origin]
 
     async def _fetch(self, url: str, request: Request) -> Robots:
         stats = self.crawler.stats
         stats.inc_value("robotstxt/request_count")
-        meta = {"dont_obey_robotstxt": True}
+        # In meta, so that the limit holds for the target of a redirect too.
+        meta = {"dont_obey_robotstxt": True, "cache_expiration_secs": lifetime(self._rules, url)[0]}
         if "proxy" in request.meta:
             meta["proxy"] = request.meta["proxy"]
         try:
@@ -120,26 +126,36 @@ class RobotsMiddleware(RobotsTxtMiddleware):
             if "max redirections" in str(error):  # RFC 9309 §2.3.1.2
                 return Robots(time.time() + ROBOTS_LIFETIME)
             stats.inc_value(f"robotstxt/exception_count/{type(error)}")
-            return self._unreachable(url, request, describe(error))
+            return await self._unreachable(url, request, describe(error))
         stats.inc_value("robotstxt/response_count")
         stats.inc_value(f"robotstxt/response_status_count/{response.status}")
         if is_transient(response.status) or response.status == 407:
-            return self._unreachable(url, request, f"HTTP {response.status}")
+            return await self._unreachable(url, request, f"HTTP {response.status}")
         fetched = response.meta.get("cache_timestamp", time.time())
         expires = max(fetched + ROBOTS_LIFETIME, time.time() + 1)
         if "stale" in response.flags:
             logger.warning("Can't get %s, so an earlier copy of it applies.", redact(url))
             expires = time.time() + _ASK_AGAIN_SECS
-        if not 200 <= response.status < 300:  # RFC 9309 §2.3.1.3
+        available = 200 <= response.status < 300
+        if self._hosts.clock:
+            body = response.body[: _READ_SIZE + 1] if available else b""
+            await self._hosts.clock.robots(_origin(request), body)
+        if not available:  # RFC 9309 §2.3.1.3
             return Robots(expires)
         return Robots(expires, await self._parse(response, request))
 
-    def _unreachable(self, url: str, request: Request, cause: str) -> Robots:
+    async def _unreachable(self, url: str, request: Request, cause: str) -> Robots:
         expires = time.time() + _ASK_AGAIN_SECS
         earlier = self._known.get(_origin(request))
         if earlier and not earlier.unreachable:
             logger.warning("Can't get %s (%s), so an earlier copy applies.", redact(url), cause)
             return Robots(expires, earlier.parser)
+        # Or this worker would report the whole shared queue as lost.
+        clock = self._hosts.clock
+        if clock and (body := await clock.robots(_origin(request), None)) is not None:
+            logger.warning("Can't get %s (%s), so another worker's applies.", redact(url), cause)
+            shared = Response(url, body=body)
+            return Robots(expires, await self._parse(shared, request))
         message = f"can't get robots.txt ({cause}). With no earlier copy, that forbids every page"
         return Robots(expires, unreachable=message)
 

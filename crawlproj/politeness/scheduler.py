@@ -15,6 +15,7 @@ from scrapy.pqueues import QueueProtocol, ScrapyPriorityQueue
 from crawlproj.politeness.hosts import OFFER_SECS, WAITING, WAKE, Hosts, hosts_of
 
 _UNTRIED = ""
+_MOST_OPEN_LANES = 16  # On disk, each keeps files open.
 
 
 class PoliteScheduler(Scheduler):
@@ -47,7 +48,9 @@ class LaneQueue:
     ) -> None:
         self._crawler, self._hosts, self._key = crawler, hosts_of(crawler), key
         self._queue_cls, self._start_queue_cls = downstream_queue_cls, start_queue_cls
-        self._lanes = {name: self._open(name, prios) for name, prios in (startprios or {}).items()}
+        self._opened: dict[str, ScrapyPriorityQueue] = {}  # The least recently used comes first.
+        self._resting = dict(startprios or {})  # The priorities of the lanes that are closed.
+        self._lanes = {name: len(self._lane(name)) for name in list(self._resting)}
 
     @classmethod
     def from_crawler(cls, crawler: Crawler, *args: object, **kwargs: object) -> Self:
@@ -55,9 +58,8 @@ class LaneQueue:
 
     def push(self, request: Request) -> None:
         name = request.meta[WAITING][0] if WAITING in request.meta else _UNTRIED
-        if name not in self._lanes:
-            self._lanes[name] = self._open(name)
-        self._lanes[name].push(request)
+        self._lane(name).push(request)
+        self._lanes[name] = self._lanes.get(name, 0) + 1
 
     def pop(self) -> Request | None:
         now, soonest = time.monotonic(), math.inf
@@ -75,32 +77,38 @@ class LaneQueue:
         self._hosts.wake_engine(soonest)
         return None
 
-    def close(self) -> dict[str, list[int]]:
-        state = {name: lane.close() for name, lane in self._lanes.items()}
+    def close(self) -> dict[str, Iterable[int]]:
+        self._resting |= {name: lane.close() for name, lane in self._opened.items()}
+        self._opened.clear()
         self._lanes.clear()
-        return state
+        return self._resting
 
     def __len__(self) -> int:
-        return sum(map(len, self._lanes.values()))
+        return sum(self._lanes.values())
 
-    def _open(self, name: str, priorities: Iterable[int] = ()) -> ScrapyPriorityQueue:
-        folder = f"{self._key}/{hashlib.sha256(name.encode()).hexdigest()[:16]}"
-        return ScrapyPriorityQueue(
-            self._crawler,
-            self._queue_cls,
-            folder,
-            priorities,
-            start_queue_cls=self._start_queue_cls,
-        )
+    def _lane(self, name: str) -> ScrapyPriorityQueue:
+        if (lane := self._opened.pop(name, None)) is None:
+            lane = ScrapyPriorityQueue(
+                self._crawler,
+                self._queue_cls,
+                f"{self._key}/{hashlib.sha256(name.encode()).hexdigest()[:16]}",
+                self._resting.pop(name, ()),
+                start_queue_cls=self._start_queue_cls,
+            )
+        self._opened[name] = lane
+        if self._key and len(self._opened) > _MOST_OPEN_LANES:
+            oldest = next(iter(self._opened))
+            self._resting[oldest] = self._opened.pop(oldest).close()
+        return lane
 
     def _pop(self, name: str) -> Request | None:
-        if (lane := self._lanes.pop(name, None)) is None:
+        if self._lanes.pop(name, None) is None:
             return None
-        request = None
+        lane, request = self._lane(name), None
         while request is None and len(lane):
             request = lane.pop()
-        if len(lane):
-            self._lanes[name] = lane  # At the back, so that hosts take turns.
+        if left := len(lane):
+            self._lanes[name] = left  # At the back, so that hosts take turns.
         else:
-            lane.close()
+            self._opened.pop(name).close()
         return request

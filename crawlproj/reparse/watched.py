@@ -65,8 +65,8 @@ class StoredRequest(Request):
             self._note("the request's body")
         return super().body
 
-    @property
-    def headers(self) -> Headers:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def headers(self) -> Headers:
         self._note("the request's headers")
         return super().headers
 

@@ -16,7 +16,6 @@ from scrapy.logformatter import LogFormatter, LogFormatterResult
 from twisted.python.failure import Failure
 
 from crawlproj.cache.policy import is_transient
-from crawlproj.cache.takes import is_for_a_tool
 from crawlproj.cache.text import describe
 from crawlproj.outcome import outcome_of
 from crawlproj.politeness.gate import HostGivenUp
@@ -30,6 +29,8 @@ _GIVING_UP = ("max redirections", "DOWNLOAD_MAXSIZE")
 class LossMiddleware:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._outcome = crawler, outcome_of(crawler)
+        if crawler.settings.getbool("_IS_TOOL"):
+            self._outcome.narrowed, self._outcome.is_reported = "it was no whole crawl", True
         crawler.signals.connect(self._spider_error, signals.spider_error)
         crawler.signals.connect(self._item_error, signals.item_error)
         crawler.signals.connect(self._closed, signals.spider_closed)
@@ -39,8 +40,6 @@ class LossMiddleware:
         return cls(crawler)
 
     async def process_request(self, request: Request) -> None:
-        if request.callback and is_for_a_tool(request):
-            self._outcome.narrowed, self._outcome.is_reported = "it was no whole crawl", True
         # `process_exception` never sees an error that is raised on the way back. The task does.
         if request.callback is not NO_CALLBACK and (task := asyncio.current_task()):
             task.add_done_callback(partial(self._ended, request))

@@ -43,13 +43,20 @@ class Summary:
         outcome = outcome_of(crawler)
         counts = {name: crawler.stats.get_value(stat, 0) for name, stat in _COUNTERS.items()}
         shared_items = outcome.shared.items if outcome.shared else 0
+        errors = list(outcome.errors)
+        if outcome.rejected_in_all > outcome.rejected:
+            items = count(outcome.rejected_in_all, "item")
+            errors.append(
+                f"Over the whole crawl, a database did not take {items}. "
+                "See the *-failed.jsonl files in each OUTPUT_DIR."
+            )
         return cls(
             crawler.spidercls.name,
             counts,
             outcome.lost,
             outcome.skipped,
             outcome.warnings,
-            outcome.errors,
+            errors,
             outcome.notes,
             outcome.reason,
             max(counts["items"] + outcome.earlier_items, shared_items),

@@ -55,6 +55,14 @@ def test_state_that_was_cut_after_the_pause_is_discarded(project, site, paused):
     assert project.column() == codes(80)
 
 
+def test_a_pasted_cookie_is_still_sent_after_a_resume(project, site, paused):
+    site.routes["/"] = Reply(site.routes["/"], headers={"Set-Cookie": "seen=1"})
+    project.settings["DEFAULT_REQUEST_HEADERS"] = {"Cookie": "session=abc"}
+    paused(DOWNLOAD_DELAY=0.05)
+    project.crawl("countries", site)
+    assert all("session=abc" in hit.headers["Cookie"] for hit in site.log[1:])
+
+
 def test_another_crawl_cannot_take_over_a_paused_job(project, site, paused):
     paused()
     assert "holds a paused crawl" in project.crawl("site", site, code=1).err

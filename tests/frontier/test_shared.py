@@ -128,6 +128,37 @@ def test_retries_and_redirects_are_queued_and_a_loss_fails_every_worker(project,
     assert project.outputs() == ["countries.partial.csv"]
 
 
+def test_a_worker_that_cannot_get_robots_txt_takes_anothers_copy(project, site, worker):
+    site.routes["/robots.txt"] = ["User-agent: *\nDisallow: /trap", Reply("", 503)]
+    first = worker(CONCURRENT_REQUESTS=2)
+    wait_until(site.paths)
+    results = [run.wait() for run in (worker(HTTPCACHE_URL="memory://"), first)]
+    assert [result.code for result in results] == [0, 0] and "another worker's" in results[0].err
+
+
+def test_workers_create_one_mysql_table_together(project, worker, new_url):
+    url = new_url("mysql")
+    assert worker("", "--workers", 4, MYSQL_URL=url).wait().code == 0
+    assert len(stored_rows(url, "countries")) == PAGES
+
+
+@pytest.mark.parametrize("settings", [{}, {"REDIS_URL": "", "JOBDIR": "job"}])
+def test_an_item_that_an_earlier_part_could_not_store_fails_the_last(
+    project, site, new_url, settings
+):
+    site.routes = {"/": country_routes(80)["/"], "/robots.txt": ""}
+    site.default = lambda hit: country(hit.path, capital="x" * 17_000_000 * (len(site.log) == 3))
+    project.settings |= {"MONGO_URL": new_url("mongodb"), "CONCURRENT_REQUESTS": 1, **settings}
+    project.crawl("countries", site, CLOSESPIDER_ITEMCOUNT=3, code=1)
+    assert "a database did not take 1 item" in project.crawl("countries", site, code=1).err
+
+
+def test_crawls_in_two_redis_databases_keep_their_own_rows(project, site, worker, redis):
+    worker(CLOSESPIDER_ITEMCOUNT=3).wait()
+    assert worker(REDIS_URL=redis.url("1")).wait().code == 0
+    assert "countries.csv (400 rows)" in worker().wait().err
+
+
 def test_a_lone_workers_csv_does_not_pass_for_the_whole(project, site, worker):
     runs = [worker(OUTPUT_DIR=f"output/{name}") for name in "ab"]
     assert ["have the rest" in run.wait().err for run in runs] == [True, True]
@@ -236,6 +267,8 @@ def test_losing_redis_is_not_a_finished_crawl(project, site, worker, redis, faul
         ([], {"REDIS_URL": "redis://:SECRET@127.0.0.1:{port}"}, "Can't use Redis at redis://:***@"),
         (["--workers", 2], {"REDIS_URL": "redis://:SECRET@127.0.0.1:{port}"}, "Can't use Redis"),
         ([], {"REDIS_URL": "localhost"}, "not a Redis URL"),
+        ([], {"REDIS_URL": "redis://127.0.0.1:{port}/x"}, "not a Redis URL"),
+        ([], {"REDIS_URL": "redis://127.0.0.1:{port}/0?foo=1"}, "not a Redis URL"),
         ([], {"JOBDIR": "job"}, "JOBDIR can't be used"),
         (["--workers", 2], {"REDIS_URL": ""}, "needs REDIS_URL"),
         (["--workers", 0], {}, "1 or more"),

@@ -61,6 +61,14 @@ def test_a_rerun_changes_rows_and_adds_fields(project, emit, url):
     }
 
 
+def test_the_latest_row_wins_whole(project, emit, url):
+    emit("[{'id': 1, '_id': None, 'old': 'x', 'when': datetime.date(2020, 1, 2)}]")
+    project.crawl("things")
+    emit("[{'id': 1, '_id': None, 'when': datetime.datetime(2020, 1, 2, 3)}]")
+    project.crawl("things")
+    assert (by_id(url)[1].get("old"), by_id(url)[1]["when"]) == (None, datetime(2020, 1, 2, 3))
+
+
 def test_a_bad_item_does_not_take_its_batch_with_it(project, emit, url, backend):
     emit(
         "[*({'id': n, 'v': n} for n in range(50)), {'id': 50, 'v': 10**30},"

@@ -1,10 +1,11 @@
 import base64
+import resource
 from urllib.parse import urlsplit
 
 import pytest
 
 from scripts.services import free_port
-from tests.support.site import Reply, codes, country_routes
+from tests.support.site import Reply, codes, country_routes, redirect
 
 LOGIN = "Basic " + base64.b64encode(b"ann:SE@CRET").decode()
 
@@ -47,6 +48,36 @@ def test_failing_proxies_rest_and_cost_no_request(project, site, make_proxy):
     result = project.crawl("countries", site, PROXIES=listed, RETRY_TIMES=0)
     assert (project.column(), len(wrong.log), site.log) == (codes(8), 1, [])
     assert result.err.count("It rests") == 2
+
+
+def test_a_proxy_that_only_answers_503_rests_and_costs_no_page(project, site, make_proxy):
+    broken, good = make_proxy(), make_proxy()
+    broken.default = Reply("", 503)
+    listed = f"{broken.url},{with_login(good.url)}"
+    project.crawl("countries", site, PROXIES=listed, RETRY_TIMES=1, DOWNLOAD_DELAY=0.05)
+    assert project.column() == codes(8) and len(broken.log) < 6
+
+
+def test_www_and_the_bare_host_share_one_crawl_delay(project, make_site):
+    proxy = make_site()  # It stands in for both names, so that neither is looked up.
+    pages = country_routes(3) | {"/robots.txt": "User-agent: *\nCrawl-delay: 0.3"}
+    proxy.routes = {f"http://www.a.test{path}": page for path, page in pages.items()}
+    proxy.routes["http://a.test/"] = redirect("http://www.a.test/")
+    project.crawl("countries", "http://a.test/", PROXIES=proxy.url)
+    assert len(proxy.log) == 7 and min(proxy.gaps()[2:]) >= 0.3
+
+
+def test_many_waiting_hosts_in_a_job_keep_few_files_open(project, make_site):
+    proxy = make_site()
+    proxy.default = "page"
+    project.write("urls.txt", "\n".join(f"http://{n}.test/" for n in range(150)))
+
+    def few_files():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (120, 120))
+
+    settings = {"PROXIES": proxy.url, "JOBDIR": "job", "DOWNLOAD_DELAY": 2}
+    project.crawl("site", urls="urls.txt", popen={"preexec_fn": few_files}, **settings)
+    assert len(project.rows("site.csv")) == 150
 
 
 def test_it_never_falls_back_to_a_direct_connection(project, site):

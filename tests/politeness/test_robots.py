@@ -30,8 +30,21 @@ def test_a_copy_lasts_a_day_and_then_stands_in_for_a_failing_one(project, site):
     assert (len(site.hits("/robots.txt")), site.paths()) == (4, ["/", "/view/0"])
 
 
+def test_a_redirected_file_lasts_a_day_too(project, site):
+    site.routes = country_routes(2) | {"/robots.txt": redirect("/rules"), "/rules": ["", RULES]}
+    project.crawl("countries", site)
+    stores.age_by(f"sqlite:///{project.cache_file}", 25 * 3600)
+    project.crawl("countries", site)
+    assert project.column() == codes(1)
+
+
+def test_a_limit_ends_a_crawl_whose_robots_txt_is_paused(project, site):
+    site.default = Reply("", 429, {"Retry-After": "500"})
+    assert "closespider_timeout" in project.crawl("countries", site, CLOSESPIDER_TIMEOUT=1).err
+
+
 def test_a_forbidden_start_url_is_an_error(project, site):
-    site.routes["/robots.txt"] = "User-agent: crawlproj\nDisallow: /"
+    site.routes["/robots.txt"] = "User-agent: Scrapy\nAllow: /\n\nUser-agent: *\nDisallow: /"
     assert "start URL is forbidden by robots.txt" in project.crawl("countries", site, code=1).err
     assert site.paths() == []
 

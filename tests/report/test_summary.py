@@ -115,7 +115,7 @@ def test_a_start_url_that_gives_nothing(project, site, reply, cause):
         ("countries", {"HTTPCACHE_DIR": "../scrapy.cfg/cache"}, "Can't use the cache"),
         ("countries", {"HTTPCACHE_EXPIRATION_SECS": "1h"}, "HTTPCACHE_EXPIRATION_SECS must be"),
         ("countries", {"HTTPCACHE_BAN_PATTERNS": "("}, "HTTPCACHE_BAN_PATTERNS"),
-        ("countries", {"PROXIES": "socks5://ann:SECRET@x"}, "socks5://ann:***@x"),
+        ("countries", {"PROXIES": "http://ann:SE,CRET@x"}, "PROXIES: entry 1 is not"),
         ("countries", {"BLOOM_ENABLED": True, "BLOOM_ERROR_RATE": 2}, "BLOOM_ERROR_RATE"),
     ],
 )
@@ -142,6 +142,9 @@ def test_scrapys_own_tools_disturb_neither_the_csv_nor_reparse(project, site):
     site.routes = country_routes(3)
     project.crawl("countries", site)
     page = f"{site.url}/view/1"
+    # Scrapy's own `parse` logs a deprecation warning.
+    project.settings |= {"REDIS_URL": f"redis://127.0.0.1:{free_port()}", "LOG_LEVEL": "ERROR"}
+    assert project.run("shell", page, "-c", "response.status").out == "200\n"
     assert project.run("fetch", "--spider", "countries", page).err.count("items") == 0
     parsed = project.run("parse", "--spider", "countries", "--pipelines", page, start_url=site.url)
     assert ("Land of C1" in parsed.out, project.column()) == (True, codes(3))

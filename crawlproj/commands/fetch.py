@@ -1,0 +1,9 @@
+"""`scrapy fetch`, kept out of the shared queue and the complete CSV."""
+
+from scrapy.commands import fetch
+
+from crawlproj.commands import TOOL_SETTINGS
+
+
+class Command(fetch.Command):
+    default_settings = fetch.Command.default_settings | TOOL_SETTINGS

@@ -1,0 +1,9 @@
+"""`scrapy view`, kept out of the shared queue and the complete CSV."""
+
+from scrapy.commands import view
+
+from crawlproj.commands import TOOL_SETTINGS
+
+
+class Command(view.Command):
+    default_settings = view.Command.default_settings | TOOL_SETTINGS
