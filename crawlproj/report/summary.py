@@ -66,7 +66,11 @@ class Summary:
     def of_workers(cls, name: str, workers: list[Self]) -> Self:
         """Add up the workers' summaries, given in the order in which they were written."""
         total = cls(name)
+        finished = any(worker.reason == "finished" for worker in workers)
         for worker in workers:
+            if finished and worker.errors and not worker.reason:  # It took no work, so lost none.
+                total.notes["not started"] = f"A worker could not start: {worker.errors[0]}"
+                continue
             for counter, value in worker.counts.items():
                 total.counts[counter] += value
             for tally in ("lost", "skipped", "warnings"):

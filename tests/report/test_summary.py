@@ -8,6 +8,7 @@ import resource
 
 import pytest
 
+from crawlproj.report.summary import Summary
 from scripts.services import free_port
 from tests.support.site import Reply, codes, country, country_routes, redirect
 
@@ -21,6 +22,13 @@ def test_a_good_crawl_is_quiet_and_sums_itself_up(project, site):
     output = f"Output: output{os.sep}countries.csv (2 rows)"
     assert rest == ["1 link skipped:", f"  {site.url}/view/2: HTTP 404", output]
     assert "DEBUG: Crawled (200)" in project.crawl("countries", site, "-L", "DEBUG").err
+
+
+def test_a_worker_that_could_not_start_fails_only_an_unfinished_crawl():
+    late = Summary("", errors=["Redis is away"])
+    whole = Summary.of_workers("x", [late, Summary("x", reason="finished", all_items=1)])
+    assert (whole.exit_code, "could not start: Redis is away" in whole.text(1)) == (0, True)
+    assert Summary.of_workers("x", [late]).errors == ["Redis is away"]
 
 
 def test_a_terminal_gets_a_live_line(project, site):
