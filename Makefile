@@ -9,6 +9,7 @@ crawl: $(INSTALLED)
 	$(BIN)/scrapy crawl countries $(ARGS)
 
 test: $(DEV_INSTALLED)
+	@$(BIN)/python -m compileall -q crawlproj # The tests start hundreds of processes.
 	$(BIN)/python -m pytest --numprocesses 3 $(ARGS)
 
 lint: $(DEV_INSTALLED)

@@ -26,7 +26,7 @@ def filters(options: Namespace) -> None:
     with scratch() as folder, Redis(folder) as redis:
         asyncio.run(_fill_filter(redis.url(), "exact", [], [MILLION]))
         layers = bloom.plan(MILLION, 0.00001)
-        asyncio.run(_fill_filter(redis.url(), "Bloom", layers, [MILLION, 1_001_000, 2 * MILLION]))
+        asyncio.run(_fill_filter(redis.url(), "Bloom", layers, [MILLION, 1_001_000]))
 
 
 def commands(options: Namespace) -> None:
