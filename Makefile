@@ -18,13 +18,13 @@ lint: $(DEV_INSTALLED)
 	$(BIN)/mypy
 
 services: $(INSTALLED)
-	$(BIN)/python -m scripts.services
+	$(BIN)/python -m tests.support.services
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 soak: $(DEV_INSTALLED)
-	$(BIN)/python -m soak $(ARGS)
+	$(BIN)/python -m tests.soak $(ARGS)
 
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit("crawlproj needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

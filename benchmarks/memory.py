@@ -9,12 +9,12 @@ from scrapy import Request
 from scrapy.utils.request import fingerprint
 
 from benchmarks.harness import measure, scratch
-from crawlproj.cache.archive import Archive
-from crawlproj.cache.entry import Entry, Take
+from crawlproj.cache.entry import CallbackRecord, Entry
+from crawlproj.cache.storage import Storage
 from crawlproj.cache.stores import make_store
 from crawlproj.frontier import bloom
-from crawlproj.frontier.server import Server
-from scripts.services import Redis
+from crawlproj.frontier.redis.server import Server
+from tests.support.services import Redis
 
 MILLION = 1_000_000
 COMMANDS = ("cache stats", "cache ls --json", "cache verify", "cache prune", "reparse site")
@@ -67,15 +67,15 @@ async def _fill_filter(url: str, name: str, layers: list[bloom.Layer], stops: li
 
 async def _fill_cache(url: str, numbers: range) -> None:
     async with make_store(url) as store:
-        archive, now, takes = Archive(store), time.time(), []
+        storage, now, records = Storage(store), time.time(), []
         for number in numbers:
             page = f"http://bench.invalid/{number}"
             key, body = fingerprint(Request(page)), b"<title>Page %d</title>" % number
             entry = Entry(
                 url=page, response_url=page, kind="html", stored=now, validated=now, body=body
             )
-            await archive.write(key, entry)
-            takes.append(Take(key, "site", "", now, ""))
-            if len(takes) == 500 or number == numbers[-1]:
-                await store.add_takes(takes)
-                takes.clear()
+            await storage.write(key, entry)
+            records.append(CallbackRecord(key, "site", "", now, ""))
+            if len(records) == 500 or number == numbers[-1]:
+                await store.add_records(records)
+                records.clear()

@@ -5,7 +5,7 @@ from collections import defaultdict
 from statistics import median
 
 from benchmarks.harness import check, measure, our_rows, ours, page_times, scratch, serving
-from scripts.services import Mongo, Mysql, Redis
+from tests.support.services import Mongo, Mysql, Redis
 
 LATENCY = 0.2
 

@@ -4,11 +4,11 @@ from typing import Any
 
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
-from scrapy.utils.python import global_object_name
 
-from crawlproj.cache import config
-from crawlproj.cache.errors import SetupError
 from crawlproj.frontier import bloom
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.scrapy_internals import is_tool
+from crawlproj.utils.settings import FINAL_PRIORITY, read_flag, replace_middleware, server_url
 
 __all__ = ["ProjectAddon"]
 
@@ -19,20 +19,21 @@ _REPLACEMENTS = {
     f"{_STOCK}.cookies.CookiesMiddleware": "crawlproj.middlewares.PastedCookiesMiddleware",
 }
 _MIDDLEWARES = {
-    "crawlproj.report.losses.LossMiddleware": 10,
+    "crawlproj.run.losses.LossMiddleware": 10,
     "crawlproj.politeness.backoff.BackoffMiddleware": 560,  # Sees a 429 before the retries do.
-    "crawlproj.politeness.gate.GateMiddleware": 950,  # Past the cache, so that hits never wait.
+    "crawlproj.politeness.throttle.ThrottleMiddleware": 950,  # Past the cache: hits never wait.
     "crawlproj.spiders.practice.PracticeMiddleware": 955,
 }
-_EXTENSIONS = {"crawlproj.frontier.job.Job": 0, "crawlproj.report.progress.Progress": 0}
+_PROXY_MIDDLEWARE = {"crawlproj.politeness.proxies.ProxyMiddleware": 960}
+_EXTENSIONS = {"crawlproj.frontier.job.Job": 0, "crawlproj.run.progress.Progress": 0}
 _SWITCHES = {
     "scrapy.extensions.telnet.TelnetConsole": "TELNETCONSOLE_ENABLED",
     "scrapy.extensions.remote_control.RemoteControl": "REMOTE_CONTROL_ENABLED",
 }
 _DEFAULTS: dict[str, Any] = {
-    "LOG_FORMATTER": "crawlproj.report.losses.QuietLogFormatter",
-    "SCHEDULER": "crawlproj.politeness.scheduler.PoliteScheduler",
-    "SCHEDULER_PRIORITY_QUEUE": "crawlproj.politeness.scheduler.LaneQueue",
+    "LOG_FORMATTER": "crawlproj.run.losses.QuietLogFormatter",
+    "SCHEDULER": "crawlproj.frontier.scheduler.PoliteScheduler",
+    "SCHEDULER_PRIORITY_QUEUE": "crawlproj.frontier.scheduler.HostQueues",
     "SCHEDULER_DISK_QUEUE": "crawlproj.frontier.disk.LifoDiskQueue",
     "SCHEDULER_START_DISK_QUEUE": "crawlproj.frontier.disk.FifoDiskQueue",
 }
@@ -41,23 +42,27 @@ _DEFAULTS: dict[str, Any] = {
 class ProjectAddon:
     def update_settings(self, settings: BaseSettings) -> None:
         defaults = dict(_DEFAULTS)
-        if config.flag(settings, "BLOOM_ENABLED"):
+        if read_flag(settings, "BLOOM_ENABLED"):
             bloom.plan_for(settings)  # An error in a scheduler's constructor gets buried.
             defaults["DUPEFILTER_CLASS"] = "crawlproj.frontier.dupefilter.BloomDupeFilter"
         if str(settings["USER_AGENT"]).startswith("crawlproj"):
             # RFC 9309 §2.2.1. The whole user agent would also match a group for "Scrapy".
             defaults["ROBOTSTXT_USER_AGENT"] = "crawlproj"
-        if settings.getbool("_IS_TOOL"):
+        if is_tool(settings):
             del defaults["LOG_FORMATTER"]  # No summary will name what failed.
-            settings.set("JOBDIR", None, config.FINAL_PRIORITY)
-        elif config.server_url(settings, "REDIS_URL"):
+            settings.set("JOBDIR", None, FINAL_PRIORITY)
+        elif server_url(settings, "REDIS_URL"):
             if settings["JOBDIR"]:
                 raise SetupError("JOBDIR can't be used with REDIS_URL: Redis keeps the state")
-            defaults["SCHEDULER"] = "crawlproj.frontier.scheduler.SharedScheduler"
+            defaults["SCHEDULER"] = "crawlproj.frontier.redis.scheduler.SharedScheduler"
             load_object(defaults["SCHEDULER"]).check_settings(settings)
         settings.setdict(defaults, "addon")
 
-        _add(settings, "DOWNLOADER_MIDDLEWARES", _middlewares(settings))
+        for stock, ours in _REPLACEMENTS.items():
+            replace_middleware(settings, load_object(stock), load_object(ours))
+        _add(settings, "DOWNLOADER_MIDDLEWARES", _MIDDLEWARES)
+        if settings.getlist("PROXIES"):
+            _add(settings, "DOWNLOADER_MIDDLEWARES", _PROXY_MIDDLEWARE)
         _add(settings, "EXTENSIONS", _EXTENSIONS)
         # Scrapy imports an extension before it finds it turned off, and these two are slow to load.
         base = settings.getdict("EXTENSIONS_BASE")
@@ -65,19 +70,6 @@ class ProjectAddon:
             path: n for path, n in base.items() if settings.getbool(_SWITCHES.get(path, ""), True)
         }
         settings.set("EXTENSIONS_BASE", used, "addon")
-
-
-def _middlewares(settings: BaseSettings) -> dict[str, int]:
-    name, middlewares = "DOWNLOADER_MIDDLEWARES", dict(_MIDDLEWARES)
-    if settings.getlist("PROXIES"):
-        middlewares["crawlproj.politeness.proxies.ProxyMiddleware"] = 960
-    listed = settings.get_component_priority_dict_with_base(name)
-    for path, position in list(listed.items()):
-        cls = None if position is None else load_object(path)
-        if cls and (ours := _REPLACEMENTS.get(global_object_name(cls))):
-            settings.set_in_component_priority_dict(name, cls, None)
-            middlewares[ours] = position
-    return middlewares
 
 
 def _add(settings: BaseSettings, name: str, components: dict[str, int]) -> None:

@@ -12,7 +12,7 @@ from scrapy.http import Headers, Response
 from scrapy.http.request import VerboseCookie
 from scrapy.utils.httpobj import urlparse_cached
 
-from crawlproj.cache.sites import site_of
+from crawlproj.utils.sites import site_of
 
 _FROM_THE_JAR = "_jar_cookie"
 # Scrapy reads 4,096 characters, of up to 4 bytes each.

@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from scripts import services
+from tests.support import services
 from tests.support.probe import Probe
 from tests.support.project import Project
 from tests.support.site import Site

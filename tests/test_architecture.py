@@ -23,13 +23,13 @@ def imports():
 
 
 def test_a_package_imports_only_from_the_rows_below_it():
-    layout = (ROOT / "docs/architecture.md").read_text().partition("## A page's way")[0]
+    layout = (ROOT / "docs/architecture.md").read_text().partition("The add-on, ")[0]
     rows = [re.findall(r"`(\w+)`", row) for row in re.findall(r"^\| (`.*?) \|", layout, re.M)]
     depth = {name: number for number, row in enumerate(rows) for name in row}
     for (package, *_), module in imports():
         if module.startswith("crawlproj.") and (target := module.split(".")[1]) != package:
             assert depth[package] < depth[target], f"{package} imports {module}"
-            assert package not in ("cache", "practice"), f"{package} imports {module}"
+            assert package != "cache" or target == "utils", f"cache imports {module}"
 
 
 def test_only_one_module_of_the_crawler_knows_the_practice_site():

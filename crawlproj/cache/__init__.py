@@ -1,9 +1,10 @@
 """An HTTP cache for any Scrapy project: `ADDONS = {"crawlproj.cache.Addon": 0}`."""
 
 from crawlproj.cache.addon import Addon
-from crawlproj.cache.errors import CacheDamaged, CacheError, CacheUnavailable, SetupError
+from crawlproj.cache.errors import CacheDamaged, CacheError, CacheUnavailable
 from crawlproj.cache.mapping import Cache, open_cache
 from crawlproj.cache.middleware import evict
+from crawlproj.utils.errors import SetupError
 
 __all__ = [
     "Addon",

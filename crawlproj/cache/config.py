@@ -1,59 +1,18 @@
-"""Reads settings, and names the one that is wrong."""
+"""Reads the cache's settings."""
 
-import math
-import os
 import re
 from pathlib import Path
 from typing import Any
 
 from scrapy.exceptions import NotConfigured
-from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
+from scrapy.settings import BaseSettings
 from scrapy.utils.project import data_path
 
-from crawlproj.cache.errors import SetupError
 from crawlproj.cache.policy import Rules
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.settings import non_negative, read_flag, read_number, read_pattern, server_url
 
 DEFAULT_FILE = "cache.sqlite"
-# For a value that is derived from the user's. At their own priority it would be overwritten, since
-# Scrapy applies the process's settings to a crawler once more as it starts.
-FINAL_PRIORITY = SETTINGS_PRIORITIES["cmdline"] + 1
-
-
-def server_url(settings: BaseSettings, name: str) -> str:
-    """A `*_URL` setting: `-s` wins over the environment, which wins over settings.py."""
-    from_environment = os.environ.get(f"CRAWLPROJ_{name}")
-    if from_environment and (settings.getpriority(name) or 0) < SETTINGS_PRIORITIES["cmdline"]:
-        return from_environment.strip()
-    return str(settings.get(name) or "").strip()
-
-
-def number(settings: BaseSettings, name: str, default: float = 0) -> float:
-    value = settings.get(name)
-    return default if value is None else non_negative(value, name)
-
-
-def non_negative(value: Any, name: str) -> float:
-    try:
-        result = float(value)
-    except (TypeError, ValueError):
-        result = math.nan
-    if not 0 <= result < math.inf:
-        raise SetupError(f"{name} must be a number, 0 or more, not {value!r}")
-    return result
-
-
-def flag(settings: BaseSettings, name: str, default: bool = False) -> bool:
-    try:
-        return settings.getbool(name, default)
-    except ValueError:
-        raise SetupError(f"{name} must be True or False, not {settings[name]!r}") from None
-
-
-def pattern(source: str, name: str) -> re.Pattern[str]:
-    try:
-        return re.compile(source)
-    except (re.error, TypeError) as error:
-        raise SetupError(f"{name}: {source!r} is not a regular expression: {error}") from None
 
 
 def cache_dir(settings: BaseSettings) -> Path:
@@ -85,16 +44,16 @@ def expiration_patterns(settings: BaseSettings) -> dict[str, Any]:
 def read_rules(settings: BaseSettings) -> Rules:
     name = "HTTPCACHE_EXPIRATION_PATTERNS"
     return Rules(
-        expiration=number(settings, "HTTPCACHE_EXPIRATION_SECS"),
+        expiration=read_number(settings, "HTTPCACHE_EXPIRATION_SECS"),
         patterns=tuple(
-            (pattern(source, name), non_negative(seconds, f"{name}[{source!r}]"))
+            (read_pattern(source, name), non_negative(seconds, f"{name}[{source!r}]"))
             for source, seconds in expiration_patterns(settings).items()
         ),
-        retention=number(settings, "HTTPCACHE_RETENTION_SECS"),
-        max_bytes=int(number(settings, "HTTPCACHE_MAX_BYTES")),
+        retention=read_number(settings, "HTTPCACHE_RETENTION_SECS"),
+        max_bytes=int(read_number(settings, "HTTPCACHE_MAX_BYTES")),
         bans=_ban_patterns(settings),
-        offline=flag(settings, "HTTPCACHE_IGNORE_MISSING"),
-        refresh=flag(settings, "HTTPCACHE_REFRESH"),
+        offline=read_flag(settings, "HTTPCACHE_IGNORE_MISSING"),
+        refresh=read_flag(settings, "HTTPCACHE_REFRESH"),
     )
 
 

@@ -9,8 +9,9 @@ from scrapy.responsetypes import responsetypes
 from crawlproj.cache import policy
 from crawlproj.cache.entry import Entry
 from crawlproj.cache.keys import Keys
-from crawlproj.cache.text import redact
 from crawlproj.cache.unpack import BrokenBody, unpack
+from crawlproj.utils.scrapy_internals import handler_encoding
+from crawlproj.utils.text import redact
 
 # Stored data picks from this table and never names a class. Subclasses come first.
 KINDS: dict[str, type[Response]] = {
@@ -44,17 +45,17 @@ def guess_response(url: str, status: int, headers: Headers, body: bytes) -> Resp
     return cls(url, status=status, headers=headers, body=body)
 
 
-def to_entry(keys: Keys, request: Request, response: Response, now: float, max_size: int) -> Entry:
+def to_entry(
+    keys: Keys, key: bytes, request: Request, response: Response, now: float, max_size: int
+) -> Entry:
     """Raise `BrokenBody` or `OversizedBody` for a body that must not be stored."""
     if "dataloss" in response.flags:
         raise BrokenBody("the body is cut short")
-    key = keys.ref(request).key
     protocol, encoding = response.protocol, None
     if response.body and b"Content-Encoding" in response.headers:
         response = _unpacked(response, max_size)
     else:
-        # Only one that a download handler has set. `response.encoding` would run a slow guess.
-        encoding = getattr(response, "_encoding", None)
+        encoding = handler_encoding(response)
     headers = header_pairs(response.headers)
     return Entry(
         url=redact(request.url),

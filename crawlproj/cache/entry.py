@@ -54,7 +54,7 @@ class Info(NamedTuple):
         return Ref(self.key, self.url)
 
 
-class Take(NamedTuple):
+class CallbackRecord(NamedTuple):
     """Says that a spider's callback was given a page."""
 
     key: bytes

@@ -1,8 +1,6 @@
-"""The errors whose message is written for the user."""
+"""The errors of a cache's store."""
 
-
-class SetupError(Exception):
-    """A setting, argument, file or server is wrong, so the work can't start."""
+from crawlproj.utils.errors import Failures
 
 
 class CacheError(Exception):
@@ -15,3 +13,6 @@ class CacheDamaged(CacheError):
 
 class CacheUnavailable(CacheError):
     """The store can't be reached or written to at the moment."""
+
+
+CACHE_FAILURES = Failures(CacheError, CacheUnavailable)

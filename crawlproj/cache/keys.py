@@ -8,7 +8,7 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.request import RequestFingerprinterProtocol
 
 from crawlproj.cache.entry import Ref
-from crawlproj.cache.text import redact
+from crawlproj.utils.text import redact
 
 KEY_SIZE = 20
 _COOKIES = "_cache_cookies"

@@ -10,14 +10,15 @@ from scrapy import Request
 from scrapy.http import Headers, HtmlResponse, Response
 from scrapy.utils.project import get_project_settings
 
-from crawlproj.cache import config, convert, policy, upkeep
-from crawlproj.cache.archive import Archive
-from crawlproj.cache.blocking import LoopThread
+from crawlproj.cache import config, convert, policy
 from crawlproj.cache.entry import Entry
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.project import ProjectCache
+from crawlproj.cache.storage import Storage, upkeep
 from crawlproj.cache.stores import make_store
 from crawlproj.cache.stores.base import batches
+from crawlproj.utils.blocking import LoopThread
+from crawlproj.utils.settings import non_negative
 
 
 class Cache(MutableMapping[str, Response]):
@@ -27,13 +28,13 @@ class Cache(MutableMapping[str, Response]):
         project = ProjectCache(get_project_settings())
         self._keys, self._rules = project.keys, project.rules
         if expiration_secs is not None:
-            seconds = config.non_negative(expiration_secs, "expiration_secs")
+            seconds = non_negative(expiration_secs, "expiration_secs")
             self._rules = replace(self._rules, expiration=seconds, patterns=())
-        self._archive = Archive(make_store(url or config.cache_url(project.settings)))
+        self._storage = Storage(make_store(url or config.cache_url(project.settings)))
         self._thread = LoopThread()
-        self._finalizer = weakref.finalize(self, _close, self._thread, self._archive)
+        self._finalizer = weakref.finalize(self, _close, self._thread, self._storage)
         try:
-            self._thread.run(self._archive.store.open())
+            self._thread.run(self._storage.store.open())
         except BaseException:
             self.close()
             raise
@@ -55,17 +56,18 @@ class Cache(MutableMapping[str, Response]):
             raise TypeError(f"A page is a Response, bytes or str, not {type(page).__name__}")
         if not policy.is_storable("GET", page.status, sets_cookie=False):
             raise ValueError(f"A response with status {page.status} is never stored")
-        entry = convert.to_entry(self._keys, request, page, time.time(), 0)
+        key = self._keys.ref(request).key
+        entry = convert.to_entry(self._keys, key, request, page, time.time(), 0)
         entry.anonymous &= self._keys.is_anonymous(page.request or request)
         entry.vary = {}  # The caller says that this is the page, whoever asks.
-        self._open_thread().run(self._archive.write(self._keys.ref(request).key, entry))
+        self._open_thread().run(self._storage.write(key, entry))
 
     def __delitem__(self, url: str) -> None:
         """Delete the page, even an expired one."""
         ref = self._keys.ref(self._request(url))
-        if self._open_thread().run(self._archive.store.get([ref])) == [None]:
+        if self._open_thread().run(self._storage.store.get([ref])) == [None]:
             raise KeyError(url)
-        self._thread.run(self._archive.store.delete([ref]))
+        self._thread.run(self._storage.store.delete([ref]))
 
     def __iter__(self) -> Iterator[str]:
         pending = batches(self._urls())
@@ -77,7 +79,7 @@ class Cache(MutableMapping[str, Response]):
 
     def clear(self) -> None:
         """Delete every entry, those that the mapping does not show included."""
-        self._open_thread().run(upkeep.clear(self._archive.store, time.time()))
+        self._open_thread().run(upkeep.clear(self._storage.store, time.time()))
 
     def close(self) -> None:
         self._finalizer()
@@ -101,7 +103,7 @@ class Cache(MutableMapping[str, Response]):
 
     def _fresh_entry(self, request: Request, url: str) -> Entry:
         try:
-            entry = self._open_thread().run(self._archive.read(self._keys.ref(request)))
+            entry = self._open_thread().run(self._storage.read(self._keys.ref(request)))
         except CacheDamaged as error:
             raise KeyError(url) from error
         if entry is None or policy.is_expired(self._rules, entry.url, entry.validated, time.time()):
@@ -110,15 +112,15 @@ class Cache(MutableMapping[str, Response]):
 
     async def _urls(self) -> AsyncIterator[str]:
         now = time.time()
-        async for info in self._archive.store.scan():
+        async for info in self._storage.store.scan():
             fresh = not policy.is_expired(self._rules, info.url, info.validated, now)
             if fresh and self._keys.is_plain(info.ref):
                 yield info.url
 
 
-def _close(thread: LoopThread, archive: Archive) -> None:
+def _close(thread: LoopThread, storage: Storage) -> None:
     try:
-        thread.run(archive.store.close())
+        thread.run(storage.store.close())
     finally:
         thread.close()
 

@@ -16,7 +16,7 @@ class Command(ScrapyCommand):
         return "List, check, clean, copy, export and import the HTTP cache"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
-        from crawlproj.manage.cli import add_subcommands
+        from crawlproj.cli.cache import add_subcommands
 
         super().add_options(parser)
         add_subcommands(parser)
@@ -26,7 +26,7 @@ class Command(ScrapyCommand):
         super().process_options(args, opts)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
-        from crawlproj.manage.cli import run_subcommand
+        from crawlproj.cli.cache import run_subcommand
 
         if args:
             raise UsageError(f"Unknown arguments: {' '.join(args)}")

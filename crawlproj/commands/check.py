@@ -2,7 +2,7 @@
 
 from scrapy.commands import check
 
-from crawlproj.commands import TOOL_SETTINGS
+from crawlproj.utils.scrapy_internals import TOOL_SETTINGS
 
 
 class Command(check.Command):

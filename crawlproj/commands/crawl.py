@@ -6,7 +6,7 @@ import sys
 from scrapy.commands import crawl
 from scrapy.exceptions import UsageError
 
-from crawlproj.outcome import worker_file
+from crawlproj.utils.workers import worker_file
 
 
 class Command(crawl.Command):
@@ -18,19 +18,19 @@ class Command(crawl.Command):
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawlproj.cache import SetupError
-        from crawlproj.report import run
+        from crawlproj.run import launch
 
         if len(args) != 1:
             raise UsageError(f"Name one spider. Got: {' '.join(args) or 'none'}")
         assert self.crawler_process
         try:
-            crawler = run.create_crawler(self.crawler_process, args[0])
+            crawler = launch.create_crawler(self.crawler_process, args[0])
             if opts.workers is None or worker_file():
-                self.exitcode = run.run_and_report(self.crawler_process, crawler, opts.spargs)
+                self.exitcode = launch.run_and_report(self.crawler_process, crawler, opts.spargs)
             else:
-                from crawlproj.report.workers import Workers
+                from crawlproj.run.workers import Workers
 
                 # Scrapy has taken the command's name out of `sys.argv`.
                 self.exitcode = Workers(crawler, sys.argv[1:]).run(opts.workers)
         except SetupError as error:
-            self.exitcode = run.report_error(error)
+            self.exitcode = launch.report_error(error)

@@ -2,7 +2,7 @@
 
 from scrapy.commands import fetch
 
-from crawlproj.commands import TOOL_SETTINGS
+from crawlproj.utils.scrapy_internals import TOOL_SETTINGS
 
 
 class Command(fetch.Command):

@@ -27,9 +27,9 @@ class Command(ScrapyCommand):
         add("--log", type=Path, metavar="FILE", help="write one JSON line for each request")
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
-        from crawlproj.outcome import say
         from crawlproj.practice import MOVIES_PATH
         from crawlproj.practice.server import PracticeServer
+        from crawlproj.utils.terminal import say
 
         if args:
             raise UsageError(f"Unknown arguments: {' '.join(args)}")

@@ -25,9 +25,9 @@ class Command(ScrapyCommand):
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawlproj.cache import SetupError
-        from crawlproj.frontier.server import RedisAway
-        from crawlproj.manage.output import print_fields
-        from crawlproj.report.run import report_error
+        from crawlproj.cli.output import print_fields
+        from crawlproj.frontier.redis.server import RedisAway
+        from crawlproj.run.launch import report_error
 
         if len(args) != 2 or args[0] not in ("status", "reset"):
             raise UsageError
@@ -44,12 +44,13 @@ class Command(ScrapyCommand):
     async def _ask(self, action: str, spider: str) -> dict[str, Any]:
         from scrapy.spiderloader import get_spider_loader
 
-        from crawlproj.cache import SetupError, config
-        from crawlproj.frontier.server import Server
-        from crawlproj.report.run import check_spider
+        from crawlproj.cache import SetupError
+        from crawlproj.frontier.redis.server import Server
+        from crawlproj.run.launch import check_spider
+        from crawlproj.utils.settings import server_url
 
         assert self.settings is not None
-        if not (url := config.server_url(self.settings, "REDIS_URL")):
+        if not (url := server_url(self.settings, "REDIS_URL")):
             raise SetupError("Set REDIS_URL, or CRAWLPROJ_REDIS_URL in the environment")
         server = Server(url, spider)
         try:

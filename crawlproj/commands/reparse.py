@@ -17,7 +17,7 @@ class Command(BaseRunSpiderCommand):
         return "Run a spider's parsing over its cached pages, with no network"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
-        from crawlproj.manage.filters import add_filter_options
+        from crawlproj.cli.filters import add_filter_options
 
         super().add_options(parser)
         add = parser.add_argument
@@ -30,7 +30,7 @@ class Command(BaseRunSpiderCommand):
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawlproj.cache import CacheError, SetupError
         from crawlproj.reparse.command import reparse
-        from crawlproj.report.run import report_error
+        from crawlproj.run.launch import report_error
 
         if len(args) != 1:
             raise UsageError(f"Name one spider. Got: {' '.join(args) or 'none'}")

@@ -2,7 +2,7 @@
 
 from scrapy.commands import shell
 
-from crawlproj.commands import TOOL_SETTINGS
+from crawlproj.utils.scrapy_internals import TOOL_SETTINGS
 
 
 class Command(shell.Command):

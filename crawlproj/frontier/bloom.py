@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from scrapy.settings import BaseSettings
 
-from crawlproj.cache import config
-from crawlproj.cache.errors import SetupError
-from crawlproj.cache.text import count
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.settings import read_number
+from crawlproj.utils.text import count
 
 _MOST_BITS = 2**32  # A Redis string's limit.
 _SMALLEST_LAYER = 1000
@@ -39,8 +39,8 @@ def plan(capacity: int, error_rate: float) -> list[Layer]:
 
 
 def plan_for(settings: BaseSettings) -> list[Layer]:
-    capacity = config.number(settings, "BLOOM_CAPACITY", 1_000_000)
-    error_rate = config.number(settings, "BLOOM_ERROR_RATE", 0.00001)
+    capacity = read_number(settings, "BLOOM_CAPACITY", 1_000_000)
+    error_rate = read_number(settings, "BLOOM_ERROR_RATE", 0.00001)
     if capacity < 1:
         raise SetupError(f"BLOOM_CAPACITY must be 1 or more, not {capacity:g}")
     if not 1e-15 <= error_rate < 1:

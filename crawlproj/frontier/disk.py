@@ -8,7 +8,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from crawlproj.frontier import codec
-from crawlproj.outcome import outcome_of
+from crawlproj.run.outcome import outcome_of
 
 
 class FifoDiskQueue:

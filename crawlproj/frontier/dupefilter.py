@@ -11,11 +11,11 @@ from scrapy import Request, Spider
 from scrapy.crawler import Crawler
 from scrapy.dupefilters import BaseDupeFilter
 
-from crawlproj.cache.stores.private import write_file
 from crawlproj.frontier import bloom
 from crawlproj.frontier.bloom import Layer
 from crawlproj.frontier.job import BLOOM_FILE
-from crawlproj.outcome import outcome_of
+from crawlproj.run.outcome import outcome_of
+from crawlproj.utils.files import write_file
 
 _MAGIC = b"crawlproj-bloom 1 "
 
@@ -94,4 +94,4 @@ class BloomDupeFilter(BaseDupeFilter):
 
 def report_bloom(crawler: Crawler, layers: list[Layer], added: int) -> None:
     crawler.stats.set_value("bloom/estimated_skips", bloom.expected_skips(layers, added))
-    outcome_of(crawler).notes["bloom"] = bloom.note(layers, added)
+    outcome_of(crawler).note("bloom", bloom.note(layers, added))

@@ -12,10 +12,11 @@ from scrapy import Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
-from crawlproj.cache.errors import SetupError
-from crawlproj.cache.stores.private import make_folder, write_file
-from crawlproj.cache.text import redact
-from crawlproj.outcome import JOB_ROWS_FILE, Tally, outcome_of, say
+from crawlproj.run.outcome import JOB_ROWS_FILE, Tally, outcome_of
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.files import make_folder, write_file
+from crawlproj.utils.terminal import say
+from crawlproj.utils.text import redact
 
 BLOOM_FILE = "requests.bloom"
 _VERSION = 1
@@ -67,9 +68,7 @@ class Job:
                     "Finish that, or choose another folder."
                 )
             if saved["filter"] == self._filter and saved["files"] == self._checksums():
-                self._outcome.lost = Tally(**saved["lost"])
-                self._outcome.earlier_items = saved["items"]
-                self._outcome.rejected_in_all = saved["rejected"]
+                self._outcome.resumed(Tally(**saved["lost"]), saved["items"], saved["rejected"])
                 return
         if saved.get("state") != "finished" and (self._folder / "requests.queue").exists():
             say(f"The state in {self._folder} can't be resumed, so the crawl replays the cache.")

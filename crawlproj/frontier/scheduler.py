@@ -1,227 +1,114 @@
-"""Makes a spider one worker of a shared crawl."""
+"""The scheduler of a single process, where requests wait for their host's turn."""
 
-import asyncio
-import itertools
-import json
-import logging
+import hashlib
+import math
 import time
-from contextlib import suppress
-from typing import Any, Self
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Self
 
-from scrapy import Request, Spider, signals
+from scrapy import Request
+from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
-from scrapy.dupefilters import BaseDupeFilter
-from scrapy.exceptions import DontCloseSpider
-from scrapy.settings import BaseSettings
-from scrapy.utils.defer import deferred_from_coro
-from scrapy_redis.scheduler import Scheduler
-from twisted.internet.defer import Deferred
+from scrapy.pqueues import QueueProtocol, ScrapyPriorityQueue
 
-from crawlproj.cache import config
-from crawlproj.cache.errors import SetupError
-from crawlproj.cache.text import describe, printable, redact
-from crawlproj.frontier import bloom, codec
-from crawlproj.frontier.clock import RedisClock
-from crawlproj.frontier.dupefilter import report_bloom
-from crawlproj.frontier.job import describe_crawl
-from crawlproj.frontier.queue import LeaseQueue
-from crawlproj.frontier.server import RedisAway, Server, url_of
-from crawlproj.frontier.settle import Settler
-from crawlproj.outcome import SharedCrawl, Tally, outcome_of, worker_file
-from crawlproj.politeness.hosts import OFFER_SECS, WAKE, hosts_of
+from crawlproj.politeness.hosts import OFFER_SECS, WAITING, WAKE, Hosts, hosts_of
 
-logger = logging.getLogger(__name__)
-
-MOST_DEATHS = 4
-_NEWS_PER_CALL = 500
-_SHORTEST_POLL_SECS, _POLL_SECS = 0.005, 0.1
+_UNTRIED = ""
+_MOST_OPEN_LANES = 16  # On disk, each keeps files open.
 
 
-class SharedScheduler(Scheduler):  # type: ignore[misc]
-    """The engine's calls never block: one background task does all the talking to Redis."""
-
-    queue: LeaseQueue
-
-    def __init__(self, crawler: Crawler) -> None:
-        settings = crawler.settings
-        self._crawler, self._outcome, self._hosts = crawler, outcome_of(crawler), hosts_of(crawler)
-        self._server = Server(config.server_url(settings, "REDIS_URL"), crawler.spidercls.name)
-        self._clock = RedisClock(self._server)
-        self._lease_secs = config.number(settings, "REDIS_LEASE_SECS", 30)
-        self._outage_secs = config.number(settings, "REDIS_OUTAGE_SECS", 60)
-        self._layers = bloom.plan_for(settings) if settings.getbool("BLOOM_ENABLED") else []
-        self._concurrency = settings.getint("CONCURRENT_REQUESTS") or 100
-        self._per_host = settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN")
-        self._nudge = asyncio.Event()
-        self._talking: asyncio.Task[None] | None = None
-        self._away_since: float | None = None
-        self._idle = self._alone = self._over = self._closing = False
-        # The filter lives in Redis, so that checking a URL and queueing it are one step.
-        super().__init__(
-            self._server.redis,
-            persist=True,
-            queue_cls=LeaseQueue,
-            dupefilter=BaseDupeFilter(),
-            serializer=codec,
-        )
-        crawler.signals.connect(self._on_idle, signals.spider_idle)
-        crawler.signals.connect(self._start_talking, signals.engine_started)
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
-
-    @staticmethod
-    def check_settings(settings: BaseSettings) -> None:
-        Server(config.server_url(settings, "REDIS_URL"), "")
-        config.number(settings, "REDIS_OUTAGE_SECS")
-        if (lease := config.number(settings, "REDIS_LEASE_SECS", 30)) < 0.5:
-            raise SetupError(f"REDIS_LEASE_SECS must be 0.5 or more, not {lease:g}")
-
-    def open(self, spider: Spider) -> Deferred[None]:
-        super().open(spider)
-        return deferred_from_coro(self._join(spider))
-
-    def close(self, reason: str) -> Deferred[None]:
-        return deferred_from_coro(self._leave())
+class PoliteScheduler(Scheduler):
+    @cached_property
+    def _hosts(self) -> Hosts:
+        assert self.crawler
+        return hosts_of(self.crawler)
 
     def enqueue_request(self, request: Request) -> bool:
-        if WAKE not in request.meta:
-            self._crawler.stats.inc_value("scheduler/enqueued/redis")
-            self._idle = False
-            self._nudge.set()
-            super().enqueue_request(request)
-        return True
+        return WAKE in request.meta or super().enqueue_request(request)
 
     def next_request(self) -> Request | None:
-        request: Request | None = super().next_request()
-        if request:
-            self._crawler.stats.inc_value("scheduler/dequeued/redis")
-            self._idle = False
-            if not self._alone:  # A suspect stays here until its end, even to wait for its host.
-                self._hosts.scheduled.add(request)
-        if len(self.queue) <= self._concurrency // 4:
-            self._nudge.set()
+        request = super().next_request()
+        if request and isinstance(self.mqs, HostQueues):
+            self._hosts.scheduled.add(request)
         return request
 
-    async def _join(self, spider: Spider) -> None:
-        group = path.parent.name if (path := worker_file()) else ""
-        with self._outcome.opening():
-            try:
-                crawl = await self._server.join(describe_crawl(spider), self._layers, group)
-            except RedisAway as error:
-                raise SetupError(str(error)) from None
-            self._layers = [bloom.Layer(*layer) for layer in json.loads(crawl["layers"])]
-            self._shared = self._outcome.shared = SharedCrawl(crawl["id"], self._server.name)
-            self._settler = Settler(self._crawler, self.queue, self._shared, self._nudge)
-            self._hosts.clock = self._clock
 
-    def _start_talking(self) -> None:
-        self._settler.start()
-        self._talking = asyncio.create_task(self._talk())
+class HostQueues:
+    """One lane for requests that may yet be cache hits, and one for each host's misses."""
 
-    def _on_idle(self) -> None:
-        if not self._over:
-            if not self._idle:
-                self._idle = True
-                self._settler.hurry()
-                self._nudge.set()
-            raise DontCloseSpider
+    def __init__(
+        self,
+        crawler: Crawler,
+        downstream_queue_cls: type[QueueProtocol],
+        key: str,
+        startprios: dict[str, Iterable[int]] | None = None,
+        *,
+        start_queue_cls: type[QueueProtocol] | None = None,
+    ) -> None:
+        self._crawler, self._hosts, self._key = crawler, hosts_of(crawler), key
+        self._queue_cls, self._start_queue_cls = downstream_queue_cls, start_queue_cls
+        self._opened: dict[str, ScrapyPriorityQueue] = {}  # The least recently used comes first.
+        self._resting = dict(startprios or {})  # The priorities of the lanes that are closed.
+        self._lanes = {name: len(self._lane(name)) for name in list(self._resting)}
 
-    async def _talk(self) -> None:
-        while not self._over and not self._closing:
-            self._nudge.clear()
-            try:
-                pause = await self._exchange()
-            except RedisAway as error:
-                self._note_outage(error)
-                await asyncio.sleep(2 * _POLL_SECS)
-                continue
-            except Exception as error:  # Or the worker would wait for ever.
-                logger.exception("The shared queue failed")
-                self._stop(f"The shared queue failed: {describe(error)}")
-                return
-            if not self.queue.news:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(pause):
-                        await self._nudge.wait()
+    @classmethod
+    def from_crawler(cls, crawler: Crawler, *args: object, **kwargs: object) -> Self:
+        return cls(crawler, *args, **kwargs)  # type: ignore[arg-type]
 
-    async def _exchange(self) -> float:
-        """Return how long it is until the next call is due."""
-        engine, queue = self._crawler.engine, self.queue
-        leaving = self._closing or not engine.running
-        if leaving:
-            queue.give_back_unstarted()
-        news = list(itertools.islice(queue.news, _NEWS_PER_CALL))
-        self._alone = self._alone and bool(queue.held)
-        want = self._concurrency * 3 // 2 - len(queue) - len(engine.downloader.active)
-        all_told = len(news) == len(queue.news) and not self._settler.has_untold
-        worker = {
-            "crawl": self._shared.id,
-            "held": list(queue.held),
-            "lease": int(self._lease_secs * 1000),
-            "most_deaths": MOST_DEATHS,
-            "reconnected": self._away_since is not None,
-            "want": 0 if leaving or self._alone or engine.paused else max(0, want),
-            "room": self._hosts.room(),
-            "usual_room": self._per_host,
-            "offer": OFFER_SECS * 1000,
-            "idle": self._idle and all_told and not leaving and engine.spider_is_idle(),
-        }
-        state, *reply = await self._server.exchange(worker, news)
-        self._away_since = None
-        queue.sent(len(news))
-        if state == b"finished":
-            self._finish(json.loads(reply[0]))
-        elif state == b"gone":
-            self._stop(
-                f"The crawl has gone from Redis at {self._server.name}: it came back empty, or "
-                "the queue was reset. The crawl is not finished. The same command starts it anew."
+    def push(self, request: Request) -> None:
+        name = request.meta[WAITING][0] if WAITING in request.meta else _UNTRIED
+        self._lane(name).push(request)
+        self._lanes[name] = self._lanes.get(name, 0) + 1
+
+    def pop(self) -> Request | None:
+        now, soonest = time.monotonic(), math.inf
+        for name in [name for name in self._lanes if name != _UNTRIED]:
+            host = self._hosts.named(name)
+            if wait := self._hosts.wait_for(host, now):
+                soonest = min(soonest, wait)
+            elif request := self._pop(name):
+                _, request.dont_filter = request.meta.pop(WAITING)
+                if not host.given_up:
+                    host.offers[request] = now + OFFER_SECS
+                return request
+        if request := self._pop(_UNTRIED):
+            return request
+        self._hosts.wake_engine(soonest)
+        return None
+
+    def close(self) -> dict[str, Iterable[int]]:
+        self._resting |= {name: lane.close() for name, lane in self._opened.items()}
+        self._opened.clear()
+        self._lanes.clear()
+        return self._resting
+
+    def __len__(self) -> int:
+        return sum(self._lanes.values())
+
+    def _lane(self, name: str) -> ScrapyPriorityQueue:
+        if (lane := self._opened.pop(name, None)) is None:
+            lane = ScrapyPriorityQueue(
+                self._crawler,
+                self._queue_cls,
+                f"{self._key}/{hashlib.sha256(name.encode()).hexdigest()[:16]}",
+                self._resting.pop(name, ()),
+                start_queue_cls=self._start_queue_cls,
             )
+        self._opened[name] = lane
+        if self._key and len(self._opened) > _MOST_OPEN_LANES:
+            oldest = next(iter(self._opened))
+            self._resting[oldest] = self._opened.pop(oldest).close()
+        return lane
+
+    def _pop(self, name: str) -> Request | None:
+        if self._lanes.pop(name, None) is None:
+            return None
+        lane, request = self._lane(name), None
+        while request is None and len(lane):
+            request = lane.pop()
+        if left := len(lane):
+            self._lanes[name] = left  # At the back, so that hosts take turns.
         else:
-            leased, alone, due, filtered = reply
-            self._alone = self._alone or bool(alone)
-            self._crawler.stats.inc_value("dupefilter/filtered", filtered)
-            queue.receive(leased)
-            if len(queue):
-                self._hosts.wake_engine()
-            if due <= 0 and not leased:  # We have no room. The engine asks again when there is.
-                return _POLL_SECS
-            return float(min(max(due / 1000, _SHORTEST_POLL_SECS), _POLL_SECS))
-        return 0
-
-    def _finish(self, result: dict[str, Any]) -> None:
-        cause = f"set aside, as {MOST_DEATHS} workers died on it"
-        aside = [printable(redact(f"{url_of(queued)}: {cause}")) for queued in result["aside"]]
-        self._outcome.lost = Tally(result["lost"], [*aside, *result["losses"]])
-        self._shared.all_spools, self._shared.items = set(result["spools"]), result["items"]
-        self._outcome.rejected_in_all = result["rejected"]
-        if self._layers:
-            report_bloom(self._crawler, self._layers, result["added"])
-        self._over = True
-        self._hosts.wake_engine()
-
-    def _note_outage(self, error: RedisAway) -> None:
-        if self._away_since is None:
-            self._away_since = time.monotonic()
-            logger.warning("%s. Trying again for up to %g s.", error, self._outage_secs)
-        elif time.monotonic() - self._away_since > self._outage_secs:
-            self._stop(f"{error}. Gave up after REDIS_OUTAGE_SECS; the same command resumes.")
-
-    def _stop(self, message: str) -> None:
-        self._over = self._hosts.stopped = True
-        self._outcome.fail(message)
-        if not self._closing:
-            deferred_from_coro(self._crawler.engine.close_spider_async(reason="redis_failed"))
-
-    async def _leave(self) -> None:
-        if self._talking:
-            await self._settler.close()
-            self._closing = True
-            self._nudge.set()
-            await self._talking
-            with suppress(RedisAway):  # The leases then run out by themselves.
-                while not self._over and (self.queue.news or len(self.queue)):
-                    await self._exchange()
-        await self._clock.close()
-        await self._server.close()
+            self._opened.pop(name).close()
+        return request

@@ -15,19 +15,19 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.utils.defer import deferred_from_coro
 
-from crawlproj.cache import config
-from crawlproj.cache.errors import SetupError
-from crawlproj.cache.text import count
-from crawlproj.outcome import JOB_ROWS_FILE, SharedCrawl, outcome_of
 from crawlproj.pipelines.cells import cell
 from crawlproj.pipelines.rows import content_key, key_field, key_of, output_path, row_of
 from crawlproj.pipelines.spool import Spool
+from crawlproj.run.outcome import JOB_ROWS_FILE, SharedCrawl, outcome_of
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.settings import read_flag
+from crawlproj.utils.text import count
 
 
 class CsvPipeline:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._outcome = crawler, outcome_of(crawler)
-        self._excel = config.flag(crawler.settings, "CSV_EXCEL", True)
+        self._excel = read_flag(crawler.settings, "CSV_EXCEL", True)
         self._key_field = key_field(crawler)
         self._path = output_path(crawler, ".csv")
         self._spool: Spool | None = None
@@ -59,8 +59,7 @@ class CsvPipeline:
             self._spool = Spool(path)
         except sqlite3.Error as error:
             raise SetupError(f"Can't keep rows in {path or 'a temporary file'}: {error}") from None
-        if shared:
-            shared.spool = self._spool.id
+        self._outcome.keeps_rows_in(self._spool.id)
 
     async def process_item(self, item: Any) -> Any:
         assert self._spool is not None
@@ -107,7 +106,7 @@ class CsvPipeline:
             spool.close()
             return
         if note:
-            self._outcome.notes["csv"] = str(note)
+            self._outcome.note("csv", str(note))
         spool.close(delete=finished)
         if finished and (shared := self._outcome.shared):  # Those of crawls that were reset.
             for leftover in self._path.parent.glob(f"{glob.escape(self._spool_prefix(shared))}.*"):

@@ -10,12 +10,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
-from crawlproj.cache import config
-from crawlproj.cache.errors import CacheError, CacheUnavailable, SetupError
-from crawlproj.cache.text import count, describe, redact_server
-from crawlproj.outcome import outcome_of
 from crawlproj.pipelines import rows
 from crawlproj.pipelines.rows import Row
+from crawlproj.run.outcome import outcome_of
+from crawlproj.utils.errors import DatabaseError, DatabaseUnavailable, SetupError
+from crawlproj.utils.settings import read_number, server_url
+from crawlproj.utils.text import count, describe, redact_server
 
 logger = logging.getLogger(__name__)
 
@@ -36,13 +36,13 @@ class DatabasePipeline(ABC):
     backend: ClassVar[str]
 
     def __init__(self, crawler: Crawler) -> None:
-        self.url = config.server_url(crawler.settings, self.setting)
+        self.url = server_url(crawler.settings, self.setting)
         if not self.url:
             raise NotConfigured
         self.table = rows.table_name(crawler)
         self._crawler, self._outcome = crawler, outcome_of(crawler)
         self._key_field = rows.key_field(crawler)
-        self._retry_secs = config.number(crawler.settings, "OUTPUT_RETRY_SECS", 60)
+        self._retry_secs = read_number(crawler.settings, "OUTPUT_RETRY_SECS", 60)
         self._rejects = rows.output_path(crawler, f".{self.backend.lower()}-failed.jsonl")
         self._batch: list[Keyed] = []
         self._lock = asyncio.Lock()
@@ -61,7 +61,7 @@ class DatabasePipeline(ABC):
 
     @abstractmethod
     async def upsert(self, batch: list[Keyed]) -> None:
-        """Raise `CacheUnavailable` if the server is away, and anything else for a bad row."""
+        """Raise `DatabaseUnavailable` if the server is away, and anything else for a bad row."""
 
     @abstractmethod
     async def disconnect(self) -> None: ...
@@ -70,7 +70,7 @@ class DatabasePipeline(ABC):
         with self._outcome.opening():
             try:
                 await self.connect()
-            except CacheError as error:
+            except DatabaseError as error:
                 raise SetupError(f"{self.setting}: {error}") from None
             self._ticker = asyncio.create_task(self._flush_now_and_then())
 
@@ -95,7 +95,7 @@ class DatabasePipeline(ABC):
             await self.flush()
             place = f"{self.table} in {self.backend} at {redact_server(self.url)}"
             if self._crawler.stats.get_value(f"{self.backend.lower()}/stored"):
-                self._outcome.notes[self.backend] = f"Output: {place}"
+                self._outcome.note(self.backend, f"Output: {place}")
         await self.disconnect()
         if self._rejected:
             self._outcome.fail(
@@ -116,7 +116,7 @@ class DatabasePipeline(ABC):
             part = pending.pop()
             try:
                 await self._upsert_patiently(part)
-            except CacheUnavailable as error:
+            except DatabaseUnavailable as error:
                 self._reject(part, str(error))
             except Exception as error:
                 if len(part) == 1:
@@ -128,14 +128,14 @@ class DatabasePipeline(ABC):
 
     async def _upsert_patiently(self, batch: list[Keyed]) -> None:
         if self._gave_up and time.monotonic() < self._gave_up[0] + _PROBE_SECS:
-            raise CacheUnavailable(self._gave_up[1])
+            raise DatabaseUnavailable(self._gave_up[1])
         engine, held = self._crawler.engine, False
         deadline = time.monotonic() + (0 if self._gave_up else self._retry_secs)
         try:
             while True:
                 try:
                     await self.upsert(batch)
-                except CacheUnavailable as error:
+                except DatabaseUnavailable as error:
                     if time.monotonic() >= deadline or not engine.running:
                         self._gave_up = time.monotonic(), str(error)
                         raise
@@ -165,7 +165,6 @@ class DatabasePipeline(ABC):
                 self._outcome.lose(f"item {key}", f"{cause}; can't write {self._rejects}: {error}")
             return
         self._rejected += len(batch)
-        self._outcome.rejected += len(batch)
-        self._outcome.rejected_in_all += len(batch)
+        self._outcome.reject(len(batch))
         self._first_cause = self._first_cause or cause
         self._crawler.stats.inc_value(f"{self.backend.lower()}/failed", len(batch))

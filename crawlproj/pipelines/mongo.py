@@ -18,7 +18,7 @@ class MongoPipeline(DatabasePipeline):
     _db: "AsyncDatabase[dict[str, Any]] | None" = None
 
     async def connect(self) -> None:
-        from crawlproj.cache.stores.mongo_client import database, mongo_errors
+        from crawlproj.utils.mongo import database, mongo_errors
 
         # Or a server that crashes could forget items that it has acknowledged.
         self._db = database(self.url, TIMEOUT_SECS, journal=True)
@@ -26,7 +26,7 @@ class MongoPipeline(DatabasePipeline):
             await self._db[self.table].find_one({"_id": None})  # A ping needs no login.
 
     async def upsert(self, batch: list[Keyed]) -> None:
-        from crawlproj.cache.stores.mongo_client import ReplaceOne, mongo_errors
+        from crawlproj.utils.mongo import ReplaceOne, mongo_errors
 
         assert self._db is not None
         updates = [

@@ -5,10 +5,10 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
 
-from crawlproj.cache.errors import CacheError, SetupError
-from crawlproj.cache.stores.mysql_client import Cursor, MysqlClient, quote
 from crawlproj.pipelines.database import Keyed
 from crawlproj.pipelines.rows import to_json
+from crawlproj.utils.errors import DatabaseError, SetupError
+from crawlproj.utils.mysql import Cursor, MysqlClient, quote
 
 # The key's hash. A URL can be too long to index, and a collation would take `a` for `A `.
 _KEY = "_key"
@@ -53,8 +53,8 @@ class Table:
     async def upsert(self, batch: list[Keyed]) -> None:
         try:
             await self._client.run(lambda cursor: self._upsert(cursor, batch))
-        except CacheError as error:
-            if type(error) is not CacheError:
+        except DatabaseError as error:
+            if type(error) is not DatabaseError:
                 raise
             # Another worker may have changed the table.
             await self._client.run(self._create)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from crawlproj.cache.errors import SetupError
+from crawlproj.utils.errors import SetupError
 
 _VERSION = 1
 _BUFFERED_ROWS = 500

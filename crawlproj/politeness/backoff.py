@@ -10,9 +10,9 @@ from scrapy.crawler import Crawler
 from scrapy.extensions.httpcache import rfc1123_to_epoch
 from scrapy.http import Response
 
-from crawlproj.cache import config
-from crawlproj.cache.text import duration
 from crawlproj.politeness.hosts import Host, hosts_of
+from crawlproj.utils.settings import read_number
+from crawlproj.utils.text import duration
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Refusals:
 class BackoffMiddleware:
     def __init__(self, crawler: Crawler) -> None:
         self._stats, self._hosts = crawler.stats, hosts_of(crawler)
-        self._budget = config.number(crawler.settings, "BACKOFF_MAX_SECS", 600)
+        self._budget = read_number(crawler.settings, "BACKOFF_MAX_SECS", 600)
         self._refusals: dict[Host, Refusals] = {}
 
     @classmethod

@@ -13,7 +13,8 @@ from weakref import WeakKeyDictionary, WeakSet
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
-from crawlproj.cache import config
+from crawlproj.utils import scrapy_internals
+from crawlproj.utils.settings import read_number
 
 SLOW_SECS = 600
 # How long a request that was let out of the queue may take to reach the gate. It never does if
@@ -74,7 +75,7 @@ class Hosts:
         # The requests that our scheduler handed out. Only they can be handed back.
         self.scheduled: WeakSet[Request] = WeakSet()
         for name in ("DOWNLOAD_DELAY", "DOWNLOAD_DELAY_JITTER"):
-            config.number(crawler.settings, name)
+            read_number(crawler.settings, name)
         crawler.signals.connect(self._close, signals.spider_closed)
 
     def of(self, request: Request) -> Host:
@@ -82,7 +83,7 @@ class Hosts:
         chain = request.meta.get("redirect_urls", ())
         if chain and request.meta.get("download_slot") in [urlsplit(url).hostname for url in chain]:
             del request.meta["download_slot"]
-        return self.named(self._slot_key(request).removeprefix("www."))
+        return self.named(scrapy_internals.slot_key(self._crawler, request).removeprefix("www."))
 
     def named(self, key: str) -> Host:
         if key not in self._hosts:
@@ -101,8 +102,8 @@ class Hosts:
         now = time.monotonic()
         if now < host.ready_at:
             return False
-        if slot := self._crawler.engine.downloader.slots.get(self._slot_key(request)):
-            host.delay = slot.delay
+        if (delay := scrapy_internals.slot_delay(self._crawler, request)) is not None:
+            host.delay = delay
         # Jitter only adds, so that a delay is a promise to the site.
         gap = max(host.gap(now), host.delay * (1 + random.random() * host.jitter))
         if self.clock and (wait := await self.clock.take(host.key, gap)):
@@ -111,9 +112,7 @@ class Hosts:
         if gap:
             host.ready_at = max(host.ready_at, time.monotonic() + gap)
         # The slot must not wait as well, or this request would close up on the next one.
-        if slot:
-            slot.close()
-            slot.lastseen = 0
+        scrapy_internals.skip_slot_delay(self._crawler, request)
         return True
 
     def hold(self, host: Host, seconds: float, slow: float = 0) -> None:
@@ -163,15 +162,7 @@ class Hosts:
             self._timer = loop.call_later(after, self._wake)
 
     def is_stopping(self) -> bool:
-        """Scrapy has no signal for the start of a close, but it backs out with room to spare."""
-        engine = self._crawler.engine
-        full = engine.downloader.needs_backout() or (
-            engine.scraper.slot is not None and engine.scraper.slot.needs_backout()
-        )
-        return self.stopped or not engine.running or (engine.needs_backout() and not full)
-
-    def _slot_key(self, request: Request) -> str:
-        return self._crawler.engine.downloader.get_slot_key(request)
+        return self.stopped or scrapy_internals.is_closing(self._crawler)
 
     def _wake(self) -> None:
         self._timer = None

@@ -8,15 +8,15 @@ from urllib.parse import unquote, urlsplit
 from weakref import WeakKeyDictionary
 
 from scrapy import Request, exceptions
-from scrapy.core.downloader.handlers.http11 import TunnelError
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from twisted.internet.error import ConnectError
 from w3lib.http import basic_auth_header
 
-from crawlproj.cache.errors import SetupError
-from crawlproj.cache.text import describe
 from crawlproj.politeness.hosts import hosts_of
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.scrapy_internals import has_environment_proxy, tunnel_error
+from crawlproj.utils.text import describe
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _FAILURES = (
     exceptions.DownloadTimeoutError,
     ConnectError,
     OSError,
-    TunnelError,
+    tunnel_error(),
 )
 
 
@@ -63,8 +63,7 @@ class ProxyMiddleware:
         return cls(crawler)
 
     def process_request(self, request: Request) -> None:
-        # The spider's own choice stands. `_scheme_proxy` marks one from the environment.
-        if request.meta.get("proxy") and "_scheme_proxy" not in request.meta:
+        if request.meta.get("proxy") and not has_environment_proxy(request):  # The spider's stands.
             return
         now = time.monotonic()
         failed = request.meta.pop(_FAILED, None)

@@ -19,20 +19,18 @@ from scrapy.utils.misc import build_from_crawler, load_object
 from crawlproj.cache import config
 from crawlproj.cache.middleware import NotInCache
 from crawlproj.cache.policy import ROBOTS_LIFETIME, is_transient, lifetime
-from crawlproj.cache.text import describe, duration, redact
-from crawlproj.outcome import say
-from crawlproj.politeness.gate import Interrupted
 from crawlproj.politeness.hosts import hosts_of
+from crawlproj.politeness.throttle import Interrupted
+from crawlproj.run.errors import Forbidden
+from crawlproj.utils.scrapy_internals import is_redirect_limit
+from crawlproj.utils.terminal import say
+from crawlproj.utils.text import describe, duration, redact
 
 logger = logging.getLogger(__name__)
 
 _READ_SIZE = 500 * 1024  # RFC 9309 §2.5
 _PATIENCE_SECS = 1
 _ASK_AGAIN_SECS = 600
-
-
-class Forbidden(IgnoreRequest):
-    """robots.txt forbids the page."""
 
 
 class RobotsUnreachable(IgnoreRequest):
@@ -123,7 +121,7 @@ class RobotsMiddleware(RobotsTxtMiddleware):
         except Interrupted:
             raise
         except Exception as error:
-            if "max redirections" in str(error):  # RFC 9309 §2.3.1.2
+            if is_redirect_limit(error):  # RFC 9309 §2.3.1.2
                 return Robots(time.time() + ROBOTS_LIFETIME)
             stats.inc_value(f"robotstxt/exception_count/{type(error)}")
             return await self._unreachable(url, request, describe(error))

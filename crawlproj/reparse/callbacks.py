@@ -11,15 +11,16 @@ from scrapy.http import Response
 from scrapy.utils.misc import arg_to_iter
 
 from crawlproj.cache import config, convert, policy
-from crawlproj.cache.archive import Archive
-from crawlproj.cache.entry import Entry, Take
+from crawlproj.cache.callback_records import CB_KWARGS, callback_of
+from crawlproj.cache.entry import CallbackRecord, Entry
 from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.storage import Storage
 from crawlproj.cache.stores.memory import MemoryStore
-from crawlproj.cache.takes import CB_KWARGS, callback_of
-from crawlproj.outcome import outcome_of
 from crawlproj.reparse.pages import Batch
 from crawlproj.reparse.watched import StoredRequest, WatchedMeta
-from crawlproj.report.losses import describe_bug, is_handled
+from crawlproj.run.losses import describe_bug, is_handled
+from crawlproj.run.outcome import outcome_of
+from crawlproj.utils.scrapy_internals import call_through_middlewares
 
 _ALREADY_SAFE = {"verbatim_url": True}  # Spares the URL a second cleaning.
 OFFLINE_CRAWL = "scrapy crawl {} -s HTTPCACHE_IGNORE_MISSING=True"
@@ -36,43 +37,43 @@ class Callbacks:
         assert crawler.spider
         self._crawler, self._spider, self._outcome = crawler, crawler.spider, outcome_of(crawler)
         self._through_middlewares = through_middlewares
-        self._archive = Archive(MemoryStore())
+        self._storage = Storage(MemoryStore())
         self._rules = config.read_rules(crawler.settings)
 
     async def run(self, batch: Batch) -> list[Parsed]:
         """Each page's items. A page that fails is reported, and the rest go on."""
         results: list[Parsed] = []
-        for entry, takes in await self._decode(batch):
+        for entry, records in await self._decode(batch):
             if policy.is_ban(self._rules, entry.body):
                 self._outcome.lose(entry.url, "the page matches HTTPCACHE_BAN_PATTERNS")
                 continue
             parsed = Parsed(entry.response_url, [])
             try:
-                for take in takes:
-                    await self._call(entry, take, parsed.items)
+                for record in records:
+                    await self._call(entry, record, parsed.items)
             except CloseSpider as stop:
                 return [*results, parsed._replace(close_reason=stop.reason or "cancelled")]
             results.append(parsed)
         return results
 
-    async def _decode(self, batch: Batch) -> list[tuple[Entry, list[Take]]]:
-        self._archive.store = MemoryStore()
+    async def _decode(self, batch: Batch) -> list[tuple[Entry, list[CallbackRecord]]]:
+        self._storage.store = MemoryStore()
         for name, data in batch.dictionaries.items():
             if data is not None:
-                await self._archive.store.put_dictionary(name, data, 0)
+                await self._storage.store.put_dictionary(name, data, 0)
         pages = []
-        for ref, blob, takes in batch.pages:
+        for ref, blob, records in batch.pages:
             try:
-                pages.append((await self._archive.decode(ref, blob), takes))
+                pages.append((await self._storage.decode(ref, blob), records))
             except CacheDamaged as error:
                 self._outcome.lose(ref.url, f"the stored page is damaged ({error})")
         return pages
 
-    async def _call(self, entry: Entry, take: Take, items: list[Any]) -> None:
-        callback, meta = callback_of(take, self._spider)
-        needs = frozenset(take.needs.split("\n")) - {""}
+    async def _call(self, entry: Entry, record: CallbackRecord, items: list[Any]) -> None:
+        callback, meta = callback_of(record, self._spider)
+        needs = frozenset(record.needs.split("\n")) - {""}
         if callback is None:
-            return self._needs_a_crawl(entry, f"the spider no longer has {take.callback!r}")
+            return self._needs_a_crawl(entry, f"the spider no longer has {record.callback!r}")
         if CB_KWARGS in needs:
             return self._needs_a_crawl(entry, "its callback needs cb_kwargs")
         request = StoredRequest(entry.url, callback, entry.method, meta=_ALREADY_SAFE)
@@ -100,10 +101,7 @@ class Callbacks:
     async def _collect(self, response: Response, request: Request, found: list[Any]) -> None:
         assert request.callback
         if self._through_middlewares:
-            scraper = self._crawler.engine.scraper
-            output: Any = scraper.spidermw.scrape_response_async(
-                scraper.call_spider_async, response, request
-            )
+            output: Any = call_through_middlewares(self._crawler, request, response)
         else:
             output = request.callback(response)
         if inspect.iscoroutine(output):
@@ -118,9 +116,10 @@ class Callbacks:
 
     def _needs_a_crawl(self, entry: Entry, cause: str) -> None:
         self._outcome.lose(entry.url, cause)
-        self._outcome.notes["offline"] = (
+        self._outcome.note(
+            "offline",
             "An offline crawl gives callbacks their meta and cb_kwargs, and sends nothing: "
-            + OFFLINE_CRAWL.format(self._spider.name)
+            + OFFLINE_CRAWL.format(self._spider.name),
         )
 
 

@@ -12,19 +12,20 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from crawlproj.cache import Addon, config
-from crawlproj.cache.blocking import LoopThread
-from crawlproj.cache.errors import SetupError
 from crawlproj.cache.stores import make_store
-from crawlproj.manage.filters import has_filters, is_on
-from crawlproj.outcome import say
+from crawlproj.cli.filters import has_filters, is_on
 from crawlproj.pipelines import CsvPipeline, MongoPipeline, MysqlPipeline
 from crawlproj.reparse.diff import DiffPipeline
 from crawlproj.reparse.pages import sites_of
 from crawlproj.reparse.runner import OPTIONS, ReparseMiddleware
-from crawlproj.report import run
-from crawlproj.report.losses import LossMiddleware
-from crawlproj.report.progress import Progress
+from crawlproj.run import launch
+from crawlproj.run.losses import LossMiddleware
+from crawlproj.run.progress import Progress
 from crawlproj.spiders import BaseSpider, practice
+from crawlproj.utils.blocking import LoopThread
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.settings import FINAL_PRIORITY
+from crawlproj.utils.terminal import say
 
 _OFFLINE = {
     "HTTPCACHE_ENABLED": True,
@@ -47,7 +48,7 @@ _OFFLINE = {
 
 def reparse(process: CrawlerProcessBase, name: str, opts: argparse.Namespace) -> int:
     """Return the exit code."""
-    began, crawler = time.monotonic(), run.create_crawler(process, name)
+    began, crawler = time.monotonic(), launch.create_crawler(process, name)
     diff = opts.diff or opts.against
     if opts.jobs is not None and opts.jobs < 1:
         raise SetupError(f"--jobs must be 1 or more, not {opts.jobs}")
@@ -60,7 +61,7 @@ def reparse(process: CrawlerProcessBase, name: str, opts: argparse.Namespace) ->
     if diff:
         _write_nothing(crawler.settings)
     _choose_site(crawler, opts)
-    summary = run.run(process, crawler, opts.spargs)
+    summary = launch.run(process, crawler, opts.spargs)
     comparison = crawler.get_item_pipeline(DiffPipeline)
     if comparison and summary.reason == "finished" and not summary.errors:
         (comparison.print_json if opts.json else comparison.print_text)()
@@ -78,13 +79,13 @@ def _set_up(settings: BaseSettings, opts: argparse.Namespace) -> None:
         raise SetupError(
             'reparse needs the cache: put ADDONS = {"crawlproj.cache.Addon": 0} in settings.py'
         )
-    settings.setdict(_OFFLINE | {OPTIONS: opts}, config.FINAL_PRIORITY)
+    settings.setdict(_OFFLINE | {OPTIONS: opts}, FINAL_PRIORITY)
     for name, component, position in (
         ("SPIDER_MIDDLEWARES", ReparseMiddleware, -1000),
         ("DOWNLOADER_MIDDLEWARES", LossMiddleware, 10),
         ("EXTENSIONS", Progress, 0),
     ):
-        settings.set(name, settings.getdict(name) | {component: position}, config.FINAL_PRIORITY)
+        settings.set(name, settings.getdict(name) | {component: position}, FINAL_PRIORITY)
 
 
 def _write_nothing(settings: BaseSettings) -> None:
@@ -93,7 +94,7 @@ def _write_nothing(settings: BaseSettings) -> None:
     if others := others - {CsvPipeline, MongoPipeline, MysqlPipeline}:
         names = ", ".join(sorted(pipeline.__name__ for pipeline in others))
         say(f"--diff skips {names}, which might write. What they do to items shows as a change.")
-    settings.setdict({"ITEM_PIPELINES": {DiffPipeline: 0}, "FEEDS": {}}, config.FINAL_PRIORITY)
+    settings.setdict({"ITEM_PIPELINES": {DiffPipeline: 0}, "FEEDS": {}}, FINAL_PRIORITY)
 
 
 def _choose_site(crawler: Crawler, opts: argparse.Namespace) -> None:

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, Self
 
 from scrapy.crawler import Crawler
 
-from crawlproj.cache.errors import SetupError
-from crawlproj.cache.text import count, printable
-from crawlproj.manage.output import JsonArray
-from crawlproj.outcome import Tally, outcome_of
+from crawlproj.cli.output import JsonArray
 from crawlproj.pipelines.cells import cell, unguarded
 from crawlproj.pipelines.rows import key_field, output_path, row_of
 from crawlproj.pipelines.spool import Spool
 from crawlproj.reparse.runner import OPTIONS
+from crawlproj.run.outcome import Tally, outcome_of
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.text import count, printable
 
 Cells = dict[str, str]
 _SHOWN_CHANGES = 5

@@ -9,9 +9,9 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from crawlproj.cache.keys import Keys
-from crawlproj.cache.sites import site_of
 from crawlproj.cache.stores.base import Store
 from crawlproj.pipelines.rows import output_path
+from crawlproj.utils.sites import site_of
 
 
 async def uncached_rows(crawler: Crawler, store: Store, sites: set[str]) -> int:
@@ -25,8 +25,8 @@ async def uncached_rows(crawler: Crawler, store: Store, sites: set[str]) -> int:
     if sum(1 for _ in _urls(path)) > crawler.stats.get_value("item_scraped_count", 0):
         for url in _urls(path):
             if site_of(url) in sites:
-                takes = await store.takes([keys.ref(Request(url)).key])
-                missing += all(take.spider != crawler.spidercls.name for take in takes)
+                records = await store.records([keys.ref(Request(url)).key])
+                missing += all(record.spider != crawler.spidercls.name for record in records)
     return missing
 
 

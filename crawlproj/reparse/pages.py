@@ -6,16 +6,16 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import closing
 from typing import NamedTuple
 
-from crawlproj.cache.entry import Info, Ref, Take
-from crawlproj.cache.sites import site_of
+from crawlproj.cache.entry import CallbackRecord, Info, Ref
 from crawlproj.cache.stores.base import Store, batches
-from crawlproj.manage.context import sized_batches
+from crawlproj.cli.context import sized_batches
+from crawlproj.utils.sites import site_of
 
 
 class Batch(NamedTuple):
     """Still compressed, which makes it cheap to send to another process."""
 
-    pages: list[tuple[Ref, bytes, list[Take]]]
+    pages: list[tuple[Ref, bytes, list[CallbackRecord]]]
     dictionaries: dict[bytes, bytes | None]
 
 
@@ -25,8 +25,8 @@ async def read(store: Store, spider: str, wanted: Callable[[Info], bool]) -> Asy
         names = {info.dictionary for info, _ in taken if info.dictionary}
         yield Batch(
             [
-                (i.ref, blob, takes)
-                for (i, takes), blob in zip(taken, blobs, strict=True)
+                (i.ref, blob, records)
+                for (i, records), blob in zip(taken, blobs, strict=True)
                 if blob is not None
             ],
             {name: await store.get_dictionary(name) for name in names},
@@ -57,13 +57,15 @@ async def _oldest_first(store: Store, wanted: Callable[[Info], bool]) -> AsyncIt
 
 async def _taken(
     store: Store, spider: str, infos: AsyncIterator[Info]
-) -> AsyncIterator[list[tuple[Info, list[Take]]]]:
+) -> AsyncIterator[list[tuple[Info, list[CallbackRecord]]]]:
     """Each page, with the callbacks that took it in the latest crawl that reached it."""
     async for batch in sized_batches(infos):
-        latest: defaultdict[bytes, list[Take]] = defaultdict(list)
-        takes = [t for t in await store.takes([info.key for info in batch]) if t.spider == spider]
-        for take in sorted(takes, key=lambda take: -take.run):
-            if take.key not in latest or latest[take.key][0].run == take.run:
-                latest[take.key].append(take)
+        latest: defaultdict[bytes, list[CallbackRecord]] = defaultdict(list)
+        records = [
+            t for t in await store.records([info.key for info in batch]) if t.spider == spider
+        ]
+        for record in sorted(records, key=lambda record: -record.run):
+            if record.key not in latest or latest[record.key][0].run == record.run:
+                latest[record.key].append(record)
         if taken := [(info, latest[info.key]) for info in batch if info.key in latest]:
             yield taken

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 from scrapy.crawler import Crawler
 
-from crawlproj.outcome import Tally, outcome_of
 from crawlproj.reparse.callbacks import Callbacks, Parsed
 from crawlproj.reparse.pages import Batch
+from crawlproj.run.outcome import Reports, outcome_of
 
 # Below this the pipelines, which stay in the first process, take most of the time anyway.
 _WORTHWHILE_SECS_PER_PAGE = 0.0001
@@ -26,9 +26,7 @@ _SAMPLE_PAGES = 100
 
 class Result(NamedTuple):
     items: list[Parsed]
-    lost: Tally
-    warnings: Tally
-    notes: dict[str, str]
+    reports: Reports
     counters: dict[str, Any]
 
 
@@ -115,17 +113,14 @@ def _start_child() -> None:
 def _run_in_child(batch: Batch) -> Result:
     crawler, callbacks = _inherited
     outcome = outcome_of(crawler)
-    outcome.lost, outcome.warnings = Tally(), Tally()
+    outcome.take_reports()  # The parent has those from before the fork.
     crawler.stats.clear_stats()
     items = asyncio.run(callbacks.run(batch))
-    return Result(items, outcome.lost, outcome.warnings, outcome.notes, crawler.stats.get_stats())
+    return Result(items, outcome.take_reports(), crawler.stats.get_stats())
 
 
 def _merge(crawler: Crawler, result: Result) -> list[Parsed]:
-    outcome = outcome_of(crawler)
-    outcome.lost.extend(result.lost)
-    outcome.warnings.extend(result.warnings)
-    outcome.notes |= result.notes
+    outcome_of(crawler).merge(result.reports)
     for name, value in result.counters.items():
         if isinstance(value, int):
             crawler.stats.inc_value(name, value)

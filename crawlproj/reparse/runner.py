@@ -6,28 +6,27 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any, Self
 
-from scrapy import Request, signals
+from scrapy import signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import CloseSpider, IgnoreRequest
+from scrapy.exceptions import CloseSpider
 from scrapy.extensions.corestats import CoreStats
 from scrapy.http import Response
-from scrapy.utils.defer import maybe_deferred_to_future
-from twisted.python.failure import Failure
 
 from crawlproj.cache import config
 from crawlproj.cache.entry import Info
 from crawlproj.cache.errors import CacheError
 from crawlproj.cache.middleware import CacheMiddleware
-from crawlproj.cache.sites import site_of
 from crawlproj.cache.stores.base import Store
-from crawlproj.cache.text import count
-from crawlproj.manage.filters import Filter
-from crawlproj.outcome import outcome_of
+from crawlproj.cli.filters import Filter
 from crawlproj.reparse import pages
 from crawlproj.reparse.callbacks import OFFLINE_CRAWL, Callbacks
 from crawlproj.reparse.gaps import uncached_rows
 from crawlproj.reparse.pool import parse_all
+from crawlproj.run.outcome import outcome_of
 from crawlproj.spiders import BaseSpider
+from crawlproj.utils import scrapy_internals
+from crawlproj.utils.sites import site_of
+from crawlproj.utils.text import count
 
 OPTIONS = "_REPARSE_OPTIONS"
 
@@ -51,21 +50,16 @@ class ReparseMiddleware:
         return cls(crawler)
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        # A closing engine waits for callbacks and errbacks, and would hang on items that were given
-        # to it from here. An errback, unlike a callback, passes through no middleware.
-        request = Request("data:,", errback=self._run)
-        failure = Failure(IgnoreRequest())  # type: ignore[no-untyped-call]
-        scraping = self._crawler.engine.scraper.enqueue_scrape(failure, request)
-        await asyncio.shield(maybe_deferred_to_future(scraping))
+        await scrapy_internals.run_as_errback(self._crawler, self._run)
         if self._close_reason:
             raise CloseSpider(self._close_reason)
         return
         yield
 
-    async def _run(self, _: Failure) -> None:
+    async def _run(self, _: object) -> None:
         cache = self._crawler.get_downloader_middleware(CacheMiddleware)
         assert cache
-        store = cache.session.archive.store
+        store = cache.store
         try:
             if await self._reparse(store):
                 await self._check_coverage(store)
@@ -76,7 +70,9 @@ class ReparseMiddleware:
     async def _reparse(self, store: Store) -> bool:
         """Return whether it reached the last page."""
         crawler, engine = self._crawler, self._crawler.engine
-        others = len(engine.scraper.spidermw.middlewares) > 1  # The project's may change items.
+        others = (
+            len(scrapy_internals.spider_middlewares(crawler)) > 1
+        )  # The project's may change items.
         batches = pages.read(store, crawler.spidercls.name, self._wants)
         jobs = 1 if others else self._opts.jobs
         # Each listener costs every item a task, so the one that only counts is done here.
@@ -93,7 +89,7 @@ class ReparseMiddleware:
                     count_up("pages/cached")
                     for item in items:
                         count_up("item_scraped_count")
-                        await engine.scraper.start_itemproc_async(item, response=Response(url))
+                        await scrapy_internals.process_item(crawler, item, Response(url))
                     # With nothing else under way, the engine backs out only to close.
                     if self._close_reason or engine.needs_backout():
                         return False
@@ -110,7 +106,7 @@ class ReparseMiddleware:
         elif self._outcome.narrowed or self._opts.diff or self._opts.against:
             return
         elif missing := await uncached_rows(crawler, store, self._sites):
-            self._outcome.narrowed = f"the cache lacks the pages of {count(missing, 'earlier row')}"
+            self._outcome.narrow(f"the cache lacks the pages of {count(missing, 'earlier row')}")
 
     def _not_scraped(self) -> None:
         self._crawler.stats.inc_value("item_scraped_count", -1)
@@ -120,5 +116,5 @@ class ReparseMiddleware:
             return False
         if self._filter.matches(info):
             return True
-        self._outcome.narrowed = "the filters chose only some pages"
+        self._outcome.narrow("the filters chose only some pages")
         return False

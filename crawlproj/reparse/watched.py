@@ -6,7 +6,7 @@ from typing import Any
 from scrapy import Request
 from scrapy.http import Headers
 
-from crawlproj.cache.takes import COMMON_META
+from crawlproj.cache.callback_records import COMMON_META
 
 
 class WatchedMeta(dict[str, Any]):

@@ -11,15 +11,15 @@ from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
-from crawlproj.cache import config
-from crawlproj.cache.errors import SetupError
 from crawlproj.cache.middleware import CacheMiddleware
-from crawlproj.cache.sites import site_of
-from crawlproj.outcome import outcome_of
 from crawlproj.parsing import charset
 from crawlproj.parsing.links import extract_links
+from crawlproj.run.outcome import outcome_of
 from crawlproj.spiders import practice
 from crawlproj.spiders.start_urls import checked_url
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.settings import read_pattern
+from crawlproj.utils.sites import site_of
 
 _NOTHING = "(?!)"
 _PLAIN_PATH = re.compile(r"(/[\w-][\w.-]*)+/?", re.ASCII)
@@ -40,9 +40,9 @@ class BaseSpider(Spider):
     def __init__(self, name: str | None = None, **arguments: Any) -> None:
         super().__init__(name, **arguments)
         self.arguments = arguments
-        self._lists = config.pattern(self.list_pages, "list_pages")
-        self._items = config.pattern(self.item_pages, "item_pages")
-        self._never = config.pattern(self.never, "never")
+        self._lists = read_pattern(self.list_pages, "list_pages")
+        self._items = read_pattern(self.item_pages, "item_pages")
+        self._never = read_pattern(self.never, "never")
         self.is_practice = False
         self.start_urls = self.read_start_urls()
         self.sites = {site_of(url) for url in self.start_urls}

@@ -9,6 +9,7 @@ from crawlproj.cache import config
 from crawlproj.items import Movie
 from crawlproj.spiders import practice
 from crawlproj.spiders.base import BaseSpider, content_type
+from crawlproj.utils.settings import FINAL_PRIORITY, read_number
 
 _LIST_EXPIRATION_SECS = 3600
 # The home page, a section's folder, and the pages of its list.
@@ -26,10 +27,10 @@ class MoviesSpider(BaseSpider):
     def update_settings(cls, settings: BaseSettings) -> None:
         super().update_settings(settings)
         name = "HTTPCACHE_EXPIRATION_PATTERNS"
-        usual = config.number(settings, "HTTPCACHE_EXPIRATION_SECS") or _LIST_EXPIRATION_SECS
+        usual = read_number(settings, "HTTPCACHE_EXPIRATION_SECS") or _LIST_EXPIRATION_SECS
         patterns = config.expiration_patterns(settings)  # The user's come first, and so they win.
         patterns.setdefault(rf"^\w+://[^/]+$|{_LIST}(\?|$)", min(usual, _LIST_EXPIRATION_SECS))
-        settings.set(name, patterns, config.FINAL_PRIORITY)
+        settings.set(name, patterns, FINAL_PRIORITY)
 
     def parse_page(self, response: Response) -> Iterator[Movie]:
         # Scrapy imports every spider for every command, and this parser's patterns compile slowly.

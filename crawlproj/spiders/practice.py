@@ -7,8 +7,8 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 
-from crawlproj.outcome import say
 from crawlproj.practice import COUNTRIES_PATH, HOST, MOVIES_PATH
+from crawlproj.utils.terminal import say
 
 if TYPE_CHECKING:
     from crawlproj.practice.server import PracticeServer

@@ -7,12 +7,12 @@ from typing import Any
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response
 
-from crawlproj.cache import config
-from crawlproj.cache.errors import SetupError
 from crawlproj.items import Page
 from crawlproj.parsing.title import page_title
 from crawlproj.spiders.base import BaseSpider, content_type
 from crawlproj.spiders.start_urls import read_url_list
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.settings import read_pattern
 
 
 class SiteSpider(BaseSpider):
@@ -30,8 +30,8 @@ class SiteSpider(BaseSpider):
         if unknown := arguments.keys() - {"start_url", "urls", "allow", "deny", "_job"}:
             raise SetupError(f"site takes start_url, urls, allow and deny, not {min(unknown)!r}")
         super().__init__(name, **arguments)
-        self._allow = config.pattern(self.allow, "allow")
-        self._deny = config.pattern(self.deny or "(?!)", "deny")
+        self._allow = read_pattern(self.allow, "allow")
+        self._deny = read_pattern(self.deny or "(?!)", "deny")
 
     def read_start_urls(self) -> list[str]:
         if self.urls is None and self.start_url is None:

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from w3lib.encoding import read_bom
 from w3lib.url import safe_url_string
 
-from crawlproj.cache.errors import SetupError
-from crawlproj.cache.text import redact
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.text import redact
 
 _HOST = re.compile(r"[\w.-]+|[0-9a-f:.]+")
 _LOOKS_LIKE_A_URL = re.compile(r"\S*(://|\w\.[a-z]{2,}(/|$)|^/)", re.IGNORECASE)

@@ -12,9 +12,9 @@ import pytest
 
 from crawlproj.cache import SetupError
 from crawlproj.cache.stores import make_store
-from scripts.services import free_port
 from tests.support import stores
 from tests.support.project import wait_until
+from tests.support.services import free_port
 from tests.support.site import Reply, codes, country, country_routes
 
 

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawlproj.cache import codec
-from crawlproj.cache.codec import Dictionary
-from crawlproj.cache.dictionaries import SiteDictionaries
 from crawlproj.cache.entry import Entry, Ref
 from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.storage import codec
+from crawlproj.cache.storage.codec import Dictionary
+from crawlproj.cache.storage.dictionaries import SiteDictionaries
 from crawlproj.cache.stores.paths import page_path
-from crawlproj.cache.text import printable
 from crawlproj.cache.unpack import BrokenBody, OversizedBody, unpack
+from crawlproj.utils.text import printable
 from tests.support.fuzz import chances, damaged, seeded
 
 KEY = b"k" * 20

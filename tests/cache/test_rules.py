@@ -9,7 +9,7 @@ from pathlib import Path
 import brotli
 import pytest
 
-from crawlproj.cache.codec import zstd
+from crawlproj.cache.storage.codec import zstd
 from tests.support import stores
 from tests.support.probe import Probe, expired
 from tests.support.site import Reply, redirect

@@ -5,11 +5,10 @@ import random
 
 import pytest
 
-from crawlproj.cache import upkeep
-from crawlproj.cache.archive import Archive
-from crawlproj.cache.entry import Info, Ref, Take
+from crawlproj.cache.entry import CallbackRecord, Info, Ref
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.policy import Rules
+from crawlproj.cache.storage import Storage, upkeep
 from tests.conftest import BACKENDS
 from tests.support import stores
 
@@ -89,16 +88,16 @@ def test_a_scan_spans_batches_and_allows_deleting(run):
 
 def test_takes_outlive_a_new_copy_and_go_with_the_page(run):
     one = info("http://a.test/")
-    takes = [Take(one.key, spider, "parse", 5.0, "") for spider in ("a.$b", "A.$b")]
+    records = [CallbackRecord(one.key, spider, "parse", 5.0, "") for spider in ("a.$b", "A.$b")]
 
     async def work(store):
         await store.put(one, b"1")
-        await store.add_takes([takes[0]._replace(run=1.0), takes[1]])
-        await store.add_takes(takes[:1])
+        await store.add_records([records[0]._replace(run=1.0), records[1]])
+        await store.add_records(records[:1])
         await store.put(one, b"2")
-        assert sorted(await store.takes([one.key])) == sorted(takes)
+        assert sorted(await store.records([one.key])) == sorted(records)
         await store.delete([one.ref])
-        assert await store.takes([one.key]) == []
+        assert await store.records([one.key]) == []
 
     run(work)
 
@@ -123,21 +122,21 @@ def test_entries_share_a_dictionary_which_a_writer_restores(run):
     ref = Ref(stores.key(entries[-1].url), entries[-1].url)
 
     async def work(store):
-        writer = Archive(store)
+        writer = Storage(store)
         written = [await writer.write(stores.key(each.url), each) for each in entries]
         assert written[-1].stored_size < 200 < 3000 < written[0].stored_size
         await store.delete_dictionary(written[-1].dictionary, unused_since=2e9)
         with pytest.raises(CacheDamaged, match="dictionary is missing"):
-            await Archive(store).read(ref)
+            await Storage(store).read(ref)
         await writer.finish_writing()
-        assert await Archive(store).read(ref) == entries[-1]
+        assert await Storage(store).read(ref) == entries[-1]
 
     run(work)
 
 
 def test_a_page_that_is_not_anonymous_never_becomes_a_dictionary(run):
     async def work(store):
-        writer = Archive(store)
+        writer = Storage(store)
         for number in range(10):
             private = stores.entry(f"http://a.test/{number}", templated(number), anonymous=False)
             await writer.write(stores.key(private.url), private)

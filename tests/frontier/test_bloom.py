@@ -5,7 +5,7 @@ import pytest
 
 from crawlproj.frontier import bloom
 from crawlproj.frontier.dupefilter import GrowingBloom
-from crawlproj.frontier.server import Server
+from crawlproj.frontier.redis.server import Server
 from tests.support.site import codes, country_routes
 
 URLS, RATE = 40_000, 0.01

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from scripts.services import free_port
 from tests.support.databases import stored_rows
 from tests.support.project import wait_until
+from tests.support.services import free_port
 from tests.support.site import Reply, codes, country, country_routes, links, redirect
 
 PAGES = 400

@@ -2,9 +2,9 @@ from datetime import datetime
 
 import pytest
 
-from scripts.services import free_port
 from tests.support.databases import mysql_query, stored_rows
 from tests.support.project import wait_until
+from tests.support.services import free_port
 from tests.support.site import codes, country_routes
 
 

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from scripts.services import free_port
+from tests.support.services import free_port
 from tests.support.site import Reply, codes, country_routes, redirect
 
 LOGIN = "Basic " + base64.b64encode(b"ann:SE@CRET").decode()

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from crawlproj.cache.entry import Take
+from crawlproj.cache.entry import CallbackRecord
 from tests.support import stores
 from tests.support.databases import stored_rows
 from tests.support.site import Reply, codes, country, country_routes, links, redirect
@@ -90,8 +90,8 @@ def test_the_newest_page_of_a_key_wins(project, new_url):
     url = project.settings["HTTPCACHE_URL"] = new_url("file")
     ages = {f"http://a.test/view/{n}": abs(n - 4) for n in range(9)}
     stores.put(url, *(stores.entry(p, country("C0").encode(), age=a) for p, a in ages.items()))
-    takes = [Take(stores.key(page), "countries", "", 1.0, "") for page in ages]
-    stores.with_store(url, lambda store: store.add_takes(takes))
+    records = [CallbackRecord(stores.key(page), "countries", "", 1.0, "") for page in ages]
+    stores.with_store(url, lambda store: store.add_records(records))
     reparse(project, "countries")
     assert project.column("url") == ["http://a.test/view/4"]
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from scrapy import Request
 from scrapy.utils.request import fingerprint
 
-from crawlproj.cache.archive import Archive
 from crawlproj.cache.entry import Entry
+from crawlproj.cache.storage import Storage
 from crawlproj.cache.stores import make_store
 
 
@@ -43,20 +43,20 @@ def key(url):
 
 def put(url, *entries):
     async def write(store):
-        archive = Archive(store)
+        storage = Storage(store)
         for each in entries:
-            await archive.write(key(each.url), each)
+            await storage.write(key(each.url), each)
 
     with_store(url, write)
 
 
 def age_by(url, seconds):
     async def rewrite(store):
-        archive = Archive(store)
+        storage = Storage(store)
         for info in [info async for info in store.scan()]:
-            old = await archive.read(info.ref)
+            old = await storage.read(info.ref)
             times = {"stored": old.stored - seconds, "validated": old.validated - seconds}
-            await archive.write(info.key, replace(old, **times))
+            await storage.write(info.key, replace(old, **times))
 
     with_store(url, rewrite)
 

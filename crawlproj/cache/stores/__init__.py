@@ -6,12 +6,12 @@ from urllib.parse import parse_qsl, unquote
 
 from scrapy.utils.conf import closest_scrapy_cfg
 
-from crawlproj.cache.errors import SetupError
 from crawlproj.cache.stores.base import Store
 from crawlproj.cache.stores.files import FileStore
 from crawlproj.cache.stores.memory import MemoryStore
 from crawlproj.cache.stores.sqlite import SqliteStore
-from crawlproj.cache.text import redact_server
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.text import redact_server
 
 _SWITCH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 

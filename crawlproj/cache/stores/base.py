@@ -4,13 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from typing import Self, TypeVar
 
-from crawlproj.cache.codec import VERSION
-from crawlproj.cache.entry import DictionaryInfo, Info, Ref, Take
-from crawlproj.cache.errors import CacheDamaged, SetupError
+from crawlproj.cache.entry import CallbackRecord, DictionaryInfo, Info, Ref
+from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.storage.codec import VERSION
+from crawlproj.utils.errors import SetupError
 
 BATCH = 500
-# With Python's start-up, an unreachable server is reported within 5 seconds.
-TIMEOUT_SECS = 2.5
 
 T = TypeVar("T")
 _BLANK = Info(b"", "", "", 0, 0.0, 0.0, 0, 0, b"")
@@ -39,22 +38,22 @@ class Store(ABC):
 
     @abstractmethod
     async def put(self, info: Info, blob: bytes) -> None:
-        """Insert or replace atomically. The page's takes stay."""
+        """Insert or replace atomically. The page's records stay."""
 
     @abstractmethod
     async def delete(self, refs: Sequence[Ref]) -> None:
-        """Delete the entries and their takes."""
+        """Delete the entries and their records."""
 
     @abstractmethod
     def scan(self) -> AsyncIterator[Info]:
         """List the entries in flat memory, holding no lock while the caller works."""
 
     @abstractmethod
-    async def add_takes(self, takes: Sequence[Take]) -> None:
-        """A take replaces one with the same key, spider and callback."""
+    async def add_records(self, records: Sequence[CallbackRecord]) -> None:
+        """A record replaces one with the same key, spider and callback."""
 
     @abstractmethod
-    async def takes(self, keys: Sequence[bytes]) -> list[Take]: ...
+    async def records(self, keys: Sequence[bytes]) -> list[CallbackRecord]: ...
 
     @abstractmethod
     async def put_dictionary(self, name: bytes, data: bytes, used: float) -> None: ...

@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from crawlproj.cache.codec import VERSION
 from crawlproj.cache.config import DEFAULT_FILE
-from crawlproj.cache.entry import DictionaryInfo, Info, Ref, Take
+from crawlproj.cache.entry import CallbackRecord, DictionaryInfo, Info, Ref
 from crawlproj.cache.errors import CacheDamaged, CacheUnavailable
+from crawlproj.cache.storage.codec import VERSION
 from crawlproj.cache.stores.base import BATCH, Store, check_version
 from crawlproj.cache.stores.paths import PAGE_NAME, page_path
-from crawlproj.cache.stores.private import TEMPORARY_SUFFIX, write_file
 from crawlproj.cache.stores.sqlite import SqliteStore
+from crawlproj.utils.files import TEMPORARY_SUFFIX, write_file
 
 _OWN_FOLDER = ".crawlproj"
 _DICTIONARY_NAME = re.compile(r"[0-9a-f]{32}")
@@ -32,8 +32,8 @@ class FileStore(Store):
         self._root = root
         self._format = root / _OWN_FOLDER / "format"
         self._dictionaries = root / _OWN_FOLDER / "dictionaries"
-        # Takes change on every hit, which must not mean rewriting the page.
-        self._takes = SqliteStore(root / _OWN_FOLDER / DEFAULT_FILE)
+        # Callback records change on every hit, which must not mean rewriting the page.
+        self._records = SqliteStore(root / _OWN_FOLDER / DEFAULT_FILE)
 
     async def open(self) -> None:
         with self._errors():
@@ -46,7 +46,7 @@ class FileStore(Store):
         return not self._format.parent.exists()
 
     async def close(self) -> None:
-        await self._takes.close()
+        await self._records.close()
 
     async def get(self, refs: Sequence[Ref]) -> list[bytes | None]:
         with self._errors():
@@ -67,7 +67,7 @@ class FileStore(Store):
             for ref in refs:
                 self._remove(self._root / page_path(ref))
         with suppress(CacheDamaged):
-            await self._takes.delete(refs)
+            await self._records.delete(refs)
 
     async def scan(self) -> AsyncIterator[Info]:
         with self._errors():
@@ -77,11 +77,11 @@ class FileStore(Store):
                 if number % BATCH == 0:
                     await asyncio.sleep(0)
 
-    async def add_takes(self, takes: Sequence[Take]) -> None:
-        await self._takes.add_takes(takes)
+    async def add_records(self, records: Sequence[CallbackRecord]) -> None:
+        await self._records.add_records(records)
 
-    async def takes(self, keys: Sequence[bytes]) -> list[Take]:
-        return await self._takes.takes(keys)
+    async def records(self, keys: Sequence[bytes]) -> list[CallbackRecord]:
+        return await self._records.records(keys)
 
     async def put_dictionary(self, name: bytes, data: bytes, used: float) -> None:
         path = self._dictionaries / name.hex()
@@ -118,10 +118,10 @@ class FileStore(Store):
                     temporary = path.name.endswith(TEMPORARY_SUFFIX)
                     if temporary and path.stat().st_mtime < time.time() - _ABANDONED_SECS:
                         self._remove(path)
-        await self._takes.compact()
+        await self._records.compact()
 
     async def faults(self) -> list[str]:
-        faults = await super().faults() + await self._takes.faults()
+        faults = await super().faults() + await self._records.faults()
         with self._errors():
             return faults + [f"{path}: its first line is unreadable" for path in self._unlisted()]
 
@@ -130,8 +130,8 @@ class FileStore(Store):
             write_file(self._format, b"%d\n" % VERSION)
             for path in self._unlisted():
                 self._remove(path)
-        if await self._takes.faults():
-            await self._takes.rebuild()
+        if await self._records.faults():
+            await self._records.rebuild()
 
     def _pages(self) -> Iterator[Path]:
         return (path for path in _walk(self._root) if PAGE_NAME.fullmatch(path.name))

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 
-from crawlproj.cache.entry import DictionaryInfo, Info, Ref, Take
+from crawlproj.cache.entry import CallbackRecord, DictionaryInfo, Info, Ref
 from crawlproj.cache.stores.base import Store
 
 
@@ -11,7 +11,7 @@ class MemoryStore(Store):
 
     def __init__(self) -> None:
         self._entries: dict[bytes, tuple[Info, bytes]] = {}
-        self._takes: dict[bytes, dict[tuple[str, str], Take]] = {}
+        self._records: dict[bytes, dict[tuple[str, str], CallbackRecord]] = {}
         self._dictionaries: dict[bytes, tuple[bytes, float]] = {}
 
     async def open(self) -> None:
@@ -29,18 +29,18 @@ class MemoryStore(Store):
     async def delete(self, refs: Sequence[Ref]) -> None:
         for ref in refs:
             self._entries.pop(ref.key, None)
-            self._takes.pop(ref.key, None)
+            self._records.pop(ref.key, None)
 
     async def scan(self) -> AsyncIterator[Info]:
         for info, _ in list(self._entries.values()):
             yield info
 
-    async def add_takes(self, takes: Sequence[Take]) -> None:
-        for take in takes:
-            self._takes.setdefault(take.key, {})[take.spider, take.callback] = take
+    async def add_records(self, records: Sequence[CallbackRecord]) -> None:
+        for record in records:
+            self._records.setdefault(record.key, {})[record.spider, record.callback] = record
 
-    async def takes(self, keys: Sequence[bytes]) -> list[Take]:
-        return [take for key in keys for take in self._takes.get(key, {}).values()]
+    async def records(self, keys: Sequence[bytes]) -> list[CallbackRecord]:
+        return [record for key in keys for record in self._records.get(key, {}).values()]
 
     async def put_dictionary(self, name: bytes, data: bytes, used: float) -> None:
         self._dictionaries[name] = data, used

@@ -5,18 +5,21 @@ import math
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
-from crawlproj.cache.codec import VERSION
-from crawlproj.cache.entry import DictionaryInfo, Info, Ref, Take
-from crawlproj.cache.stores.base import BATCH, TIMEOUT_SECS, Store, check_version, listed_info
-from crawlproj.cache.stores.mongo_client import (
+from crawlproj.cache.entry import CallbackRecord, DictionaryInfo, Info, Ref
+from crawlproj.cache.errors import CACHE_FAILURES
+from crawlproj.cache.storage.codec import VERSION
+from crawlproj.cache.stores.base import BATCH, Store, check_version, listed_info
+from crawlproj.utils.errors import TIMEOUT_SECS
+from crawlproj.utils.mongo import (
     Document,
     OperationFailure,
     UpdateOne,
     database,
     mongo_errors,
 )
-from crawlproj.cache.text import redact_server
+from crawlproj.utils.text import redact_server
 
 _PART_SIZE = 8 * 1024 * 1024  # A document holds 16 MB at most.
 _TTL_INDEX = "retention"
@@ -29,6 +32,7 @@ class MongoStore(Store):
 
     def __init__(self, url: str) -> None:
         self.name, self._url = redact_server(url), url
+        self._errors = partial(mongo_errors, url, CACHE_FAILURES)
         self._db = database(url, TIMEOUT_SECS)
         self._pages = self._db.crawlproj_pages
         self._parts = self._db.crawlproj_parts
@@ -36,7 +40,7 @@ class MongoStore(Store):
         self._dictionaries = self._db.crawlproj_dictionaries
 
     async def open(self) -> None:
-        with mongo_errors(self._url):
+        with self._errors():
             if marker := await self._db.crawlproj_format.find_one({"_id": "format"}):
                 check_version(self.name, marker.get("version"))
                 return
@@ -50,7 +54,7 @@ class MongoStore(Store):
 
     async def get(self, refs: Sequence[Ref]) -> list[bytes | None]:
         blobs = {}
-        with mongo_errors(self._url):
+        with self._errors():
             query = {"_id": {"$in": [ref.key for ref in refs]}}
             for page in await self._pages.find(query, ["entry", "parts"]).to_list():
                 pieces = [page.get("entry")]
@@ -62,7 +66,7 @@ class MongoStore(Store):
     async def put(self, info: Info, blob: bytes) -> None:
         date = datetime.fromtimestamp(info.validated, UTC)  # A TTL index needs a BSON date.
         parts = []
-        with mongo_errors(self._url):
+        with self._errors():
             # Parts are named by their content and written first, so the entry changes atomically.
             for start in range(_PART_SIZE, len(blob), _PART_SIZE):
                 data = blob[start : start + _PART_SIZE]
@@ -78,14 +82,14 @@ class MongoStore(Store):
 
     async def delete(self, refs: Sequence[Ref]) -> None:
         keys = {"$in": [ref.key for ref in refs]}
-        with mongo_errors(self._url):
+        with self._errors():
             await self._pages.delete_many({"_id": keys})
             await self._parts.delete_many({"key": keys})
 
     async def scan(self) -> AsyncIterator[Info]:
         after: Document = {}
         while True:
-            with mongo_errors(self._url):
+            with self._errors():
                 found = self._pages.find(after, list(Info._fields[1:]))
                 pages = await found.sort("_id").limit(BATCH).to_list()
             if not pages:
@@ -94,42 +98,46 @@ class MongoStore(Store):
             for page in pages:
                 yield listed_info([page.get(name) for name in ("_id", *Info._fields[1:])])
 
-    async def add_takes(self, takes: Sequence[Take]) -> None:
+    async def add_records(self, records: Sequence[CallbackRecord]) -> None:
         # Inside the page's document, so that the TTL index deletes them with it.
         updates = []
-        for take in takes:
-            name = hashlib.sha256(repr((take.spider, take.callback)).encode()).hexdigest()[:16]
-            updates.append(UpdateOne({"_id": take.key}, {"$set": {f"takes.{name}": take[1:]}}))
-        with mongo_errors(self._url):
+        for record in records:
+            name = hashlib.sha256(repr((record.spider, record.callback)).encode()).hexdigest()[:16]
+            updates.append(UpdateOne({"_id": record.key}, {"$set": {f"takes.{name}": record[1:]}}))
+        with self._errors():
             await self._pages.bulk_write(updates)
 
-    async def takes(self, keys: Sequence[bytes]) -> list[Take]:
-        with mongo_errors(self._url):
+    async def records(self, keys: Sequence[bytes]) -> list[CallbackRecord]:
+        with self._errors():
             pages = await self._pages.find({"_id": {"$in": list(keys)}}, ["takes"]).to_list()
-        return [Take(p["_id"], *take) for p in pages for take in p.get("takes", {}).values()]
+        return [
+            CallbackRecord(p["_id"], *record)
+            for p in pages
+            for record in p.get("takes", {}).values()
+        ]
 
     async def put_dictionary(self, name: bytes, data: bytes, used: float) -> None:
         document = {"data": data, "size": len(data), "used": used}
-        with mongo_errors(self._url):
+        with self._errors():
             await self._dictionaries.replace_one({"_id": name}, document, upsert=True)
 
     async def get_dictionary(self, name: bytes) -> bytes | None:
-        with mongo_errors(self._url):
+        with self._errors():
             data = (await self._dictionaries.find_one({"_id": name}) or {}).get("data")
         return data if isinstance(data, bytes) else None
 
     async def dictionaries(self) -> list[DictionaryInfo]:
-        with mongo_errors(self._url):
+        with self._errors():
             found = await self._dictionaries.find({}, ["size", "used"]).to_list()
         return [DictionaryInfo(d["_id"], d.get("size", 0), d.get("used", 0)) for d in found]
 
     async def delete_dictionary(self, name: bytes, unused_since: float) -> None:
-        with mongo_errors(self._url):
+        with self._errors():
             await self._dictionaries.delete_one({"_id": name, "used": {"$lte": unused_since}})
 
     async def set_retention(self, seconds: float) -> None:
         wanted = min(math.ceil(seconds), _LONGEST_TTL) or None
-        with mongo_errors(self._url):
+        with self._errors():
             for collection in (self._pages, self._parts):
                 index = (await collection.index_information()).get(_TTL_INDEX, {})
                 if index.get("expireAfterSeconds") == wanted:
@@ -142,13 +150,13 @@ class MongoStore(Store):
                     await self._slowly({"createIndexes": collection.name, "indexes": [ttl]})
 
     async def compact(self) -> None:
-        with mongo_errors(self._url):
+        with self._errors():
             for collection in (self._pages, self._parts):
                 with suppress(OperationFailure):  # Not every user or hosted server may.
                     await self._slowly({"compact": collection.name})
 
     async def rebuild(self) -> None:
-        with mongo_errors(self._url):
+        with self._errors():
             await self._db.crawlproj_format.delete_many({})
         await self.open()
 

@@ -2,10 +2,12 @@
 
 from collections.abc import AsyncIterator, Sequence
 
-from crawlproj.cache.codec import VERSION
-from crawlproj.cache.entry import DictionaryInfo, Info, Ref, Take
-from crawlproj.cache.stores.base import BATCH, TIMEOUT_SECS, Store, check_version, listed_info
-from crawlproj.cache.stores.mysql_client import Cursor, MysqlClient
+from crawlproj.cache.entry import CallbackRecord, DictionaryInfo, Info, Ref
+from crawlproj.cache.errors import CACHE_FAILURES
+from crawlproj.cache.storage.codec import VERSION
+from crawlproj.cache.stores.base import BATCH, Store, check_version, listed_info
+from crawlproj.utils.errors import TIMEOUT_SECS
+from crawlproj.utils.mysql import Cursor, MysqlClient
 
 # Escaping can double a part, and the smallest max_allowed_packet in common use is 4 MB.
 _PART_SIZE = 1024 * 1024
@@ -28,7 +30,7 @@ class MysqlStore(Store):
 
     def __init__(self, url: str) -> None:
         self._url = url
-        self._client = MysqlClient(url, TIMEOUT_SECS)
+        self._client = MysqlClient(url, TIMEOUT_SECS, CACHE_FAILURES)
         self.name = self._client.name
 
     async def open(self) -> None:
@@ -94,13 +96,13 @@ class MysqlStore(Store):
             for row in rows:
                 yield listed_info(row)
 
-    async def add_takes(self, takes: Sequence[Take]) -> None:
+    async def add_records(self, records: Sequence[CallbackRecord]) -> None:
         sql = "REPLACE INTO crawlproj_takes VALUES (%s, %s, %s, %s, %s)"
-        await self._client.run(lambda cursor: cursor.executemany(sql, [tuple(t) for t in takes]))
+        await self._client.run(lambda cursor: cursor.executemany(sql, [tuple(t) for t in records]))
 
-    async def takes(self, keys: Sequence[bytes]) -> list[Take]:
+    async def records(self, keys: Sequence[bytes]) -> list[CallbackRecord]:
         rows = await self._client.query("SELECT * FROM crawlproj_takes WHERE `key` IN %s", keys)
-        return [Take(*row) for row in rows]
+        return [CallbackRecord(*row) for row in rows]
 
     async def put_dictionary(self, name: bytes, data: bytes, used: float) -> None:
         sql = "REPLACE INTO crawlproj_dictionaries VALUES (%s, %s, %s)"
@@ -127,7 +129,7 @@ class MysqlStore(Store):
         await self.open()
 
     async def _slowly(self, *statements: str) -> None:
-        client = MysqlClient(self._url, timeout=3600)
+        client = MysqlClient(self._url, 3600, CACHE_FAILURES)
         try:
             for statement in statements:
                 await client.query(statement)

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
-from crawlproj.cache.entry import DictionaryInfo, Info, Ref, Take
+from crawlproj.cache.entry import CallbackRecord, DictionaryInfo, Info, Ref
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.stores.base import BATCH, Store
 from crawlproj.cache.stores.sqlite_file import INFO_COLUMNS, SqliteFile
@@ -17,7 +17,7 @@ _PUT = (
 )
 _GET = "SELECT CAST(entry AS BLOB) FROM crawlproj_pages WHERE key = ? AND revision = 0"
 _INFO_TYPES = (bytes, str, str, int, float, float, int, int, bytes)
-_TAKE_TYPES = (bytes, str, str, float, str)
+_RECORD_TYPES = (bytes, str, str, float, str)
 
 
 class SqliteStore(Store):
@@ -59,16 +59,16 @@ class SqliteStore(Store):
                 yield Info(*row)
             await asyncio.sleep(0)
 
-    async def add_takes(self, takes: Sequence[Take]) -> None:
+    async def add_records(self, records: Sequence[CallbackRecord]) -> None:
         sql = "INSERT OR REPLACE INTO crawlproj_takes VALUES (?, ?, ?, ?, ?)"
-        await self._file.run(lambda db: db.executemany(sql, takes), transaction=True)
+        await self._file.run(lambda db: db.executemany(sql, records), transaction=True)
 
-    async def takes(self, keys: Sequence[bytes]) -> list[Take]:
+    async def records(self, keys: Sequence[bytes]) -> list[CallbackRecord]:
         marks = ", ".join("?" * len(keys))
         rows = await self._file.query(
             f"SELECT * FROM crawlproj_takes WHERE key IN ({marks})", *keys
         )
-        return [Take(*row) for row in rows if tuple(map(type, row)) == _TAKE_TYPES]
+        return [CallbackRecord(*row) for row in rows if tuple(map(type, row)) == _RECORD_TYPES]
 
     async def put_dictionary(self, name: bytes, data: bytes, used: float) -> None:
         sql = "INSERT OR REPLACE INTO crawlproj_dictionaries VALUES (?, ?, ?)"

@@ -9,12 +9,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from crawlproj.cache.codec import VERSION
 from crawlproj.cache.config import DEFAULT_FILE
 from crawlproj.cache.entry import Info
-from crawlproj.cache.errors import CacheDamaged, CacheUnavailable, SetupError
+from crawlproj.cache.errors import CacheDamaged, CacheUnavailable
+from crawlproj.cache.storage.codec import VERSION
 from crawlproj.cache.stores.base import BATCH, check_version
-from crawlproj.cache.stores.private import make_folder
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.files import make_folder
 
 T = TypeVar("T")
 

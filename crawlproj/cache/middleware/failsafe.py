@@ -1,0 +1,180 @@
+"""The cache as one crawl uses it. No failure of the store ever reaches the crawl."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from scrapy.statscollectors import StatsCollector
+
+from crawlproj.cache.entry import CallbackRecord, Entry, Ref
+from crawlproj.cache.errors import CacheDamaged, CacheError, CacheUnavailable
+from crawlproj.cache.policy import Rules
+from crawlproj.cache.storage import Storage, TooLarge, upkeep
+from crawlproj.cache.stores.base import BATCH, Store
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.text import printable
+
+logger = logging.getLogger(__name__)
+
+_PROBE_SECS = 0.5
+_FLUSH_SECS = 1
+
+
+class FailSafeCache:
+    def __init__(self, store: Store, rules: Rules, stats: StatsCollector) -> None:
+        self.storage = Storage(store)
+        self._store, self._rules, self._stats = store, rules, stats
+        self._away = self._warned = self._warned_of_damage = self._pruning = False
+        self._written = 0
+        self._flushed = time.monotonic()
+        self._records: list[CallbackRecord] = []
+        self._reads: list[tuple[Ref, asyncio.Future[bytes | None]]] = []
+        self._reading = False
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._probe: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        await self._try(self._connect)
+
+    async def close(self) -> None:
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+        await self.flush()
+        await self._try(self.storage.finish_writing)
+        if (self._rules.retention or self._rules.max_bytes) and not self._rules.offline:
+            await self._prune()
+        if self._probe:
+            self._probe.cancel()
+        with suppress(CacheError):
+            await self._store.close()
+
+    async def read(self, ref: Ref, max_size: int) -> Entry | None:
+        if self._away:
+            return None
+        try:
+            blob = await self._get(ref)
+            return None if blob is None else await self.storage.decode(ref, blob, max_size)
+        except TooLarge:
+            raise
+        except CacheError as error:
+            self._stats.inc_value("httpcache/retrieve_error")
+            if isinstance(error, CacheDamaged):
+                self._stats.inc_value("httpcache/damaged")
+            self._failed(error, ref.url)
+            return None
+
+    async def write(self, key: bytes, entry: Entry) -> bool:
+        async def write() -> None:
+            info = await self.storage.write(key, entry)
+            self._written += info.stored_size
+
+        if not await self._try(write):
+            self._stats.inc_value("httpcache/store_error")
+            return False
+        self._stats.inc_value("httpcache/store")
+        self._warned = False
+        if 0 < self._rules.max_bytes < self._written * 10 and not self._pruning:
+            self._pruning, self._written = True, 0
+            self._spawn(self._prune())
+        return True
+
+    def delete(self, ref: Ref) -> asyncio.Task[Any]:
+        return self._spawn(self._try(lambda: self._store.delete([ref])))
+
+    def record(self, record: CallbackRecord) -> None:
+        self._records.append(record)
+        if len(self._records) % BATCH == 0 or time.monotonic() > self._flushed + _FLUSH_SECS:
+            self._flushed = time.monotonic()
+            self._spawn(self.flush())
+
+    async def flush(self) -> None:
+        records, self._records = self._records, []
+        if records and not await self._try(lambda: self._store.add_records(records)):
+            self._records[:0] = records[-BATCH:]
+
+    async def _connect(self) -> None:
+        await self._store.open()
+        if not self._rules.offline:
+            await self._store.set_retention(self._rules.retention)
+
+    async def _prune(self) -> None:
+        async def prune() -> None:
+            pruned = await upkeep.prune(self._store, self._rules, time.time())
+            self._stats.inc_value("httpcache/pruned", pruned.past_retention + pruned.over_size_cap)
+
+        await self._try(prune)
+        self._pruning = False
+
+    async def _get(self, ref: Ref) -> bytes | None:
+        if not self._store.remote:
+            return (await self._store.get([ref]))[0]
+        # The requests that are in the downloader together share one round trip.
+        future: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
+        self._reads.append((ref, future))
+        if not self._reading:
+            self._reading = True
+            self._spawn(self._read_together())
+        return await future
+
+    async def _read_together(self) -> None:
+        while self._reads:
+            reads, self._reads = self._reads, []
+            try:
+                blobs = await self._store.get([ref for ref, _ in reads])
+            except Exception as error:
+                for _, future in reads + self._reads:
+                    if not future.done():
+                        future.set_exception(error)
+                self._reads = []
+            else:
+                for (_, future), blob in zip(reads, blobs, strict=True):
+                    if not future.done():
+                        future.set_result(blob)
+        self._reading = False
+
+    async def _try(self, operation: Callable[[], Awaitable[object]]) -> bool:
+        if self._away:
+            return False
+        try:
+            await operation()
+        except CacheError as error:
+            self._failed(error)
+            return False
+        return True
+
+    def _failed(self, error: CacheError, url: str = "") -> None:
+        if isinstance(error, CacheDamaged):
+            if not self._warned_of_damage:
+                self._warned_of_damage = True
+                logger.warning(
+                    "The cache is damaged%s: %s. Damaged pages count as missing; "
+                    "`scrapy cache verify --repair` finds and removes them all.",
+                    printable(f" at {url}") if url else "",
+                    error,
+                )
+            return
+        if not self._warned:
+            self._warned = True
+            logger.warning("%s. The crawl goes on, and caching resumes when it can.", error)
+        # A full disk still serves hits, but each call to a frozen server costs a time-out.
+        if self._store.remote and isinstance(error, CacheUnavailable) and not self._away:
+            self._away = True
+            self._stats.inc_value("httpcache/outage")
+            self._probe = asyncio.create_task(self._wait_for_store())
+
+    async def _wait_for_store(self) -> None:
+        while self._away:
+            await asyncio.sleep(_PROBE_SECS)
+            with suppress(CacheError, SetupError):
+                await self._connect()
+                self._away = False
+        logger.info("The cache at %s is back.", self._store.name)
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task

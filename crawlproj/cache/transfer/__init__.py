@@ -1,0 +1,1 @@
+"""Moves pages between caches, and to and from other programs' files."""

@@ -1,0 +1,1 @@
+"""The arguments and the printing of `scrapy cache`."""

@@ -1,0 +1,117 @@
+"""The arguments of `scrapy cache`, and the frame that each subcommand runs in."""
+
+import argparse
+import asyncio
+import io
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from scrapy.settings import Settings
+from scrapy.spiderloader import get_spider_loader
+
+from crawlproj.cache import config
+from crawlproj.cache.errors import CacheDamaged, CacheError
+from crawlproj.cache.project import ProjectCache
+from crawlproj.cache.stores import make_store
+from crawlproj.cache.stores.memory import MemoryStore
+from crawlproj.cli import cleaning, listing, page, transfer
+from crawlproj.cli.context import Context
+from crawlproj.cli.filters import add_filter_options
+from crawlproj.run.launch import check_spider, report_error
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.terminal import say
+
+Subcommand = Callable[[Context], Awaitable[int]]
+
+
+def add_subcommands(parser: argparse.ArgumentParser) -> None:
+    choices = parser.add_subparsers(
+        title="subcommands",
+        dest="subcommand",
+        required=True,
+        metavar="SUBCOMMAND",
+        prog="scrapy cache",
+    )
+
+    def command(work: Subcommand, *, filters: bool = False) -> Callable[..., object]:
+        summary = f"{work.__doc__}."
+        sub = choices.add_parser(work.__name__.rstrip("_"), help=summary, description=summary)
+        sub.set_defaults(work=work)
+        add = sub.add_argument
+        add("--json", action="store_true", help="print JSON, for scripts")
+        add("--spider", metavar="NAME", help="apply this spider's own settings, such as its expiry")
+        # Scrapy's own -s works only before the subcommand.
+        add("-s", "--set", dest="later_settings", action="append", default=[], metavar="NAME=VALUE")
+        add("-L", "--loglevel", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
+        add("--nolog", action="store_true", help=argparse.SUPPRESS)
+        if filters:
+            add_filter_options(sub)
+        return add
+
+    command(listing.stats, filters=True)
+    command(listing.ls, filters=True)
+    for work in (page.show, page.explain):
+        add = command(work)
+        add("page", metavar="URL")
+        add(
+            "-H", "--header", action="append", default=[], help="a request header, as 'Name: value'"
+        )
+        if work is page.show:
+            add("--raw", action="store_true", help="write the body's bytes, and nothing else")
+    add = command(cleaning.rm, filters=True)
+    add("pages", nargs="*", metavar="URL")
+    add("--dry-run", action="store_true", help="list the pages, and delete nothing")
+    add = command(cleaning.clear)
+    add("--dry-run", action="store_true", help="count the pages, and delete nothing")
+    add("-y", "--yes", action="store_true", help="don't ask first")
+    command(cleaning.prune)
+    add = command(cleaning.verify, filters=True)
+    add("--repair", action="store_true", help="remove what is damaged")
+    command(transfer.copy, filters=True)("target", metavar="URL", help="as in HTTPCACHE_URL")
+    command(transfer.export, filters=True)("file", type=Path, metavar="FILE.warc.gz")
+    command(transfer.import_, filters=True)("path", type=Path, metavar="PATH")
+
+
+def run_subcommand(settings: Settings, opts: argparse.Namespace) -> int:
+    """Return the exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        code = asyncio.run(_run(settings, opts))
+        sys.stdout.flush()
+    except CacheDamaged as error:
+        return report_error(f"The cache is damaged: {error}. Run: scrapy cache verify --repair")
+    except (SetupError, CacheError) as error:
+        return report_error(error)
+    except KeyboardInterrupt:
+        return report_error("Interrupted.")
+    except BrokenPipeError:  # As with `| head`. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return code
+
+
+async def _run(settings: Settings, opts: argparse.Namespace) -> int:
+    if opts.spider:
+        check_spider(loader := get_spider_loader(settings), opts.spider)
+        project = ProjectCache(settings, loader.load(opts.spider))
+    else:
+        project = ProjectCache(settings)
+    store = make_store(config.cache_url(project.settings))
+    if store.is_missing() and opts.work is not transfer.import_:
+        say(f"There is no cache at {store.name}.")
+        name, store = store.name, MemoryStore()  # Looking at it must not create it.
+        store.name = name
+    context = Context(project, store, opts)
+    try:
+        try:
+            await store.open()
+        except CacheDamaged:
+            if opts.work is not cleaning.verify:
+                raise
+        return int(await opts.work(context))
+    finally:
+        context.status.clear()
+        await store.close()

@@ -1,0 +1,1 @@
+"""The queue that the workers of a crawl share, in Redis."""

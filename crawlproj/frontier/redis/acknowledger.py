@@ -1,0 +1,89 @@
+"""Acknowledges finished requests, once their items are safe in every output."""
+
+import asyncio
+from contextlib import suppress
+
+from scrapy.crawler import Crawler
+from scrapy.utils.defer import deferred_from_coro, ensure_awaitable
+
+from crawlproj.cache.middleware import CacheMiddleware
+from crawlproj.frontier.redis.queue import LeaseQueue
+from crawlproj.run.outcome import SharedCrawl, outcome_of
+from crawlproj.utils.scrapy_internals import item_pipelines
+from crawlproj.utils.text import describe
+
+_SETTLE_SECS = 0.25
+
+
+class Acknowledger:
+    """Has a task of its own, so that leases are renewed while a slow database is flushed."""
+
+    def __init__(
+        self, crawler: Crawler, queue: LeaseQueue, shared: SharedCrawl, has_news: asyncio.Event
+    ) -> None:
+        self._crawler, self._queue, self._shared, self._has_news = crawler, queue, shared, has_news
+        self._outcome = outcome_of(crawler)
+        self._due = asyncio.Event()
+        self._closing = False
+        self._told_items = self._told_lost = self._told_rejected = 0
+
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._run())
+
+    def hurry(self) -> None:
+        self._due.set()
+
+    async def close(self) -> None:
+        self._closing = True
+        self._due.set()
+        await self._task
+
+    @property
+    def has_untold(self) -> bool:
+        """Whether there are items or losses that Redis has yet to hear of."""
+        return self._told_lost < self._outcome.lost.count or self._told_items < self._items()
+
+    async def _run(self) -> None:
+        last = False
+        while not last:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_SETTLE_SECS):
+                    await self._due.wait()
+            self._due.clear()
+            last = self._closing
+            await self._settle()
+
+    async def _settle(self) -> None:
+        finished, news = self._queue.take_finished(), self._queue.outbox
+        items = self._items()
+        if not finished and not self.has_untold:
+            return
+        try:
+            await self._flush()
+        except Exception as error:
+            news.extend(("give_back", lease, "") for lease in finished)
+            self._outcome.fail(f"An output could not be flushed: {describe(error)}")
+            if not self._closing:
+                deferred_from_coro(self._crawler.engine.close_spider_async(reason="output_failed"))
+            return
+        if items > self._told_items:
+            news.append(("spool", self._shared.spool, ""))
+        lost = self._outcome.lost
+        news.append(("count", "items", items - self._told_items))
+        news.append(("count", "lost", lost.count - self._told_lost))
+        news.append(("count", "rejected", self._outcome.rejected - self._told_rejected))
+        self._told_rejected = self._outcome.rejected
+        news.extend(("loss", message, "") for message in lost.examples[self._told_lost :])
+        news.extend(("ack", lease, "") for lease in finished)
+        self._told_items, self._told_lost = items, lost.count
+        self._has_news.set()
+
+    def _items(self) -> int:
+        return int(self._crawler.stats.get_value("item_scraped_count", 0))
+
+    async def _flush(self) -> None:
+        for pipeline in item_pipelines(self._crawler):
+            if flush := getattr(pipeline, "flush", None):
+                await ensure_awaitable(flush())
+        if cache := self._crawler.get_downloader_middleware(CacheMiddleware):
+            await cache.flush()

@@ -1,0 +1,38 @@
+"""Paces each host across all workers."""
+
+import asyncio
+from contextlib import suppress
+
+from crawlproj.frontier.redis.server import RedisAway, Server
+from crawlproj.politeness.hosts import SLOW_SECS
+
+_OUTAGE_WAIT_SECS = 0.5
+
+
+class RedisClock:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._holds: set[asyncio.Task[None]] = set()
+
+    async def take(self, host: str, gap: float) -> float:
+        try:
+            return await self._server.clock(host, "take", gap, 0)
+        except RedisAway:
+            return _OUTAGE_WAIT_SECS  # With no clock there is no polite time to send.
+
+    def hold(self, host: str, seconds: float, slow: float) -> None:
+        async def hold() -> None:
+            with suppress(RedisAway):
+                await self._server.clock(host, "hold", seconds, slow, SLOW_SECS)
+
+        task = asyncio.create_task(hold())
+        self._holds.add(task)
+        task.add_done_callback(self._holds.discard)
+
+    async def robots(self, origin: str, body: bytes | None) -> bytes | None:
+        with suppress(RedisAway):
+            return await self._server.robots(origin, body)
+        return None
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._holds)

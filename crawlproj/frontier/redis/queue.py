@@ -1,0 +1,107 @@
+"""A worker's end of the shared queue: the requests it has leased, and its news for Redis."""
+
+import hashlib
+import os
+import time
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+from scrapy import Request, Spider
+from scrapy_redis.queue import PriorityQueue
+
+from crawlproj.frontier import codec
+from crawlproj.frontier.redis.server import url_of
+from crawlproj.politeness.hosts import WAITING
+from crawlproj.run.outcome import outcome_of
+from crawlproj.utils.scrapy_internals import requests_under_way
+
+_FILTERED = "_start_filtered"
+
+News = tuple[str, str | bytes, str | bytes | int]
+
+
+class LeaseQueue(PriorityQueue):  # type: ignore[misc]
+    """scrapy-redis's queue, with a prefetch and an outbox in place of its blocking calls.
+
+    News reaches Redis in order. So a request's acknowledgement follows the links that it found.
+    """
+
+    spider: Spider
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._outcome = outcome_of(self.spider.crawler)
+        self.outbox: deque[News] = deque()
+        self.held: set[str] = set()  # The leases to renew, until Redis has heard of their end.
+        self._ready: deque[tuple[str, Request]] = deque()
+        self._started: dict[Request, str] = {}
+        self._unreadable: list[str] = []
+
+    def __len__(self) -> int:
+        return len(self._ready)
+
+    def push(self, request: Request) -> None:
+        if waiting := request.meta.get(WAITING):
+            self.outbox.append(("wait", self._started.pop(request), waiting[0]))
+            return
+        digest = self._digest(request)
+        try:
+            data = self._encode_request(request)
+        except ValueError as error:
+            self._outcome.lose(request.url, str(error))
+            return
+        # The id sorts by time, so requests of one priority leave in the order in which they came.
+        head = f"{time.time_ns():016x}{os.urandom(4).hex()} {-request.priority} "
+        self.outbox.append(("push", digest, head.encode() + data))
+
+    def pop(self, timeout: float = 0) -> Request | None:
+        if not self._ready:
+            return None
+        lease, request = self._ready.popleft()
+        self._started[request] = lease
+        return request
+
+    def receive(self, leased: Iterable[bytes]) -> None:
+        for queued in leased:
+            head, _, rest = queued.partition(b" ")
+            lease = head.decode(errors="replace")
+            if lease in self.held:  # It ran out while we were working on it.
+                continue
+            self.held.add(lease)
+            try:
+                fields = self.serializer.loads(rest.partition(b" ")[2])
+                self._ready.append((lease, codec.to_request(fields, self.spider)))
+            except codec.Undecodable as error:
+                self._outcome.lose(url_of(queued), str(error))
+                self._unreadable.append(lease)
+
+    def take_finished(self) -> list[str]:
+        """The leases of the requests whose links are in the outbox and items in the pipelines."""
+        busy = requests_under_way(self.spider.crawler)
+        finished, self._unreadable = self._unreadable, []
+        return finished + [self._started.pop(r) for r in list(self._started) if r not in busy]
+
+    def give_back_unstarted(self) -> None:
+        while self._ready:
+            self.outbox.append(("give_back", self._ready.pop()[0], ""))
+
+    def sent(self, number: int) -> None:
+        """Redis has heard the first `number` pieces of news."""
+        for _ in range(number):
+            verb, lease, _ = self.outbox.popleft()
+            if verb in ("ack", "wait", "give_back"):
+                self.held.discard(str(lease))
+
+    def _digest(self, request: Request) -> bytes:
+        """What the duplicate filter is to check, if anything."""
+        # Every worker runs `start()`, so even unfiltered start requests must be queued only once.
+        first_start = request.meta.get("is_start_request") and _FILTERED not in request.meta
+        if first_start:
+            request.meta[_FILTERED] = True
+        elif request.dont_filter:
+            return b""
+        fingerprint = self.spider.crawler.request_fingerprinter.fingerprint(request)
+        if request.dont_filter:
+            fingerprint += repr((request.meta, request.cb_kwargs)).encode()
+        return hashlib.blake2b(fingerprint, digest_size=18).digest()

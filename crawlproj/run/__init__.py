@@ -1,0 +1,1 @@
+"""One run of a spider: its outcome, progress, summary and workers."""

@@ -1,0 +1,146 @@
+"""Judges how each request ended, for any spider of the project."""
+
+import asyncio
+import logging
+import traceback
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import DownloadCancelledError, IgnoreRequest
+from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
+from scrapy.logformatter import LogFormatter, LogFormatterResult
+from twisted.python.failure import Failure
+
+from crawlproj.cache.policy import is_transient
+from crawlproj.run.errors import Forbidden, HostGivenUp
+from crawlproj.run.outcome import outcome_of
+from crawlproj.utils.scrapy_internals import download_task, is_dropped_on_purpose, is_tool
+from crawlproj.utils.text import describe
+
+_GONE = (404, 410)
+
+
+class LossMiddleware:
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler, self._outcome = crawler, outcome_of(crawler)
+        if is_tool(crawler.settings):
+            self._outcome.narrow("it was no whole crawl")
+            self._outcome.leave_report_to_command()
+        crawler.signals.connect(self._spider_error, signals.spider_error)
+        crawler.signals.connect(self._item_error, signals.item_error)
+        crawler.signals.connect(self._closed, signals.spider_closed)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    async def process_request(self, request: Request) -> None:
+        # `process_exception` never sees an error that is raised on the way back. The task does.
+        if request.callback is not NO_CALLBACK and (task := download_task()):
+            task.add_done_callback(partial(self._ended, request))
+
+    def _ended(self, request: Request, task: asyncio.Task[Any]) -> None:
+        if task.cancelled():
+            return
+        if error := task.exception():
+            self._failed(request, error)
+        elif isinstance(response := task.result(), Response):
+            self._answered(request, response)
+
+    def _answered(self, request: Request, response: Response) -> None:
+        status = response.status
+        cached = "cached" in response.flags
+        self._crawler.stats.inc_value("pages/cached" if cached else "pages/fetched")
+        if "banned" in response.flags:
+            self._outcome.lose(request.url, "the page matches HTTPCACHE_BAN_PATTERNS")
+        elif 200 <= status < 300 or is_handled(self._crawler, request, status):
+            return
+        elif status in _GONE and not request.meta.get("is_start_request"):
+            self._outcome.skip(request.url, f"HTTP {status}")
+        else:
+            kept = " on every try" if is_transient(status) else ""
+            self._outcome.lose(request.url, f"HTTP {status}{kept}")
+
+    def _failed(self, request: Request, error: BaseException) -> None:
+        if isinstance(error, Forbidden):
+            if request.meta.get("is_start_request"):
+                self._outcome.lose(request.url, "the start URL is forbidden by robots.txt")
+            else:
+                self._outcome.skip(request.url, str(error))
+        elif is_dropped_on_purpose(error):
+            return
+        elif isinstance(error, DownloadCancelledError):
+            self._outcome.lose(request.url, "the page is larger than DOWNLOAD_MAXSIZE")
+        elif isinstance(error, IgnoreRequest | HostGivenUp):
+            self._outcome.lose(request.url, str(error))
+        else:
+            self._outcome.lose(request.url, describe(error))
+
+    def _spider_error(self, failure: Failure, response: object) -> None:
+        self._outcome.lose(_url(response), f"the parser failed: {describe_bug(failure.value)}")
+
+    def _item_error(self, failure: Failure, response: object) -> None:
+        self._outcome.lose(_url(response), f"a pipeline failed: {describe_bug(failure.value)}")
+
+    def _closed(self, reason: str) -> None:
+        self._outcome.closed(reason)
+
+
+class QuietLogFormatter(LogFormatter):
+    """Leaves tracebacks to `-L INFO`, since the summary names each failure in a line."""
+
+    _debugging = True
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        self = cls()
+        self._debugging = str(crawler.settings["LOG_LEVEL"]).upper() in ("DEBUG", "10", "0")
+        return self
+
+    # Scrapy filters by level only after it has built a record, for each page and each item.
+    def crawled(self, *args: Any, **kwargs: Any) -> Any:
+        return super().crawled(*args, **kwargs) if self._debugging else None
+
+    def scraped(self, *args: Any, **kwargs: Any) -> Any:
+        return super().scraped(*args, **kwargs) if self._debugging else None
+
+    def download_error(self, *args: Any, **kwargs: Any) -> LogFormatterResult:
+        return super().download_error(*args, **kwargs) | {"level": logging.INFO}
+
+    def spider_error(self, *args: Any, **kwargs: Any) -> LogFormatterResult:
+        return super().spider_error(*args, **kwargs) | {"level": logging.INFO}
+
+    def item_error(self, *args: Any, **kwargs: Any) -> LogFormatterResult:
+        return super().item_error(*args, **kwargs) | {"level": logging.INFO}
+
+
+def is_handled(crawler: Crawler, request: Request, status: int) -> bool:
+    """Whether the callback has asked for this status, as HttpErrorMiddleware sees it."""
+    meta, settings = request.meta, crawler.settings
+    if meta.get("handle_httpstatus_all"):
+        return True
+    if "handle_httpstatus_list" in meta:
+        return status in meta["handle_httpstatus_list"]
+    allowed = map(int, settings.getlist("HTTPERROR_ALLOWED_CODES"))
+    return settings.getbool("HTTPERROR_ALLOW_ALL") or status in getattr(
+        crawler.spider, "handle_httpstatus_list", allowed
+    )
+
+
+def describe_bug(error: BaseException | None) -> str:
+    """An exception, and the line of the user's own code that it came from."""
+    if error is None:
+        return "unknown error"
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return describe(error) + place
+
+
+def _url(source: object) -> str:
+    """The URL of a response, or of the request that a failure is for."""
+    return str(getattr(getattr(source, "request", None) or source, "url", "start()"))

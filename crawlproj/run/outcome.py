@@ -1,0 +1,166 @@
+"""What a run lost and wrote. It decides the exit code, since Scrapy calls any crawl `finished`."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import CloseSpider
+
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.text import printable, redact
+
+logger = logging.getLogger(__name__)
+
+EXAMPLES = 10
+JOB_ROWS_FILE = "rows.sqlite"
+
+
+@dataclass
+class Tally:
+    """A count, with its first few cases."""
+
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def add(self, message: str) -> None:
+        self.count += 1
+        if len(self.examples) < EXAMPLES:
+            self.examples.append(message)
+
+    def extend(self, other: "Tally") -> None:
+        self.count += other.count
+        self.examples = (self.examples + other.examples)[:EXAMPLES]
+
+
+class Reports(NamedTuple):
+    lost: Tally
+    warnings: Tally
+    notes: dict[str, str]
+
+
+@dataclass
+class SharedCrawl:
+    """Ties a worker's rows to the crawl that it is a part of."""
+
+    id: str
+    server: str
+    spool: str = ""  # The id of the file that this machine's rows are in.
+    all_spools: set[str] = field(default_factory=set)  # Known once the crawl has finished.
+    items: int = 0
+
+
+class Outcome:
+    """Anyone may read the attributes. Only the methods, which say what happened, change them."""
+
+    def __init__(self) -> None:
+        self.lost = Tally()  # Pages and items that the output lacks.
+        self.skipped = Tally()  # Links that lead nowhere, or where we may not go.
+        self.warnings = Tally()
+        self.errors: list[str] = []
+        self.notes: dict[str, str] = {}  # Lines for the summary, by topic.
+        self.reason: str | None = None  # Scrapy's close reason.
+        self.narrowed = ""  # Why the run covers only a part of the site, if it does.
+        self.earlier_items = 0  # From the earlier parts of a resumed crawl.
+        self.rejected = 0  # Items that a database did not take.
+        self.rejected_in_all = 0  # With those of earlier parts and other workers, once known.
+        self.shared: SharedCrawl | None = None
+        self.refusal: SetupError | None = None
+        self.is_reported = False  # Whether a command will print the summary.
+
+    def lose(self, url: str, cause: str) -> None:
+        self._add(self.lost, logging.INFO, url, cause)
+
+    def skip(self, url: str, cause: str) -> None:
+        self._add(self.skipped, logging.INFO, url, cause)
+
+    def warn(self, url: str, cause: str) -> None:
+        self._add(self.warnings, logging.WARNING, url, cause)
+
+    def note(self, topic: str, line: str) -> None:
+        """Add a line to the summary, in place of any earlier one on the topic."""
+        self.notes[topic] = line
+
+    def narrow(self, why: str) -> None:
+        self.narrowed = why
+
+    def reject(self, items: int) -> None:
+        self.rejected += items
+        self.rejected_in_all += items
+
+    def closed(self, reason: str) -> None:
+        self.reason = reason
+
+    def leave_report_to_command(self) -> None:
+        self.is_reported = True
+
+    def resumed(self, lost: Tally, items: int, rejected: int) -> None:
+        """The run goes on from earlier parts of a paused crawl, which had these figures."""
+        self.lost, self.earlier_items, self.rejected_in_all = lost, items, rejected
+
+    def joined(self, crawl_id: str, server: str) -> SharedCrawl:
+        """The run is one worker of a shared crawl."""
+        self.shared = SharedCrawl(crawl_id, server)
+        return self.shared
+
+    def keeps_rows_in(self, spool: str) -> None:
+        if self.shared:
+            self.shared.spool = spool
+
+    def all_finished(self, lost: Tally, items: int, rejected: int, spools: set[str]) -> None:
+        """The shared crawl has ended, with these figures for all of its workers."""
+        assert self.shared
+        self.lost, self.rejected_in_all = lost, rejected
+        self.shared.items, self.shared.all_spools = items, spools
+
+    def take_reports(self) -> Reports:
+        """Hand over what was reported so far, for another process to `merge`."""
+        reports = Reports(self.lost, self.warnings, self.notes)
+        self.lost, self.warnings, self.notes = Tally(), Tally(), {}
+        return reports
+
+    def merge(self, reports: Reports) -> None:
+        self.lost.extend(reports.lost)
+        self.warnings.extend(reports.warnings)
+        self.notes |= reports.notes
+
+    @contextmanager
+    def opening(self) -> Iterator[None]:
+        """Turn a `SetupError` in a scheduler or pipeline into a crawl that closes as it opens.
+
+        If they raise, Scrapy closes what it never opened, and buries the cause in tracebacks.
+        """
+        try:
+            yield
+        except SetupError as error:
+            self.refusal = self.refusal or error
+
+    def stop_if_refused(self) -> None:
+        if self.refusal:
+            if not self.is_reported:
+                logger.error("%s", self.refusal)
+            raise CloseSpider("setup_failed")
+
+    def fail(self, message: str) -> None:
+        if (message := printable(redact(message))) not in self.errors:
+            self.errors.append(message)
+
+    @staticmethod
+    def _add(tally: Tally, level: int, url: str, cause: str) -> None:
+        message = printable(redact(f"{url}: {cause}"))
+        tally.add(message)
+        logger.log(level, "%s", message)
+
+
+_outcomes: WeakKeyDictionary[Crawler, Outcome] = WeakKeyDictionary()
+
+
+def outcome_of(crawler: Crawler) -> Outcome:
+    if crawler not in _outcomes:
+        _outcomes[crawler] = Outcome()
+        crawler.signals.connect(_outcomes[crawler].stop_if_refused, signals.spider_opened)
+    return _outcomes[crawler]

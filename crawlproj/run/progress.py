@@ -1,0 +1,81 @@
+"""Shows a run's progress: on the terminal or, in a worker, to the process that started it."""
+
+import asyncio
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+from scrapy.utils.asyncio import create_looping_call
+from scrapy.utils.defer import deferred_from_coro
+
+from crawlproj.run.outcome import outcome_of
+from crawlproj.run.summary import Summary
+from crawlproj.utils.files import write_file
+from crawlproj.utils.terminal import StatusLine, say
+from crawlproj.utils.workers import worker_file
+
+REFRESH_SECS = 0.2
+
+
+class Progress:
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        self._began = time.monotonic()
+        self._line = StatusLine()
+        self._timer = create_looping_call(self._show)
+        crawler.signals.connect(self._opened, signals.engine_started)
+        crawler.signals.connect(self._closed, signals.spider_closed)
+        crawler.signals.connect(self._stopped, signals.engine_stopped)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def _opened(self) -> None:
+        if worker_file():
+            loop = asyncio.get_running_loop()
+            threading.Thread(target=self._stop_with_parent, args=[loop], daemon=True).start()
+        if worker_file() or self._line.is_visible:
+            self._timer.start(REFRESH_SECS)
+
+    def _closed(self) -> None:
+        if self._timer.running:
+            self._timer.stop()
+        self._line.clear()
+        outcome = outcome_of(self._crawler)
+        for name in ("lost", "skipped", "warnings"):
+            self._crawler.stats.set_value(f"pages/{name}", getattr(outcome, name).count)
+
+    def _stopped(self) -> None:
+        if not outcome_of(self._crawler).is_reported:  # `runspider`, or a script.
+            say(Summary.of(self._crawler).text(time.monotonic() - self._began))
+
+    def _show(self) -> None:
+        summary = Summary.of(self._crawler)
+        if path := worker_file():
+            tell_parent(path, summary)
+        else:
+            self._line.show(summary.line())
+
+    def _stop_with_parent(self, loop: asyncio.AbstractEventLoop) -> None:
+        # The parent closes this pipe to stop us. A forwarded Ctrl-C would be our second, since the
+        # terminal has sent one to the whole group, and Scrapy takes a second one as "quit now".
+        os.read(sys.stdin.fileno(), 1)
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(lambda: deferred_from_coro(self._stop()))
+
+    async def _stop(self) -> None:
+        while self._crawler.crawling and not self._crawler.engine.running:
+            await asyncio.sleep(0.05)
+        await self._crawler.stop_async()
+
+
+def tell_parent(path: Path, summary: Summary) -> None:
+    with suppress(OSError):  # Windows won't replace a file that the parent is reading.
+        write_file(path, summary.to_json().encode())

@@ -1,0 +1,134 @@
+"""The progress line, the closing summary and the exit code."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Self
+
+from scrapy.crawler import Crawler
+
+from crawlproj.run.outcome import EXAMPLES, Tally, outcome_of
+from crawlproj.utils.text import count
+
+# Stopping at a limit that the user has set loses nothing.
+_LIMITS = {f"closespider_{limit}" for limit in ("itemcount", "pagecount", "timeout")}
+_COUNTERS = {
+    "fetched": "pages/fetched",
+    "cached": "pages/cached",
+    "items": "item_scraped_count",
+    "stale": "httpcache/stale",
+    "damaged": "httpcache/damaged",
+    "unstored": "httpcache/store_error",
+}
+_REMARKS = {
+    "stale": "served from an expired copy, as the site failed",
+    "damaged": "damaged in the cache",
+    "unstored": "could not be cached",
+}
+
+
+@dataclass
+class Summary:
+    name: str
+    counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_COUNTERS, 0))
+    lost: Tally = field(default_factory=Tally)
+    skipped: Tally = field(default_factory=Tally)
+    warnings: Tally = field(default_factory=Tally)
+    errors: list[str] = field(default_factory=list)
+    notes: dict[str, str] = field(default_factory=dict)
+    reason: str | None = None
+    all_items: int = 0  # With those of earlier parts of the crawl, and of other workers.
+
+    @classmethod
+    def of(cls, crawler: Crawler) -> Self:
+        outcome = outcome_of(crawler)
+        counts = {name: crawler.stats.get_value(stat, 0) for name, stat in _COUNTERS.items()}
+        shared_items = outcome.shared.items if outcome.shared else 0
+        errors = list(outcome.errors)
+        if outcome.rejected_in_all > outcome.rejected:
+            items = count(outcome.rejected_in_all, "item")
+            errors.append(
+                f"Over the whole crawl, a database did not take {items}. "
+                "See the *-failed.jsonl files in each OUTPUT_DIR."
+            )
+        return cls(
+            crawler.spidercls.name,
+            counts,
+            outcome.lost,
+            outcome.skipped,
+            outcome.warnings,
+            errors,
+            outcome.notes,
+            outcome.reason,
+            max(counts["items"] + outcome.earlier_items, shared_items),
+        )
+
+    @classmethod
+    def of_workers(cls, name: str, workers: list[Self]) -> Self:
+        """Add up the workers' summaries, given in the order in which they were written."""
+        total = cls(name)
+        finished = any(worker.reason == "finished" for worker in workers)
+        for worker in workers:
+            if finished and worker.errors and not worker.reason:  # It took no work, so lost none.
+                total.notes["not started"] = f"A worker could not start: {worker.errors[0]}"
+                continue
+            for counter, value in worker.counts.items():
+                total.counts[counter] += value
+            for tally in ("lost", "skipped", "warnings"):
+                getattr(total, tally).extend(getattr(worker, tally))
+            total.errors += [error for error in worker.errors if error not in total.errors]
+            total.notes |= worker.notes
+            total.reason = worker.reason or total.reason
+        for worker in workers:
+            if worker.reason == "finished":  # It has the whole crawl's figures, from Redis.
+                total.reason, total.lost, total.all_items = (
+                    "finished",
+                    worker.lost,
+                    worker.all_items,
+                )
+                # A killed worker's last items were scraped twice.
+                total.counts["items"] = min(total.counts["items"], worker.all_items)
+        return total
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        fields = json.loads(text)
+        tallies = {name: Tally(**fields[name]) for name in ("lost", "skipped", "warnings")}
+        return cls(**fields | tallies)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @property
+    def exit_code(self) -> int:
+        ended_well = self.all_items > 0 if self.reason == "finished" else self.reason in _LIMITS
+        return int(not ended_well or bool(self.lost.count or self.errors))
+
+    def line(self) -> str:
+        return (
+            f"{self.name}: {count(self.counts['fetched'], 'page')} fetched, "
+            f"{self.counts['cached']:,} from the cache, {count(self.counts['items'], 'item')}, "
+            f"{count(self.lost.count, 'failure')}"
+        )
+
+    def text(self, seconds: float) -> str:
+        lines = [f"{self.line()}, in {seconds:.1f} s"]
+        for counter, remark in _REMARKS.items():
+            if self.counts[counter]:
+                lines.append(f"{count(self.counts[counter], 'page')} {remark}")
+        lines += _section(count(self.skipped.count, "link") + " skipped", self.skipped, 3)
+        lines += _section(count(self.warnings.count, "warning"), self.warnings, 3)
+        lines += _section(count(self.lost.count, "failure"), self.lost, EXAMPLES)
+        if self.reason != "finished":
+            lines.append(f"The run stopped before its end ({self.reason or 'interrupted'}).")
+        elif not self.all_items and not self.lost.count and not self.errors:
+            lines.append("No items were found. Is this the right site for this spider?")
+        return "\n".join([*lines, *self.notes.values(), *(f"Error: {e}" for e in self.errors)])
+
+
+def _section(title: str, tally: Tally, shown: int) -> list[str]:
+    if not tally.count:
+        return []
+    lines = [f"{title}:", *(f"  {example}" for example in tally.examples[:shown])]
+    if (rest := tally.count - len(lines) + 1) > 0:
+        lines.append(f"  and {rest:,} more (-L INFO logs them all)")
+    return lines

@@ -1,0 +1,132 @@
+"""All that we rely on in Scrapy and that its docs don't promise.
+
+tests/utils/test_scrapy_internals.py has a test for each function, so an upgrade of Scrapy fails
+there and not silently.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
+from scrapy.settings import BaseSettings
+from scrapy.utils.defer import maybe_deferred_to_future
+from twisted.python.failure import Failure
+
+_IS_TOOL = "_IS_TOOL"
+TOOL_SETTINGS = {_IS_TOOL: True}
+_TOOL_MODULES = ("scrapy.commands", "scrapy.contracts", "scrapy.shell", "twisted.")
+
+
+def is_tool(settings: BaseSettings, request: Request | None = None) -> bool:
+    """Whether `fetch`, `view`, `parse`, `check` or `shell` is trying a page out, and no crawl is.
+
+    Our own copies of those commands say so in the settings. Other projects run Scrapy's, which
+    show it only in the callback that they put on a request.
+    """
+    module = getattr(request.callback, "__module__", None) or "" if request else ""
+    return module.startswith(_TOOL_MODULES) or bool(settings[_IS_TOOL])
+
+
+def download_task() -> asyncio.Task[Any] | None:
+    """In a downloader middleware, the task that is this request's passage through them all.
+
+    Other middlewares can skip our hooks, but the task always ends, with the response or the error.
+    """
+    return asyncio.current_task()
+
+
+def slot_key(crawler: Crawler, request: Request) -> str:
+    return crawler.engine.downloader.get_slot_key(request)
+
+
+def slot_delay(crawler: Crawler, request: Request) -> float | None:
+    """DOWNLOAD_DELAY as AutoThrottle has adjusted it, or None if the host has no slot yet."""
+    slot = crawler.engine.downloader.slots.get(slot_key(crawler, request))
+    return slot.delay if slot else None
+
+
+def skip_slot_delay(crawler: Crawler, request: Request) -> None:
+    """Make the request's slot send its next request at once."""
+    if slot := crawler.engine.downloader.slots.get(slot_key(crawler, request)):
+        slot.close()
+        slot.lastseen = 0
+
+
+def downloads_under_way(crawler: Crawler) -> int:
+    return len(crawler.engine.downloader.active)
+
+
+def requests_under_way(crawler: Crawler) -> set[Request]:
+    """The requests whose links are not all scheduled, or whose items are not all through.
+
+    The engine has no signal for that. But a request is in the downloader or in the scraper until
+    then, however it ends: as a page, an error, a retry or a redirect.
+    """
+    engine = crawler.engine
+    return engine.downloader.active | (engine.scraper.slot.active if engine.scraper.slot else set())
+
+
+def is_closing(crawler: Crawler) -> bool:
+    """Scrapy has no signal for the start of a close, but it backs out with room to spare."""
+    engine = crawler.engine
+    full = engine.downloader.needs_backout() or (
+        engine.scraper.slot is not None and engine.scraper.slot.needs_backout()
+    )
+    return not engine.running or (engine.needs_backout() and not full)
+
+
+def item_pipelines(crawler: Crawler) -> Sequence[Any]:
+    return crawler.engine.scraper.itemproc.middlewares
+
+
+def spider_middlewares(crawler: Crawler) -> Sequence[Any]:
+    return crawler.engine.scraper.spidermw.middlewares
+
+
+def call_through_middlewares(crawler: Crawler, request: Request, response: Response) -> Any:
+    """A coroutine that gives the callback's output, as the spider middlewares leave it."""
+    scraper = crawler.engine.scraper
+    return scraper.spidermw.scrape_response_async(scraper.call_spider_async, response, request)
+
+
+def process_item(crawler: Crawler, item: Any, response: Response) -> Awaitable[None]:
+    """Give an item to the pipelines and the feeds."""
+    return crawler.engine.scraper.start_itemproc_async(item, response=response)
+
+
+async def run_as_errback(crawler: Crawler, work: Callable[[Failure], Awaitable[None]]) -> None:
+    """Run `work` so that a closing engine waits for it. An errback passes through no middleware."""
+    failure = Failure(IgnoreRequest())  # type: ignore[no-untyped-call]
+    scraping = crawler.engine.scraper.enqueue_scrape(failure, Request("data:,", errback=work))
+    await asyncio.shield(maybe_deferred_to_future(scraping))
+
+
+def is_redirect_limit(error: BaseException) -> bool:
+    return "max redirections" in str(error)
+
+
+def is_dropped_on_purpose(error: BaseException) -> bool:
+    """Scrapy gives up on a page with the same exception that a middleware uses to drop one."""
+    gave_up = is_redirect_limit(error) or "DOWNLOAD_MAXSIZE" in str(error)
+    return type(error) is IgnoreRequest and not gave_up
+
+
+def handler_encoding(response: Response) -> str | None:
+    """The encoding that a download handler has set. `response.encoding` would run a slow guess."""
+    return getattr(response, "_encoding", None)
+
+
+def has_environment_proxy(request: Request) -> bool:
+    """Whether `meta["proxy"]` came from a variable such as `http_proxy`."""
+    return "_scheme_proxy" in request.meta
+
+
+def tunnel_error() -> type[Exception]:
+    """What a proxy's refusal of CONNECT raises. Its module is slow to load."""
+    from scrapy.core.downloader.handlers.http11 import TunnelError
+
+    return TunnelError

@@ -1,0 +1,63 @@
+"""Reads settings, and names the one that is wrong."""
+
+import math
+import os
+import re
+from typing import Any
+
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
+from scrapy.utils.misc import load_object
+
+from crawlproj.utils.errors import SetupError
+
+# For a value that is derived from the user's. At their own priority it would be overwritten, since
+# Scrapy applies the process's settings to a crawler once more as it starts.
+FINAL_PRIORITY = SETTINGS_PRIORITIES["cmdline"] + 1
+
+
+def server_url(settings: BaseSettings, name: str) -> str:
+    """A `*_URL` setting: `-s` wins over the environment, which wins over settings.py."""
+    from_environment = os.environ.get(f"CRAWLPROJ_{name}")
+    if from_environment and (settings.getpriority(name) or 0) < SETTINGS_PRIORITIES["cmdline"]:
+        return from_environment.strip()
+    return str(settings.get(name) or "").strip()
+
+
+def read_number(settings: BaseSettings, name: str, default: float = 0) -> float:
+    value = settings.get(name)
+    return default if value is None else non_negative(value, name)
+
+
+def non_negative(value: Any, name: str) -> float:
+    try:
+        result = float(value)
+    except (TypeError, ValueError):
+        result = math.nan
+    if not 0 <= result < math.inf:
+        raise SetupError(f"{name} must be a number, 0 or more, not {value!r}")
+    return result
+
+
+def read_flag(settings: BaseSettings, name: str, default: bool = False) -> bool:
+    try:
+        return settings.getbool(name, default)
+    except ValueError:
+        raise SetupError(f"{name} must be True or False, not {settings[name]!r}") from None
+
+
+def read_pattern(source: str, name: str) -> re.Pattern[str]:
+    try:
+        return re.compile(source)
+    except (re.error, TypeError) as error:
+        raise SetupError(f"{name}: {source!r} is not a regular expression: {error}") from None
+
+
+def replace_middleware(settings: BaseSettings, stock: type, ours: type) -> bool:
+    """Put `ours` in the place of a downloader middleware. Return False if that one is off."""
+    name = "DOWNLOADER_MIDDLEWARES"
+    for path, position in settings.get_component_priority_dict_with_base(name).items():
+        if position is not None and load_object(path) is stock:
+            settings.set_in_component_priority_dict(name, stock, None)
+            settings.setdefault_in_component_priority_dict(name, ours, position)
+            return True
+    return False

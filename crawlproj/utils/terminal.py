@@ -1,0 +1,58 @@
+"""Talks to the user on standard error, apart from the log."""
+
+import logging
+import shutil
+import sys
+from typing import TYPE_CHECKING, Never
+
+from crawlproj.utils.text import printable, redact
+from crawlproj.utils.workers import worker_file
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+
+def say(message: str) -> None:
+    """Tell the user something that is no warning, and that a quiet log level must not hide."""
+    if (path := worker_file()) and path.stem != "1":  # The first worker speaks for all.
+        return
+    clear_line = "\r\x1b[K" if sys.stderr.isatty() else ""
+    print(clear_line + printable(redact(message), keep="\n"), file=sys.stderr, flush=True)
+
+
+class StatusLine:
+    """A line of progress that is redrawn in place. It shows only on a terminal."""
+
+    def __init__(self) -> None:
+        self.is_visible = sys.stderr.isatty()
+        self._bar: tqdm[Never] | None = None
+
+    def show(self, text: str) -> None:
+        if not self.is_visible:
+            return
+        if self._bar is None:
+            from tqdm import tqdm
+
+            width, height = shutil.get_terminal_size()
+            self._bar = tqdm(
+                desc=text,
+                bar_format="{desc}",
+                leave=False,
+                miniters=0,
+                ncols=width - 1,
+                nrows=height,
+            )
+            for handler in logging.root.handlers:
+                handler.addFilter(self)
+        self._bar.set_description_str(text, refresh=False)
+        self._bar.update(0)
+
+    def clear(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        """Make way for a log line."""
+        self.clear()
+        return True

@@ -1,1 +1,0 @@
-"""Tools for working on the project. They are not installed with it."""

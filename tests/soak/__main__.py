@@ -1,0 +1,80 @@
+"""Runs the scenarios in a seeded order until enough faults have been caused, and then the fuzzers.
+
+The seed fixes what is done to whom. The moment that a fault strikes still varies with the machine.
+"""
+
+import argparse
+import itertools
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections import Counter
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from tests.soak.faults import SCENARIOS
+from tests.soak.trial import Trial
+from tests.support.project import ROOT
+from tests.support.services import Mongo, Mysql, Redis
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__)
+    add = parser.add_argument
+    add("--seed", type=int, default=1, help="default: %(default)s")
+    add("--faults", type=int, default=200, help="default: %(default)s")
+    add("--minutes", type=float, default=30, help="fail if it takes longer (default: %(default)s)")
+    add("--only", default="", metavar="TEXT", help="the scenarios with this in their name")
+    add("--examples", type=int, default=2000, help="for each fuzzer (default: %(default)s)")
+    options = parser.parse_args()
+    scenarios = [s for s in SCENARIOS if options.only in f"{s[0].__name__} {s[1]}"]
+    if not scenarios:
+        parser.error(f"no scenario has {options.only!r} in its name")
+    deadline = time.monotonic() + options.minutes * 60
+    random.Random(options.seed).shuffle(scenarios)
+    faults, failures = cause_faults(scenarios, options, deadline)
+    for name, number in sorted(faults.items()):
+        print(f"{number:4} {name}")
+    print(f"{faults.total()} faults with seed {options.seed}: {failures} scenarios failed")
+    if failures or faults.total() < options.faults:
+        sys.exit(1)
+    if options.examples:
+        fuzzers = [sys.executable, "-m", "pytest", "-q", "-n", "2", "-m", "hypothesis or fuzz"]
+        environment = os.environ | {"FUZZ_EXAMPLES": str(options.examples)}
+        sys.exit(
+            subprocess.call(fuzzers, cwd=ROOT, env=environment, timeout=deadline - time.monotonic())
+        )
+
+
+def cause_faults(scenarios, options, deadline):
+    faults, failures = Counter(), 0
+    folder = Path(tempfile.mkdtemp(prefix="crawlproj-soak-"))
+    with ExitStack() as running:
+        kinds = {"mongodb": Mongo, "mysql": Mysql, "redis": Redis}
+        servers = {name: running.enter_context(kind(folder / name)) for name, kind in kinds.items()}
+        for number, (scenario, variant) in enumerate(itertools.cycle(scenarios)):
+            if faults.total() >= options.faults or time.monotonic() > deadline:
+                break
+            print(f"{faults.total():4} {scenario.__name__} {variant}", flush=True)
+            chance = random.Random(f"{options.seed} {number}")
+            with closing(Trial(folder / str(number), chance, servers)) as trial:
+                try:
+                    faults[scenario.__name__] += scenario(trial, variant)
+                except Exception:
+                    failures += 1
+                    print(f"{traceback.format_exc()}FAILED. Its files: {trial.project.folder}")
+            for server in servers.values():
+                server.thaw()
+                server.start()
+    if not failures:
+        shutil.rmtree(folder)
+    return faults, failures
+
+
+if __name__ == "__main__":
+    main()
