@@ -1,6 +1,5 @@
 """Two of Scrapy's browser-like middlewares, made cheap for the pages that don't need them."""
 
-import hashlib
 from collections.abc import Hashable
 from typing import Self
 
@@ -12,6 +11,7 @@ from scrapy.http import Headers, Response
 from scrapy.http.request import VerboseCookie
 from scrapy.utils.httpobj import urlparse_cached
 
+from crawlproj.cache.keys import cookie_identity
 from crawlproj.utils.sites import site_of
 
 _FROM_THE_JAR = "_jar_cookie"
@@ -80,7 +80,3 @@ class QuickMetaRefreshMiddleware(MetaRefreshMiddleware):
 
 def _scope(request: Request) -> tuple[Hashable, str | None]:
     return request.meta.get("cookiejar"), urlparse_cached(request).hostname
-
-
-def cookie_identity(lines: list[bytes]) -> str:
-    return hashlib.sha256(b"; ".join(lines)).hexdigest()

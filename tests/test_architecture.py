@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.project import ROOT
 
 
@@ -50,3 +52,26 @@ def test_the_entry_points_that_every_scrapy_call_loads_are_light():
     assert all(
         name.startswith("crawlproj.commands") for name in loaded if name.startswith("crawlproj.")
     )
+
+
+def sources():
+    for path in (ROOT / "crawlproj").rglob("*.py"):
+        yield path.relative_to(ROOT / "crawlproj").as_posix(), path.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "places"),
+    [
+        (r"import argparse|\bprint\(", ("cli/", "commands/", "reparse/", "utils/terminal.py")),
+        (
+            r"engine\.(downloader|scraper)|current_task|\"_(encoding|scheme_proxy|IS_TOOL)\"",
+            ("utils/scrapy_internals.py",),
+        ),
+        (r"outcome(_of\(\w+\))?\.[\w.]+(\[.*\])? [+|]?= ", ("run/outcome.py",)),
+    ],
+    ids=["arguments and printing", "Scrapy's internals", "changes to the outcome"],
+)
+def test_some_work_is_done_in_one_place(pattern, places):
+    assert [
+        n for n, text in sources() if re.search(pattern, text) and not n.startswith(places)
+    ] == []

@@ -76,3 +76,7 @@ def _explicit_cookies(request: Request) -> str | None:
         else [(cookie.get("name"), cookie.get("value")) for cookie in cookies]
     )
     return hashlib.sha256(repr(sorted(map(repr, pairs))).encode()).hexdigest()
+
+
+def cookie_identity(lines: list[bytes]) -> str:
+    return hashlib.sha256(b"; ".join(lines)).hexdigest()

@@ -9,17 +9,14 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from scrapy.settings import Settings
-from scrapy.spiderloader import get_spider_loader
 
-from crawlproj.cache import config
 from crawlproj.cache.errors import CacheDamaged, CacheError
 from crawlproj.cache.project import ProjectCache
-from crawlproj.cache.stores import make_store
-from crawlproj.cache.stores.memory import MemoryStore
+from crawlproj.cache.query.catalog import open_catalog
 from crawlproj.cli import cleaning, listing, page, transfer
 from crawlproj.cli.context import Context
 from crawlproj.cli.filters import add_filter_options
-from crawlproj.run.launch import check_spider, report_error
+from crawlproj.run.launch import report_error
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.terminal import say
 
@@ -94,24 +91,15 @@ def run_subcommand(settings: Settings, opts: argparse.Namespace) -> int:
 
 
 async def _run(settings: Settings, opts: argparse.Namespace) -> int:
-    if opts.spider:
-        check_spider(loader := get_spider_loader(settings), opts.spider)
-        project = ProjectCache(settings, loader.load(opts.spider))
-    else:
-        project = ProjectCache(settings)
-    store = make_store(config.cache_url(project.settings))
-    if store.is_missing() and opts.work is not transfer.import_:
-        say(f"There is no cache at {store.name}.")
-        name, store = store.name, MemoryStore()  # Looking at it must not create it.
-        store.name = name
-    context = Context(project, store, opts)
-    try:
+    async with open_catalog(
+        ProjectCache(settings, opts.spider),
+        create=opts.work is transfer.import_,
+        even_damaged=opts.work is cleaning.verify,
+    ) as catalog:
+        if not catalog.exists:
+            say(f"There is no cache at {catalog.store.name}.")
+        context = Context(catalog, opts)
         try:
-            await store.open()
-        except CacheDamaged:
-            if opts.work is not cleaning.verify:
-                raise
-        return int(await opts.work(context))
-    finally:
-        context.status.clear()
-        await store.close()
+            return int(await opts.work(context))
+        finally:
+            context.status.clear()

@@ -1,57 +1,29 @@
 """What every subcommand is given."""
 
 import argparse
-from collections.abc import AsyncIterator
+import json
+from typing import Any
 
-from crawlproj.cache.entry import Entry, Info
-from crawlproj.cache.errors import CacheDamaged
-from crawlproj.cache.project import ProjectCache
-from crawlproj.cache.storage import Storage
-from crawlproj.cache.stores.base import Store
-from crawlproj.cli.filters import Filter
+from crawlproj.cache.query.catalog import Catalog
+from crawlproj.cli.filters import filter_of
 from crawlproj.utils.terminal import StatusLine
-
-_BATCH_PAGES = 200
-_BATCH_BYTES = 16_000_000
+from crawlproj.utils.text import printable
 
 
 class Context:
-    def __init__(self, project: ProjectCache, store: Store, opts: argparse.Namespace) -> None:
-        self.project, self.store, self.opts = project, store, opts
-        self.storage = Storage(store)
-        self.filter = Filter(opts, project.rules)
+    def __init__(self, catalog: Catalog, opts: argparse.Namespace) -> None:
+        self.catalog, self.opts, self.filter = catalog, opts, filter_of(opts)
         self.status = StatusLine()
+        catalog.on_progress = self._show_progress
 
-    async def chosen(self) -> AsyncIterator[Info]:
-        """The entries that the filters choose, with progress on the terminal."""
-        number = 0
-        async for info in self.store.scan():
-            number += 1
-            if number % 50 == 0:
-                self.status.show(f"cache {self.opts.subcommand}: {number:,} entries")
-            if self.filter.matches(info):
-                yield info
+    def print(self, *lines: str) -> None:
         self.status.clear()
+        for line in lines:
+            print(printable(line))
 
+    def report(self, result: dict[str, Any], *lines: str) -> None:
+        """Print `result` for --json, and `lines` otherwise."""
+        self.print(*([json.dumps(result)] if self.opts.json else lines))
 
-async def sized_batches(infos: AsyncIterator[Info]) -> AsyncIterator[list[Info]]:
-    """Batches whose bodies fit in memory together."""
-    batch: list[Info] = []
-    size = 0
-    async for info in infos:
-        batch.append(info)
-        size += info.raw_size
-        if len(batch) >= _BATCH_PAGES or size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
-async def with_entries(
-    storage: Storage, infos: AsyncIterator[Info]
-) -> AsyncIterator[list[tuple[Info, Entry | CacheDamaged]]]:
-    """Read entries in batches. One that is deleted meanwhile is left out."""
-    async for batch in sized_batches(infos):
-        entries = await storage.read_many([info.ref for info in batch])
-        yield [(i, entry) for i, entry in zip(batch, entries, strict=True) if entry is not None]
+    def _show_progress(self, entries: int) -> None:
+        self.status.show(f"cache {self.opts.subcommand}: {entries:,} entries")

@@ -1,56 +1,45 @@
 """`cache stats` and `cache ls`."""
 
-import json
-from collections import Counter, defaultdict
+import time
+from dataclasses import asdict
 
+from crawlproj.cache.query.stats import Figures, count_pages
 from crawlproj.cli.context import Context
-from crawlproj.cli.filters import host_of
-from crawlproj.cli.output import JsonArray, print_table, timestamp
-from crawlproj.utils.text import count, duration, printable, size
+from crawlproj.cli.output import JsonArray, table, timestamp
+from crawlproj.utils.text import count, duration, size
 
-_FIGURES = ("pages", "fresh", "expired", "raw_bytes", "stored_bytes")
+# Fixed widths, since the lines of `ls` are printed as they come.
+_LINE = "{:>6}  {:7}  {:>7}  {:>9}  {}"
 
 
 async def stats(context: Context) -> int:
     """Count pages and bytes, by host and by status"""
-    total: Counter[str] = Counter()
-    groups: dict[str, defaultdict[str, Counter[str]]] = {
-        "hosts": defaultdict(Counter),
-        "statuses": defaultdict(Counter),
-    }
-    async for info in context.chosen():
-        state = "expired" if context.filter.is_expired(info) else "fresh"
-        host, status = groups["hosts"][host_of(info.url)], groups["statuses"][str(info.status)]
-        for figures in (total, host, status):
-            figures["pages"] += 1
-            figures[state] += 1
-            figures["raw_bytes"] += info.raw_size
-            figures["stored_bytes"] += info.stored_size
-    dictionaries = await context.store.dictionaries()
-    dictionary_bytes = sum(dictionary.size for dictionary in dictionaries)
-    if context.opts.json:
-        result = {"cache": context.store.name, **_figures(total)}
-        result |= {"dictionaries": len(dictionaries), "dictionary_bytes": dictionary_bytes}
-        for title, group in groups.items():
-            result[title] = {name: _figures(group[name]) for name in sorted(group)}
-        print(json.dumps(result))
-        return 0
-    print(printable(f"Cache: {context.store.name}\n", keep="\n"))
-    rows = [["", "pages", "fresh", "expired", "raw", "stored"]]
-    rows += [_row(host, figures) for host, figures in sorted(groups["hosts"].items())]
-    rows += [_row(f"HTTP {code}", figures) for code, figures in sorted(groups["statuses"].items())]
-    print_table([*rows, _row("total", total)])
-    print(f"\n{count(len(dictionaries), 'dictionary', 'dictionaries')}, {size(dictionary_bytes)}")
+    name, found = context.catalog.store.name, await count_pages(context.catalog, context.filter)
+    result = asdict(found)
+    rows = [_row(host, figures) for host, figures in found.hosts.items()]
+    rows += [_row(f"HTTP {code}", figures) for code, figures in found.statuses.items()]
+    dictionaries = count(found.dictionaries, "dictionary", "dictionaries")
+    context.report(
+        {"cache": name, **result.pop("total"), **result},
+        f"Cache: {name}",
+        "",
+        *table(
+            ["", "pages", "fresh", "expired", "raw", "stored"], [*rows, _row("total", found.total)]
+        ),
+        "",
+        f"{dictionaries}, {size(found.dictionary_bytes)}",
+    )
     return 0
 
 
 async def ls(context: Context) -> int:
     """List entries"""
-    array, layout = JsonArray(), "{:>6}  {:7}  {:>7}  {:>9}  {}"
+    array, catalog, now = JsonArray(), context.catalog, time.time()
+    catalog.on_progress = lambda entries: None  # The lines themselves show it.
     if not context.opts.json:
-        print(layout.format("status", "state", "age", "size", "URL"))
-    async for info in context.filter.scan(context.store):
-        age, expired = context.filter.now - info.validated, context.filter.is_expired(info)
+        context.print(_LINE.format("status", "state", "age", "size", "URL"))
+    async for info in catalog.scan(context.filter):
+        age, expired = now - info.validated, catalog.is_expired(info)
         if context.opts.json:
             array.add(
                 {
@@ -69,20 +58,12 @@ async def ls(context: Context) -> int:
         else:
             url = info.url if info.method == "GET" else f"{info.method} {info.url}"
             state = "expired" if expired else "fresh"
-            print(
-                layout.format(
-                    info.status, state, duration(age), size(info.raw_size), printable(url)
-                )
-            )
+            context.print(_LINE.format(info.status, state, duration(age), size(info.raw_size), url))
     if context.opts.json:
         array.close()
     return 0
 
 
-def _figures(figures: Counter[str]) -> dict[str, object]:
-    return {name: figures[name] for name in _FIGURES}
-
-
-def _row(name: str, figures: Counter[str]) -> list[str]:
-    pages = [f"{figures[figure]:,}" for figure in _FIGURES[:3]]
-    return [name, *pages, size(figures["raw_bytes"]), size(figures["stored_bytes"])]
+def _row(name: str, figures: Figures) -> list[str]:
+    pages = [f"{number:,}" for number in (figures.pages, figures.fresh, figures.expired)]
+    return [name, *pages, size(figures.raw_bytes), size(figures.stored_bytes)]

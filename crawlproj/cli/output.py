@@ -8,23 +8,28 @@ from typing import Any
 from crawlproj.utils.text import printable
 
 
-def print_result(result: dict[str, Any], as_json: bool, text: str) -> None:
-    print(json.dumps(result) if as_json else printable(text, keep="\n"))
-
-
 def print_fields(fields: dict[str, Any]) -> None:
-    width = max(map(len, fields))
-    for name, value in fields.items():
-        shown = ", ".join(value) or "none" if isinstance(value, list) else value
-        print(printable(f"{name.replace('_', ' '):{width}}  {shown}"))
+    rows = [
+        [
+            name.replace("_", " "),
+            ", ".join(value) or "none" if isinstance(value, list) else str(value),
+        ]
+        for name, value in fields.items()
+    ]
+    print(*table([], rows, text_columns=2), sep="\n")
 
 
-def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """The first column is text, and the rest are numbers."""
-    rows = [[printable(cell) for cell in row] for row in rows]
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    for name, *cells in rows:
-        print("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]))
+def table(
+    headers: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1
+) -> list[str]:
+    """The lines of a table whose first columns are text, and the rest numbers."""
+    from tabulate import tabulate
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    sides = ["left"] * text_columns
+    return tabulate(
+        cells, headers, "plain", disable_numparse=True, colglobalalign="right", colalign=sides
+    ).splitlines()
 
 
 class JsonArray:

@@ -46,8 +46,7 @@ class Command(ScrapyCommand):
 
         from crawlproj.cache import SetupError
         from crawlproj.frontier.redis.server import Server
-        from crawlproj.run.launch import check_spider
-        from crawlproj.utils.settings import server_url
+        from crawlproj.utils.settings import load_spider, server_url
 
         assert self.settings is not None
         if not (url := server_url(self.settings, "REDIS_URL")):
@@ -61,5 +60,5 @@ class Command(ScrapyCommand):
         finally:
             await server.close()
         if result in ({"deleted_keys": 0}, {"state": "none"}):  # Perhaps because of a typo.
-            check_spider(get_spider_loader(self.settings), spider)
+            load_spider(get_spider_loader(self.settings), spider)
         return result

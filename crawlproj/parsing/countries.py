@@ -6,7 +6,6 @@ from dataclasses import fields
 from frostwork import Page
 
 from crawlproj.items import Country
-from crawlproj.parsing import charset
 from crawlproj.parsing.nesting import check_depth
 
 _FIELDS = [field.name for field in fields(Country) if field.name != "url"]
@@ -22,12 +21,11 @@ _ROW = "tr[id^=places_]"
 _TABLE = Page().field_all("pieces", f"{_ROW}::attr(id), {_ROW} > td.w2p_fw ::text")
 
 
-def parse_country(body: bytes, url: str, content_type: str = "") -> Country | None:
+def parse_country(body: bytes, url: str, encoding: str = "utf-8") -> Country | None:
     """The country on a page, or None if the page has no table of facts, or an empty one.
 
     Raises ValueError if a number is no number, or the page is nested too deeply.
     """
-    encoding = charset.detect(body, content_type)
     check_depth(body, encoding)
     cells = _cells(_TABLE.extract(body, encoding).get_all("pieces"))
     if not any(cells.values()):

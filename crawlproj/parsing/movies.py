@@ -2,8 +2,9 @@
 
 from collections import Counter
 
+import cchardet
+
 from crawlproj.items import Movie
-from crawlproj.parsing import charset
 from crawlproj.parsing import movie_values as values
 from crawlproj.parsing.movie_labels import sections, without_links
 from crawlproj.parsing.text import visible_lines
@@ -12,12 +13,14 @@ from crawlproj.parsing.title import page_title
 _WRITE_UP_ID = "zoom"
 
 
-def parse_movie(body: bytes, url: str, content_type: str = "") -> Movie | None:
+def parse_movie(body: bytes, url: str) -> Movie | None:
     """The film on a page, or None if the page describes no film, or lists many.
 
     Raises ValueError if the page is nested too deeply.
     """
-    lines, is_write_up = visible_lines(charset.decode(body, content_type), _WRITE_UP_ID)
+    # These sites declare gb2312, and send GBK or UTF-8.
+    html = body.decode(cchardet.detect(body)["encoding"] or "utf-8", "replace")
+    lines, is_write_up = visible_lines(html, _WRITE_UP_ID)
     found = [(field, value) for field, value in sections(lines) if value]
     # List pages quote the start of every film's write-up, labels and all.
     if not is_write_up and _lists_films(found):
@@ -34,7 +37,7 @@ def parse_movie(body: bytes, url: str, content_type: str = "") -> Movie | None:
     douban_rating, douban_votes = values.rating(under("douban"))
     return Movie(
         url=url,
-        page_title=without_links(page_title(body, content_type) or "") or None,
+        page_title=without_links(page_title(html) or "") or None,
         titles=values.titles(under("titles")),
         translated_titles=values.titles(under("translated_titles") + under("aliases")),
         year=values.year(under("year") + under("released")),

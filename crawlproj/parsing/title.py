@@ -4,18 +4,17 @@ from collections import Counter
 
 from frostwork import Page
 
-from crawlproj.parsing import charset
 from crawlproj.parsing.nesting import check_depth
 
 _TITLES = Page().field_all("all", "title::text").field_all("tooltips", "svg title::text")
 
 
-def page_title(body: bytes, content_type: str = "") -> str | None:
+def page_title(html: str) -> str | None:
     """The title with its whitespace folded, or None if it is missing or blank.
 
     Raises ValueError if the page is nested too deeply.
     """
-    utf8 = charset.decode(body, content_type).encode()
+    utf8 = html.encode()
     check_depth(utf8, "utf-8")
     found = _TITLES.extract(utf8, "utf-8")
     titles = Counter(found.get_all("all")) - Counter(found.get_all("tooltips"))

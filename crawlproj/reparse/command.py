@@ -12,8 +12,9 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from crawlproj.cache import Addon, config
+from crawlproj.cache.query.filters import is_on
 from crawlproj.cache.stores import make_store
-from crawlproj.cli.filters import has_filters, is_on
+from crawlproj.cli.filters import filter_of
 from crawlproj.pipelines import CsvPipeline, MongoPipeline, MysqlPipeline
 from crawlproj.reparse.diff import DiffPipeline
 from crawlproj.reparse.pages import sites_of
@@ -55,7 +56,7 @@ def reparse(process: CrawlerProcessBase, name: str, opts: argparse.Namespace) ->
     if diff and (opts.output or opts.overwrite_output):
         raise SetupError("--diff writes nothing, so it can't go with -o or -O")
     named_feed = opts.output or opts.overwrite_output
-    if has_filters(opts) and not diff and crawler.settings.getdict("FEEDS") and not named_feed:
+    if filter_of(opts).is_set and not diff and crawler.settings.getdict("FEEDS") and not named_feed:
         raise SetupError("A filtered run would put a part of the rows into FEEDS. Give -O FILE.")
     _set_up(crawler.settings, opts)
     if diff:

@@ -7,8 +7,8 @@ from contextlib import closing
 from typing import NamedTuple
 
 from crawlproj.cache.entry import CallbackRecord, Info, Ref
+from crawlproj.cache.query.catalog import sized_batches
 from crawlproj.cache.stores.base import Store, batches
-from crawlproj.cli.context import sized_batches
 from crawlproj.utils.sites import site_of
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any, Self
@@ -17,7 +18,7 @@ from crawlproj.cache.entry import Info
 from crawlproj.cache.errors import CacheError
 from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.cache.stores.base import Store
-from crawlproj.cli.filters import Filter
+from crawlproj.cli.filters import filter_of
 from crawlproj.reparse import pages
 from crawlproj.reparse.callbacks import OFFLINE_CRAWL, Callbacks
 from crawlproj.reparse.gaps import uncached_rows
@@ -37,7 +38,7 @@ class ReparseMiddleware:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._outcome = crawler, outcome_of(crawler)
         self._opts: argparse.Namespace = crawler.settings[OPTIONS]
-        self._filter = Filter(self._opts, config.read_rules(crawler.settings))
+        self._filter, self._rules = filter_of(self._opts), config.read_rules(crawler.settings)
         self._sites: set[str] = set()
         self._close_reason = ""
         if isinstance(spider := crawler.spider, BaseSpider):
@@ -114,7 +115,7 @@ class ReparseMiddleware:
     def _wants(self, info: Info) -> bool:
         if self._sites and site_of(info.url) not in self._sites:
             return False
-        if self._filter.matches(info):
+        if self._filter.matches(info, self._rules, time.time()):
             return True
         self._outcome.narrow("the filters chose only some pages")
         return False

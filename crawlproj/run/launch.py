@@ -6,7 +6,6 @@ import time
 from typing import Any
 
 from scrapy.crawler import Crawler, CrawlerProcessBase
-from scrapy.spiderloader import SpiderLoaderProtocol
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
@@ -14,19 +13,13 @@ from crawlproj.run.feeds import check_feed_paths, judge_feeds
 from crawlproj.run.outcome import outcome_of
 from crawlproj.run.progress import tell_parent
 from crawlproj.run.summary import Summary
-from crawlproj.utils.errors import SetupError
+from crawlproj.utils.settings import load_spider
 from crawlproj.utils.terminal import say
 from crawlproj.utils.workers import worker_file
 
 
-def check_spider(loader: SpiderLoaderProtocol, name: str) -> None:
-    if name not in (known := loader.list()):
-        raise SetupError(f"There is no spider {name!r}. Choose from: {', '.join(sorted(known))}")
-
-
 def create_crawler(process: CrawlerProcessBase, name: str) -> Crawler:
-    check_spider(process.spider_loader, name)
-    return process.create_crawler(name)
+    return process.create_crawler(load_spider(process.spider_loader, name))
 
 
 def run(process: CrawlerProcessBase, crawler: Crawler, arguments: dict[str, Any]) -> Summary:

@@ -9,10 +9,9 @@ from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.exceptions import IgnoreRequest
-from scrapy.http import Response
+from scrapy.http import Response, TextResponse
 
 from crawlproj.cache.middleware import CacheMiddleware
-from crawlproj.parsing import charset
 from crawlproj.parsing.links import extract_links
 from crawlproj.run.outcome import outcome_of
 from crawlproj.spiders import practice
@@ -91,7 +90,7 @@ class BaseSpider(Spider):
             yield from map(self.request, self.links(response))
 
     def links(self, response: Response) -> Iterator[str]:
-        encoding = charset.detect(response.body, content_type(response))
+        encoding = encoding_of(response)
         site = site_of(response.url)
         for url in extract_links(response.body, response.url, encoding, self._may_want):
             if site_of(url) == site and self.wants(url):
@@ -141,5 +140,5 @@ class BaseSpider(Spider):
         return self._shuns(request.url)
 
 
-def content_type(response: Response) -> str:
-    return (response.headers.get(b"Content-Type") or b"").decode("latin-1")
+def encoding_of(response: Response) -> str:
+    return response.encoding if isinstance(response, TextResponse) else "utf-8"

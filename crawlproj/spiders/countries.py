@@ -7,7 +7,7 @@ from scrapy.http import Response
 from crawlproj.items import Country
 from crawlproj.parsing.countries import parse_country
 from crawlproj.spiders import practice
-from crawlproj.spiders.base import BaseSpider, content_type
+from crawlproj.spiders.base import BaseSpider, encoding_of
 
 
 class CountriesSpider(BaseSpider):
@@ -20,7 +20,7 @@ class CountriesSpider(BaseSpider):
     follow_from_item_pages = False
 
     def parse_page(self, response: Response) -> Iterator[Country]:
-        if country := parse_country(response.body, response.url, content_type(response)):
+        if country := parse_country(response.body, response.url, encoding_of(response)):
             yield country
         else:
             self.warn(response, "the page has no country table")

@@ -8,7 +8,7 @@ from scrapy.settings import BaseSettings
 from crawlproj.cache import config
 from crawlproj.items import Movie
 from crawlproj.spiders import practice
-from crawlproj.spiders.base import BaseSpider, content_type
+from crawlproj.spiders.base import BaseSpider
 from crawlproj.utils.settings import FINAL_PRIORITY, read_number
 
 _LIST_EXPIRATION_SECS = 3600
@@ -36,5 +36,5 @@ class MoviesSpider(BaseSpider):
         # Scrapy imports every spider for every command, and this parser's patterns compile slowly.
         from crawlproj.parsing.movies import parse_movie
 
-        if movie := parse_movie(response.body, response.url, content_type(response)):
+        if movie := parse_movie(response.body, response.url):
             yield movie

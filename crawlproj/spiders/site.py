@@ -9,7 +9,7 @@ from scrapy.http import HtmlResponse, Response
 
 from crawlproj.items import Page
 from crawlproj.parsing.title import page_title
-from crawlproj.spiders.base import BaseSpider, content_type
+from crawlproj.spiders.base import BaseSpider
 from crawlproj.spiders.start_urls import read_url_list
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import read_pattern
@@ -55,6 +55,5 @@ class SiteSpider(BaseSpider):
             yield from super().links(response)
 
     def parse_page(self, response: Response) -> Iterator[Page]:
-        is_html = isinstance(response, HtmlResponse)
-        title = page_title(response.body, content_type(response)) if is_html else None
+        title = page_title(response.text) if isinstance(response, HtmlResponse) else None
         yield Page(url=response.url, status=response.status, title=title)

@@ -5,7 +5,9 @@ import os
 import re
 from typing import Any
 
+from scrapy import Spider
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
+from scrapy.spiderloader import SpiderLoaderProtocol
 from scrapy.utils.misc import load_object
 
 from crawlproj.utils.errors import SetupError
@@ -61,3 +63,9 @@ def replace_middleware(settings: BaseSettings, stock: type, ours: type) -> bool:
             settings.setdefault_in_component_priority_dict(name, ours, position)
             return True
     return False
+
+
+def load_spider(loader: SpiderLoaderProtocol, name: str) -> type[Spider]:
+    if name not in (known := loader.list()):
+        raise SetupError(f"There is no spider {name!r}. Choose from: {', '.join(sorted(known))}")
+    return loader.load(name)

@@ -61,9 +61,9 @@ def test_other_rows_and_a_second_table_stay_out_of_the_values():
     assert parse_country(page, URL) == Country(iso="ER", url=URL)
 
 
-def test_follows_the_charset_of_the_header():
+def test_reads_the_encoding_that_it_is_given():
     page = table(capital="Москва").decode().encode("cp1251")
-    assert parse_country(page, URL, "text/html; charset=windows-1251").capital == "Москва"
+    assert parse_country(page, URL, "cp1251").capital == "Москва"
 
 
 @pytest.mark.parametrize("page", [b"", b"<p>Log in", table(motto="Onward"), table(iso="")])

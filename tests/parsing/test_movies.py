@@ -10,11 +10,17 @@ from crawlproj.parsing.movies import parse_movie
 from tests.support.fuzz import seeded
 
 URL = "http://films.invalid/i/1.html"
+# Real pages have far more text than a test's few labels, and the encoding is detected from it.
+FOOTER = (
+    "<p>版权所有</p><!--"
+    + "这是一个用来测试的电影网站，我们每天都会更新最新的影片介绍。" * 10
+    + "-->"
+)
 
 
 def parse(content):
-    html = f"<meta charset=gb2312><title>纸鲸_影院</title><body>{content}<p>版权所有</p>"
-    return parse_movie(html.encode("gb18030"), URL, "text/html")
+    html = f"<meta charset=gb2312><title>纸鲸_影院</title><body>{content}{FOOTER}"
+    return parse_movie(html.encode("gb18030"), URL)
 
 
 def film(*lines):
@@ -203,14 +209,14 @@ def test_any_write_up_gives_tidy_values_without_links(words):
 @seeded
 @given(st.binary())
 def test_random_bytes_are_no_film(junk):
-    assert parse_movie(junk, URL) is None
+    assert parse_movie(FOOTER.encode("gbk") + junk, URL) is None
 
 
 def test_recorded_detail_pages(recorded):
     expected = json.loads((recorded / "movies/expected.json").read_text("utf-8"))
     assert expected
     for name, values in expected.items():
-        movie = parse_movie((recorded / "movies/detail" / name).read_bytes(), URL, "text/html")
+        movie = parse_movie((recorded / "movies/detail" / name).read_bytes(), URL)
         if values is None:
             assert movie is None
             continue
@@ -222,3 +228,12 @@ def test_recorded_detail_pages(recorded):
 def test_recorded_list_pages_are_no_films(recorded):
     pages = (recorded / "movies/list").iterdir()
     assert [parse_movie(page.read_bytes(), URL) for page in pages] == [None] * 5
+
+
+def test_a_broken_byte_costs_a_recorded_film_none_of_its_people(recorded):
+    for path in (recorded / "movies/detail").iterdir():
+        page = path.read_bytes()
+        whole, broken = (
+            parse_movie(p, URL) for p in (page, page.replace(b"</title>", b"\xff</title>"))
+        )
+        assert (whole and whole.actors) == (broken and broken.actors)

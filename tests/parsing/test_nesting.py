@@ -18,7 +18,7 @@ each_parser = pytest.mark.parametrize(
         (lambda page: parse_country(page, URL).iso, "ER"),
         (lambda page: parse_movie(page, URL).titles, ["纸鲸"]),
         (lambda page: extract_links(page, URL), [f"{URL}end"]),
-        (page_title, "纸鲸"),
+        (lambda page: page_title(page.decode()), "纸鲸"),
     ],
     ids=["country", "movie", "links", "title"],
 )

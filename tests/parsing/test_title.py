@@ -16,9 +16,4 @@ from crawlproj.parsing.title import page_title
     ],
 )
 def test_finds_the_title(html, expected):
-    assert page_title(html.encode()) == expected
-
-
-def test_repairs_the_charset():
-    page = "<meta charset=gb2312><title>囧途邮差</title>".encode("gbk")
-    assert page_title(page, "text/html; charset=iso-8859-1") == "囧途邮差"
+    assert page_title(html) == expected

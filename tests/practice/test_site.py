@@ -4,7 +4,6 @@ from urllib.robotparser import RobotFileParser
 
 import pytest
 
-from crawlproj.parsing.charset import detect
 from crawlproj.parsing.countries import parse_country
 from crawlproj.parsing.links import extract_links
 from crawlproj.parsing.movies import parse_movie
@@ -18,7 +17,7 @@ INDEX_OR_VIEW = r"/places/default/(index|view)"
 
 def links(path, size=252):
     body = find(path, size).body
-    urls = map(urlsplit, extract_links(body, SITE + path, detect(body)))
+    urls = map(urlsplit, extract_links(body, SITE + path))
     return [url.path for url in urls if url.hostname == HOST]
 
 

@@ -97,3 +97,16 @@ def test_a_bad_list_is_refused_with_its_cause(tmp_path, data, cause):
     (tmp_path / "urls").write_bytes(data)
     with pytest.raises(SetupError, match=cause):
         read_url_list(tmp_path / "urls")
+
+
+def test_pages_are_read_in_scrapys_encoding(project, site):
+    page = "<title>Москва</title><a href='/meta?q=я'></a>"
+    site.routes = {
+        "/": Reply(page.encode("cp1251"), headers={"Content-Type": "text/html; charset=cp1251"}),
+        "/meta?q=%FF": Reply(
+            "<meta charset=gb2312><title>囧途</title>".encode("gbk"),
+            headers={"Content-Type": "text/html"},
+        ),
+    }
+    project.crawl("site", site)
+    assert project.column("title", "site.csv") == ["Москва", "囧途"]

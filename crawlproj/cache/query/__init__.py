@@ -1,0 +1,1 @@
+"""Questions about a cache. They return data, which the command line prints."""

@@ -1,0 +1,117 @@
+"""An open cache, whose entries can be listed, paged through and looked up by URL."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from w3lib.url import canonicalize_url
+
+from crawlproj.cache import config, policy
+from crawlproj.cache.entry import Entry, Info
+from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.project import ProjectCache
+from crawlproj.cache.query.filters import EVERYTHING, Filter
+from crawlproj.cache.storage import Storage
+from crawlproj.cache.stores import make_store
+from crawlproj.cache.stores.base import Store
+from crawlproj.cache.stores.memory import MemoryStore
+
+_BATCH_PAGES = 200
+_BATCH_BYTES = 16_000_000
+_PROGRESS_STEP = 50
+
+
+class Listing(NamedTuple):
+    pages: list[Info]
+    has_more: bool
+
+
+class Catalog:
+    def __init__(self, project: ProjectCache, store: Store, *, exists: bool = True) -> None:
+        self.project, self.store, self.storage = project, store, Storage(store)
+        self.exists = exists
+        self.on_progress: Callable[[int], None] = lambda entries: None
+
+    def is_expired(self, page: Info | Entry) -> bool:
+        return policy.is_expired(self.project.rules, page.url, page.validated, time.time())
+
+    async def scan(self, chosen: Filter = EVERYTHING) -> AsyncIterator[Info]:
+        """The entries that pass the filter, in the store's order and in flat memory."""
+        number, now = 0, time.time()
+        async for info in self.store.scan():
+            number += 1
+            if number % _PROGRESS_STEP == 0:
+                self.on_progress(number)
+            if chosen.matches(info, self.project.rules, now):
+                yield info
+
+    async def listing(
+        self, chosen: Filter = EVERYTHING, *, offset: int = 0, limit: int = 100
+    ) -> Listing:
+        """One stretch of `scan`. It reads no further than it must."""
+        pages: list[Info] = []
+        async for info in self.scan(chosen):
+            if offset:
+                offset -= 1
+            elif len(pages) == limit:
+                return Listing(pages, has_more=True)
+            else:
+                pages.append(info)
+        return Listing(pages, has_more=False)
+
+    async def at(self, urls: Iterable[str], chosen: Filter = EVERYTHING) -> AsyncIterator[Info]:
+        """Every entry of these URLs, whatever its method and whoever asked."""
+        wanted = set(map(_canonical, urls))
+        async for info in self.scan(chosen):
+            if _canonical(info.url) in wanted:
+                yield info
+
+    async def entries(
+        self, chosen: Filter = EVERYTHING
+    ) -> AsyncIterator[list[tuple[Info, Entry | CacheDamaged]]]:
+        """Read entries in batches. One that is deleted meanwhile is left out."""
+        async for batch in sized_batches(self.scan(chosen)):
+            entries = await self.storage.read_many([info.ref for info in batch])
+            yield [(i, entry) for i, entry in zip(batch, entries, strict=True) if entry is not None]
+
+
+@asynccontextmanager
+async def open_catalog(
+    project: ProjectCache, *, create: bool = False, even_damaged: bool = False
+) -> AsyncIterator[Catalog]:
+    """The project's cache. Without `create`, one that is missing stays so, and looks empty."""
+    store = make_store(config.cache_url(project.settings))
+    if not (exists := create or not store.is_missing()):
+        name, store = store.name, MemoryStore()
+        store.name = name
+    try:
+        try:
+            await store.open()
+        except CacheDamaged:
+            if not even_damaged:
+                raise
+        yield Catalog(project, store, exists=exists)
+    finally:
+        await store.close()
+
+
+async def sized_batches(infos: AsyncIterator[Info]) -> AsyncIterator[list[Info]]:
+    """Batches whose bodies fit in memory together."""
+    batch: list[Info] = []
+    size = 0
+    async for info in infos:
+        batch.append(info)
+        size += info.raw_size
+        if len(batch) >= _BATCH_PAGES or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _canonical(url: str) -> str:
+    try:
+        return canonicalize_url(url)
+    except ValueError:
+        return url

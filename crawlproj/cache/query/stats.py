@@ -1,0 +1,43 @@
+"""Counts pages and bytes."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from crawlproj.cache.query.catalog import Catalog
+from crawlproj.cache.query.filters import EVERYTHING, Filter, host_of
+
+
+@dataclass
+class Figures:
+    pages: int = 0
+    fresh: int = 0
+    expired: int = 0
+    raw_bytes: int = 0
+    stored_bytes: int = 0
+
+
+@dataclass
+class Stats:
+    total: Figures
+    dictionaries: int
+    dictionary_bytes: int
+    hosts: dict[str, Figures]
+    statuses: dict[int, Figures]
+
+
+async def count_pages(catalog: Catalog, chosen: Filter = EVERYTHING) -> Stats:
+    total = Figures()
+    hosts: defaultdict[str, Figures] = defaultdict(Figures)
+    statuses: defaultdict[int, Figures] = defaultdict(Figures)
+    async for info in catalog.scan(chosen):
+        expired = catalog.is_expired(info)
+        for figures in (total, hosts[host_of(info.url)], statuses[info.status]):
+            figures.pages += 1
+            figures.fresh += not expired
+            figures.expired += expired
+            figures.raw_bytes += info.raw_size
+            figures.stored_bytes += info.stored_size
+    sizes = [dictionary.size for dictionary in await catalog.store.dictionaries()]
+    return Stats(
+        total, len(sizes), sum(sizes), dict(sorted(hosts.items())), dict(sorted(statuses.items()))
+    )

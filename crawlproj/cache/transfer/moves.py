@@ -1,0 +1,117 @@
+"""Copies, exports and imports pages, and counts what became of each."""
+
+import os
+import time
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator
+from pathlib import Path
+
+from crawlproj.cache.entry import CallbackRecord, Entry, Ref
+from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.query.catalog import Catalog
+from crawlproj.cache.query.filters import Filter
+from crawlproj.cache.storage import Storage
+from crawlproj.cache.stores.base import Store
+from crawlproj.cache.transfer.imported import Damaged, Imported
+from crawlproj.cache.transfer.scrapy_cache import read_folder
+from crawlproj.cache.transfer.warc_in import read_warc
+from crawlproj.cache.transfer.warc_out import WarcFile
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.files import replacing
+
+
+class Transfer:
+    """`tally` counts `done`, `already_there`, `not_cacheable`, `filtered_out` and `damaged`."""
+
+    def __init__(self, catalog: Catalog, chosen: Filter, on_damage: Callable[[str], None]) -> None:
+        self._catalog, self._chosen, self._on_damage = catalog, chosen, on_damage
+        self.tally: Counter[str] = Counter()
+
+    async def copy_to(self, store: Store) -> None:
+        if store.name in (self._catalog.store.name, "memory://"):
+            raise SetupError(f"Can't copy to {store.name}. Give the URL of another lasting cache.")
+        async with store:
+            target = Storage(store)
+            async for pages in self._stored_pages():
+                await self._add(target, pages)
+            await target.finish_writing()
+
+    async def export_to(self, path: Path) -> None:
+        if not path.name.lower().endswith((".warc", ".warc.gz")):
+            raise SetupError(f"{path} must end in .warc.gz or .warc")
+        keys = self._catalog.project.keys
+        try:
+            with replacing(path) as file:
+                warc = WarcFile(file, path.name)
+                async for pages in self._stored_pages():
+                    for page in pages:
+                        is_plain = keys.is_plain(Ref(page.key, page.entry.url))
+                        warc.add(page.entry, None if is_plain else page.key, page.records)
+                    self.tally["done"] += len(pages)
+                if not self.tally["done"] and path.exists():
+                    raise SetupError(f"No page matches, so {path} is left as it is")
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise SetupError(f"Can't write {path}: {error.strerror}") from None
+
+    async def import_from(self, path: Path) -> None:
+        catalog, now = self._catalog, time.time()
+        try:
+            for page in self._foreign_pages(path):
+                if isinstance(page, Damaged):
+                    self._damaged(str(page))
+                elif page is None:
+                    self.tally["not_cacheable"] += 1
+                elif not self._chosen.matches(page.entry, catalog.project.rules, now):
+                    self.tally["filtered_out"] += 1
+                else:
+                    await self._add(catalog.storage, [page])
+                catalog.on_progress(self.tally.total())
+        except OSError as error:
+            raise SetupError(f"Can't read {path}: {error.strerror}") from None
+        await catalog.storage.finish_writing()
+        if not self.tally:
+            raise SetupError(
+                f"{path} holds no pages: it is no WARC file or cache of Scrapy's with any"
+            )
+
+    def _foreign_pages(self, path: Path) -> Iterator[Imported | Damaged | None]:
+        project = self._catalog.project
+        if not path.is_dir():
+            yield from read_warc(project, path)
+            return
+        yield from read_folder(project, path)
+        for file in sorted([*path.glob("*.warc"), *path.glob("*.warc.gz")]):
+            yield from read_warc(project, file)
+
+    async def _stored_pages(self) -> AsyncIterator[list[Imported]]:
+        async for batch in self._catalog.entries(self._chosen):
+            keys = [info.key for info, _ in batch]
+            records: defaultdict[bytes, list[CallbackRecord]] = defaultdict(list)
+            for record in await self._catalog.store.records(keys) if keys else ():
+                records[record.key].append(record)
+            pages = []
+            for info, entry in batch:
+                if isinstance(entry, CacheDamaged):
+                    self._damaged(f"{info.url}: {entry}")
+                else:
+                    pages.append(Imported(info.key, entry, records[info.key]))
+            if pages:
+                yield pages
+
+    async def _add(self, target: Storage, pages: list[Imported]) -> None:
+        """Store each page, unless the target's copy is as new."""
+        for page in pages:
+            [present] = await target.read_many([Ref(page.key, page.entry.url)])
+            if isinstance(present, Entry) and present.validated >= page.entry.validated:
+                self.tally["already_there"] += 1
+            else:
+                await target.write(page.key, page.entry)
+                self.tally["done"] += 1
+        if records := [record for page in pages for record in page.records]:
+            await target.store.add_records(records)
+
+    def _damaged(self, message: str) -> None:
+        self.tally["damaged"] += 1
+        self._on_damage(message)
