@@ -11,7 +11,7 @@ from scrapy.http import Headers, Response
 from scrapy.http.request import VerboseCookie
 from scrapy.utils.httpobj import urlparse_cached
 
-from crawlproj.cache.keys import cookie_identity
+from crawlproj.cache.keys.traits import cookie_identity
 from crawlproj.utils.sites import site_of
 
 _FROM_THE_JAR = "_jar_cookie"

@@ -6,7 +6,12 @@ from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.settings import BaseSettings
 
-from crawlproj.cache.middleware import CacheMiddleware, FallbackMiddleware
+from crawlproj.cache.middleware import (
+    ArrivalMiddleware,
+    CacheMiddleware,
+    FallbackMiddleware,
+    LineageMiddleware,
+)
 from crawlproj.utils.settings import read_flag, replace_middleware
 
 logger = logging.getLogger(__name__)
@@ -22,6 +27,8 @@ class Addon:
         if not replace_middleware(settings, HttpCacheMiddleware, CacheMiddleware):
             settings.setdefault_in_component_priority_dict(_MIDDLEWARES, CacheMiddleware, 900)
         settings.setdefault_in_component_priority_dict(_MIDDLEWARES, FallbackMiddleware, 540)
+        settings.setdefault_in_component_priority_dict(_MIDDLEWARES, ArrivalMiddleware, 1)
+        settings.setdefault_in_component_priority_dict("SPIDER_MIDDLEWARES", LineageMiddleware, 30)
         if read_flag(settings, "HTTPCACHE_IGNORE_MISSING"):  # Whatever is stored is served.
             settings.set_in_component_priority_dict(_MIDDLEWARES, RobotsTxtMiddleware, None)
         if not str(settings["HTTPCACHE_STORAGE"]).endswith(".FilesystemCacheStorage"):

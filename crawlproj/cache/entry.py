@@ -21,12 +21,31 @@ class Entry:
     protocol: str | None = None
     stored: float
     validated: float
-    revision: int = 0  # 0 is the current copy. Other numbers are kept free for earlier ones.
+    ip_address: str | None = None
+    flags: list[str] = field(default_factory=list)  # Those that say the body is not whole.
+    # What sets the request apart from others with its fingerprint. None if nobody recorded it.
+    traits: dict[str, str] | None = field(default_factory=dict)
+    step: str = ""  # "kind:name", if the answer changed the session.
+    no_reuse: str = ""  # Why only a replay may use it: a key of `policy.CAUSES`.
+    failed: bool = False  # Whether the spider has since been given a failure in its place.
     body: bytes = b""
+
+    def header_lines(self, name: str) -> list[str]:
+        return [value for key, value in self.headers if key == name]
 
     def header(self, name: str) -> str | None:
         """The last value of a header. Names are kept in title case."""
         return next((value for key, value in reversed(self.headers) if key == name), None)
+
+
+KEY_SIZE = 20
+# The keys of a page's variants start with a part of its fingerprint and this mark.
+VARIANT_MARK = b"\x00var"
+FAMILY_SIZE = 12
+
+
+def is_variant(key: bytes) -> bool:
+    return key.endswith(VARIANT_MARK, 0, FAMILY_SIZE)
 
 
 class Ref(NamedTuple):

@@ -11,8 +11,10 @@ from scrapy.http import Headers, HtmlResponse, Response
 from scrapy.utils.project import get_project_settings
 
 from crawlproj.cache import config, convert, policy
-from crawlproj.cache.entry import Entry
-from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.entry import Entry, Info, Ref, is_variant
+from crawlproj.cache.finder import Finder, Found
+from crawlproj.cache.keys import echoes
+from crawlproj.cache.keys.traits import USER
 from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.storage import Storage, upkeep
 from crawlproj.cache.stores import make_store
@@ -41,7 +43,10 @@ class Cache(MutableMapping[str, Response]):
 
     def __getitem__(self, url: str) -> Response:
         request = self._request(url)
-        response = convert.to_response(self._fresh_entry(request, url), request)
+        if not (entry := self._open_thread().run(self._find(request)).entry):
+            raise KeyError(url)
+        ignored = self._keys.address(request).ignored
+        response = convert.to_response(echoes.restore(entry, ignored), request)
         response.request = request
         return response
 
@@ -54,20 +59,18 @@ class Cache(MutableMapping[str, Response]):
             page = convert.guess_response(request.url, 200, Headers(), page)
         elif not isinstance(page, Response):
             raise TypeError(f"A page is a Response, bytes or str, not {type(page).__name__}")
-        if not policy.is_storable("GET", page.status, sets_cookie=False):
+        if not policy.is_a_page(page.status):
             raise ValueError(f"A response with status {page.status} is never stored")
-        key = self._keys.ref(request).key
-        entry = convert.to_entry(self._keys, key, request, page, time.time(), 0)
-        entry.anonymous &= self._keys.is_anonymous(page.request or request)
-        entry.vary = {}  # The caller says that this is the page, whoever asks.
-        self._open_thread().run(self._storage.write(key, entry))
+        address = self._keys.address(request)
+        entry = convert.to_entry(address, request, page, time.time(), 0)
+        if asked := page.request:
+            entry.anonymous &= convert.is_anonymous(self._keys.address(asked), asked)
+        self._open_thread().run(self._storage.write(address.ref.key, entry))
 
     def __delitem__(self, url: str) -> None:
-        """Delete the page, even an expired one."""
-        ref = self._keys.ref(self._request(url))
-        if self._open_thread().run(self._storage.store.get([ref])) == [None]:
+        """Delete the page, even an expired or a damaged one."""
+        if not self._open_thread().run(self._delete(self._request(url))):
             raise KeyError(url)
-        self._thread.run(self._storage.store.delete([ref]))
 
     def __iter__(self) -> Iterator[str]:
         pending = batches(self._urls())
@@ -101,21 +104,47 @@ class Cache(MutableMapping[str, Response]):
         except (TypeError, ValueError):
             raise KeyError(url) from None
 
-    def _fresh_entry(self, request: Request, url: str) -> Entry:
-        try:
-            entry = self._open_thread().run(self._storage.read(self._keys.ref(request)))
-        except CacheDamaged as error:
-            raise KeyError(url) from error
-        if entry is None or policy.is_expired(self._rules, entry.url, entry.validated, time.time()):
-            raise KeyError(url)
-        return entry
+    async def _find(self, request: Request) -> Found:
+        """The plain request's copy or else, of those for no named user, the newest."""
+        finder = replace(Finder.of(self._keys, self._storage, offline=True), read=self._read_fresh)
+        address = self._keys.address(request)
+        if entry := await self._read_fresh(address.ref):
+            return Found(address.ref, entry)
+        return await finder.nearest(request, address, lambda _, trait, *values: trait not in USER)
+
+    async def _read_fresh(self, ref: Ref) -> Entry | None:
+        [entry] = await self._storage.read_many([ref])
+        if isinstance(entry, Entry) and entry.no_reuse != "failure" and self._is_fresh(entry):
+            return entry
+        return None
+
+    def _is_fresh(self, page: Entry | Info) -> bool:
+        return not policy.is_expired(self._rules, page.url, page.validated, time.time())
+
+    async def _delete(self, request: Request) -> bool:
+        store, address = self._storage.store, self._keys.address(request)
+        doomed = [address.plain] if await store.get([address.plain]) != [None] else []
+        for info in await store.starting_with(address.family):
+            [entry] = await self._storage.read_many([info.ref])
+            if not isinstance(entry, Entry) or USER.isdisjoint(entry.traits or ()):
+                doomed.append(info.ref)
+        if doomed:
+            await self._storage.delete(doomed)
+        return bool(doomed)
 
     async def _urls(self) -> AsyncIterator[str]:
-        now = time.time()
         async for info in self._storage.store.scan():
-            fresh = not policy.is_expired(self._rules, info.url, info.validated, now)
-            if fresh and self._keys.is_plain(info.ref):
+            if info.method == "GET" and self._is_fresh(info) and await self._stands_for_url(info):
                 yield info.url
+
+    async def _stands_for_url(self, info: Info) -> bool:
+        if not is_variant(info.key):
+            return self._keys.is_plain(info.ref)
+        request = Request(info.url)
+        if await self._read_fresh(self._keys.address(request).plain):
+            return False
+        found = await self._find(request)
+        return found.entry is not None and found.ref.key == info.key
 
 
 def _close(thread: LoopThread, storage: Storage) -> None:

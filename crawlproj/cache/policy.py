@@ -1,9 +1,7 @@
 """The cache's decisions, as pure functions. The time is passed in."""
 
-import hashlib
 import math
 import re
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -11,13 +9,32 @@ from urllib.parse import urlsplit
 from crawlproj.cache.entry import Entry
 
 ROBOTS_LIFETIME = 24 * 3600  # RFC 9309 §2.4
+# Workers' clocks differ a little. Beyond this, a time in the future shows a clock that was wrong.
+CLOCK_SKEW_SECS = 30
+REDIRECTS = frozenset({301, 302, 303, 307, 308})
+TEMPORARY_REDIRECTS = frozenset({302, 303, 307})
 _TRANSIENT = frozenset({408, 429})
-# 206 and 304 are parts of a page, and the rest depend on who asks.
-_NEVER_STORED = frozenset({206, 304, 401, 403, 407})
-_NOT_SECRET = frozenset({"accept", "accept-charset", "accept-language", "origin", "user-agent"})
-_ABOUT_THE_BODY = frozenset({"Content-Length", "Content-Encoding", "Transfer-Encoding"})
+# The rest of 4xx depend on who asks and how. 202 is "not yet", and 304 is no page.
+_LASTING = frozenset(range(200, 400)) - {202, 304} | {404, 410, 451}
+_ABOUT_THE_BODY = re.compile(r"Content-(?!Security-Policy).*|Transfer-Encoding|(Repr-)?Digest")
 
-HeaderValues = Callable[[str], list[bytes]]
+# Why a live crawl downloads a page that the cache has and that has not expired.
+CAUSES = {
+    "login": "a login",
+    "action": "a request that changes the session",
+    "choice": "a redirect that puts a choice into the session",
+    "source": "a page that led to a login or a token",
+    "refused": "a page whose form was refused",
+    "again": "asked for again after its answer",
+    "browser": "a request for a live browser page",
+    "redirect": "a redirect that leads to no good stored page",
+    "variant": "stored for another header, proxy or user",
+    "vary": "stored for another value of a header that Vary names",
+    "failure": "an error or a ban page",
+    "invalidated": "changed since by a POST, PUT or DELETE",
+    "policy": "not reusable under HTTPCACHE_POLICY",
+    "media": "a file past FILES_EXPIRES or IMAGES_EXPIRES",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +53,7 @@ class Decision(NamedTuple):
     rule: str
     # Whether the stored copy may stand in if the download fails.
     fallback: bool = False
+    cause: str = ""  # A key of CAUSES.
 
 
 def lifetime(rules: Rules, url: str, override: float | None = None) -> tuple[float, str]:
@@ -56,7 +74,8 @@ def lifetime(rules: Rules, url: str, override: float | None = None) -> tuple[flo
 
 
 def is_expired(rules: Rules, url: str, validated: float, now: float) -> bool:
-    return now - validated > lifetime(rules, url)[0] or is_past_retention(rules, validated, now)
+    is_fresh = -CLOCK_SKEW_SECS <= now - validated <= lifetime(rules, url)[0]
+    return not is_fresh or is_past_retention(rules, validated, now)
 
 
 def is_past_retention(rules: Rules, validated: float, now: float) -> bool:
@@ -68,32 +87,43 @@ def decide(
     entry: Entry | None,
     *,
     now: float,
-    vary: dict[str, str],
     expiration: float | None = None,
     refresh_since: float | None = None,
+    again: bool = False,
+    wants_live_page: bool = False,
 ) -> Decision:
-    """What to do with a request whose key finds `entry`.
+    """What to do with a request that `entry` would answer.
 
-    `vary` holds the request's values of the headers that the entry varies on. With
-    `refresh_since`, only a copy that was fetched after that time will do.
+    With `refresh_since`, only a copy that was fetched after that time will do. `again` says
+    that the spider has had an answer, and wants another.
     """
     if entry is None:
         return Decision("miss", "the page is not stored")
-    if vary != entry.vary:
-        return Decision("miss", "the request differs in a header that Vary names")
-    if is_ban(rules, entry.body):
-        return Decision("miss", "HTTPCACHE_BAN_PATTERNS")
     if rules.offline:
         return Decision("hit", "HTTPCACHE_IGNORE_MISSING")
+    if is_ban(rules, entry.body):
+        return Decision("miss", "HTTPCACHE_BAN_PATTERNS", cause="failure")
+    if entry.no_reuse or not is_lasting(entry.status):
+        return not_reused(entry.no_reuse or "failure")
+    if wants_live_page:
+        return not_reused("browser")
     if is_past_retention(rules, entry.validated, now):
         return Decision("miss", "HTTPCACHE_RETENTION_SECS")
-    if refresh_since is not None and entry.validated < refresh_since:
+    if refresh_since is not None and not refresh_since <= entry.validated <= now:
         rule = "HTTPCACHE_REFRESH" if rules.refresh else "the meta key cache_refresh"
         return Decision("miss", rule, fallback=True)
+    if entry.validated > now + CLOCK_SKEW_SECS:
+        return expired(entry, "the copy's time, which is in the future")
     seconds, rule = lifetime(rules, entry.url, expiration)
     if "*" in entry.vary:  # RFC 9111 §4.1
         return expired(entry, "the response's Vary: *")
-    return Decision("hit", rule) if now - entry.validated <= seconds else expired(entry, rule)
+    if now - entry.validated > seconds:
+        return expired(entry, rule)
+    return not_reused("again") if again else Decision("hit", rule)
+
+
+def not_reused(cause: str) -> Decision:
+    return Decision("miss", f"it is {CAUSES.get(cause, cause)}", cause=cause)
 
 
 def expired(entry: Entry, rule: str) -> Decision:
@@ -110,39 +140,25 @@ def validators(entry: Entry) -> dict[str, str]:
 
 def renewed(entry: Entry, headers: list[tuple[str, str]], now: float) -> Entry:
     """The entry after a 304 with these headers (RFC 9111 §4.3.4)."""
-    fresh = [(name, value) for name, value in headers if name not in _ABOUT_THE_BODY]
+    fresh = [(name, value) for name, value in headers if not _ABOUT_THE_BODY.fullmatch(name)]
     outdated = {"Age", "Date", *(name for name, _ in fresh)}
     kept = [(name, value) for name, value in entry.headers if name not in outdated]
-    return replace(entry, headers=kept + fresh, validated=now)
+    return replace(entry, headers=kept + fresh, validated=now, failed=False)
 
 
 def is_transient(status: int) -> bool:
     return status >= 500 or status in _TRANSIENT
 
 
-def is_storable(method: str, status: int, sets_cookie: bool) -> bool:
-    if status < 200 or is_transient(status) or status in _NEVER_STORED:
-        return False
-    return method in ("GET", "HEAD") or not sets_cookie  # A login must reach the server.
+def is_a_page(status: int) -> bool:
+    """Whether an answer that no crawl of ours was given is worth taking in."""
+    return status >= 200 and not is_transient(status) and status not in (206, 304, 401, 403, 407)
+
+
+def is_lasting(status: int) -> bool:
+    """Whether the status says something about the page, and not about this one try."""
+    return status in _LASTING
 
 
 def is_ban(rules: Rules, body: bytes) -> bool:
     return bool(rules.bans) and any(pattern.search(body) for pattern in rules.bans)
-
-
-def vary_names(headers: Iterable[tuple[str, str]]) -> list[str]:
-    listed = ",".join(value for name, value in headers if name == "Vary")
-    # Bodies are stored decoded, so Accept-Encoding makes no difference.
-    return sorted({name.strip().lower() for name in listed.split(",")} - {"", "accept-encoding"})
-
-
-def vary_values(names: Iterable[str], request_header: HeaderValues, salt: bytes) -> dict[str, str]:
-    """The request's values for `names`, hashed unless the header is known to hold no secret."""
-    values = {}
-    for name in names:
-        value = b", ".join(request_header(name))
-        if name in _NOT_SECRET or not value:
-            values[name] = value.decode("latin-1")
-        else:
-            values[name] = hashlib.sha256(salt + value).hexdigest()
-    return values

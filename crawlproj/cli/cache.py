@@ -51,10 +51,7 @@ def add_subcommands(parser: argparse.ArgumentParser) -> None:
     command(listing.ls, filters=True)
     for work in (page.show, page.explain):
         add = command(work)
-        add("page", metavar="URL")
-        add(
-            "-H", "--header", action="append", default=[], help="a request header, as 'Name: value'"
-        )
+        page.add_request_options(add)
         if work is page.show:
             add("--raw", action="store_true", help="write the body's bytes, and nothing else")
     add = command(cleaning.rm, filters=True)

@@ -5,7 +5,14 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import TypeVar
 
-from crawlproj.cache.query.filters import Filter, parse_age, parse_host, parse_pattern, parse_status
+from crawlproj.cache.query.filters import (
+    Filter,
+    parse_age,
+    parse_host,
+    parse_key,
+    parse_pattern,
+    parse_status,
+)
 
 T = TypeVar("T")
 
@@ -33,6 +40,14 @@ def add_filter_options(parser: argparse.ArgumentParser) -> None:
         type=typed(parse_age),
         metavar="AGE",
         help="age counts from the last validation",
+    )
+    add("--method", help="such as POST")
+    add(
+        "--entry",
+        dest="key",
+        type=typed(parse_key),
+        metavar="ID",
+        help="one entry, by the id that `cache ls` shows",
     )
     add("--expired", action="store_const", const=True, help="only expired pages")
     add("--fresh", action="store_const", const=False, dest="expired", help="only fresh pages")

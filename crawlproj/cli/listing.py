@@ -3,9 +3,10 @@
 import time
 from dataclasses import asdict
 
+from crawlproj.cache.query.page import variant_of
 from crawlproj.cache.query.stats import Figures, count_pages
 from crawlproj.cli.context import Context
-from crawlproj.cli.output import JsonArray, table, timestamp
+from crawlproj.cli.output import JsonArray, short_id, table, timestamp
 from crawlproj.utils.text import count, duration, size
 
 # Fixed widths, since the lines of `ls` are printed as they come.
@@ -40,6 +41,7 @@ async def ls(context: Context) -> int:
         context.print(_LINE.format("status", "state", "age", "size", "URL"))
     async for info in catalog.scan(context.filter):
         age, expired = now - info.validated, catalog.is_expired(info)
+        variant = await variant_of(catalog, info)
         if context.opts.json:
             array.add(
                 {
@@ -53,10 +55,13 @@ async def ls(context: Context) -> int:
                     "raw_bytes": info.raw_size,
                     "stored_bytes": info.stored_size,
                     "key": info.key.hex(),
+                    "variant": variant,
                 }
             )
         else:
             url = info.url if info.method == "GET" else f"{info.method} {info.url}"
+            if variant is not None:
+                url += f"  [{short_id(info.key)}] {variant}".rstrip()
             state = "expired" if expired else "fresh"
             context.print(_LINE.format(info.status, state, duration(age), size(info.raw_size), url))
     if context.opts.json:

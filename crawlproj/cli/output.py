@@ -51,3 +51,8 @@ def timestamp(seconds: float) -> str:
         return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     except (ValueError, OverflowError, OSError):
         return "?"
+
+
+def short_id(key: bytes) -> str:
+    """The end of the key, since the variants of a page share its start."""
+    return key.hex()[-8:]

@@ -1,17 +1,28 @@
 """`cache show` and `cache explain`."""
 
+import argparse
 import json
 import math
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from scrapy.http import TextResponse
 
 from crawlproj.cache import convert, policy
-from crawlproj.cache.query.page import explain_page, find_page
+from crawlproj.cache.entry import Entry, Ref
+from crawlproj.cache.query.filters import parse_key
+from crawlproj.cache.query.page import (
+    Question,
+    describe_variant,
+    entries_at,
+    explain_page,
+    find_page,
+)
 from crawlproj.cli.context import Context
-from crawlproj.cli.output import print_fields, timestamp
+from crawlproj.cli.filters import typed
+from crawlproj.cli.output import print_fields, short_id, timestamp
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import duration, printable, redact
 
@@ -22,13 +33,41 @@ _ACTIONS = {
 }
 
 
+def add_request_options(add: Callable[..., object]) -> None:
+    add("page", metavar="URL")
+    add("-H", "--header", action="append", default=[], help="a request header, as 'Name: value'")
+    add("-X", "--method", help="default: GET, or POST with --data")
+    add("-d", "--data", metavar="BODY", help="the request's body")
+    add(
+        "-m",
+        "--meta",
+        action="append",
+        default=[],
+        type=typed(_meta),
+        metavar="NAME=VALUE",
+        help="a meta key, such as proxy=URL or playwright=true",
+    )
+    add("--entry", dest="key", type=typed(parse_key), metavar="ID", help="the id from `cache ls`")
+
+
+def question_of(opts: argparse.Namespace) -> Question:
+    return Question(opts.page, opts.header, opts.method, opts.data, dict(opts.meta), opts.key)
+
+
+async def stored_page(context: Context) -> tuple[Ref, Entry]:
+    found = await find_page(context.catalog, question_of(context.opts))
+    context.status.clear()
+    if found and found.entry:
+        return found.ref, found.entry
+    url, name = redact(context.opts.page), context.catalog.store.name
+    others = await entries_at(context.catalog, Question(context.opts.page))
+    hint = ". `cache ls --url PATTERN` lists its entries for other requests" if others else ""
+    raise SetupError(f"{url} is not in the cache at {name}{hint}")
+
+
 async def show(context: Context) -> int:
     """Show a page's status, headers, age and text"""
-    catalog, url = context.catalog, context.opts.page
-    entry = await find_page(catalog, url, context.opts.header)
-    context.status.clear()
-    if entry is None:
-        raise SetupError(f"{redact(url)} is not in the cache at {catalog.store.name}")
+    ref, entry = await stored_page(context)
     if context.opts.raw:
         sys.stdout.buffer.write(entry.body)
         return 0
@@ -41,11 +80,18 @@ async def show(context: Context) -> int:
         "stored": timestamp(entry.stored),
         "validated": timestamp(entry.validated),
     }
-    expired = catalog.is_expired(entry)
+    expired, variant = context.catalog.is_expired(entry), describe_variant(entry)
     if context.opts.json:
-        more = {"age_secs": round(age, 3), "expired": expired, "headers": entry.headers}
+        more: dict[str, Any] = {
+            "age_secs": round(age, 3),
+            "expired": expired,
+            "headers": entry.headers,
+        }
+        more |= {"key": ref.key.hex(), "variant": variant}
         print(json.dumps(fields | more | {"text": text}))
         return 0
+    if variant:
+        fields["entry"] = f"[{short_id(ref.key)}] {variant}"
     print_fields(fields | {"age": f"{duration(age)} ({'expired' if expired else 'fresh'})"})
     print("", *(printable(f"{name}: {value}") for name, value in entry.headers), "", sep="\n")
     if text is None:
@@ -57,16 +103,14 @@ async def show(context: Context) -> int:
 
 async def explain(context: Context) -> int:
     """Say what a crawl would do for a URL, and which rule decides"""
-    url, decision, rules, entry = await explain_page(
-        context.catalog, context.opts.page, context.opts.header
-    )
+    url, decision, rules, found = await explain_page(context.catalog, question_of(context.opts))
     result: dict[str, Any] = {"url": url, "action": decision.action}
     result |= {"rule": decision.rule, "age_secs": None, "lifetime_secs": None}
     verdict = _ACTIONS[decision.action]
     if rules.offline and decision.action == "miss":
         verdict = "miss: the page is lost, since HTTPCACHE_IGNORE_MISSING is on"
     lines = [verdict, f"Decided by: {decision.rule}"]
-    if entry:
+    if found and (entry := found.entry):
         age, (seconds, _) = time.time() - entry.validated, policy.lifetime(rules, entry.url)
         lasting = "ever" if seconds == math.inf else duration(seconds)
         result |= {
@@ -74,7 +118,20 @@ async def explain(context: Context) -> int:
             "lifetime_secs": seconds if lasting != "ever" else None,
         }
         lines.append(f"The stored copy is {duration(age)} old, and copies are fresh for {lasting}.")
+        result |= {"key": found.ref.key.hex(), "variant": describe_variant(entry)}
+        if result["variant"]:
+            lines.append(f"It is the entry [{short_id(found.ref.key)}] {result['variant']}.")
     if decision.fallback:
         lines.append("If the site fails, the stored copy is served as stale.")
     context.report(result, *lines)
     return 0
+
+
+def _meta(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError("write it as NAME=VALUE")
+    try:
+        return name, json.loads(value.lower() if value in ("True", "False") else value)
+    except ValueError:
+        return name, value

@@ -12,6 +12,7 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from crawlproj.cache import Addon, config
+from crawlproj.cache.middleware import LineageMiddleware
 from crawlproj.cache.query.filters import is_on
 from crawlproj.cache.stores import make_store
 from crawlproj.cli.filters import filter_of
@@ -82,6 +83,7 @@ def _set_up(settings: BaseSettings, opts: argparse.Namespace) -> None:
         )
     settings.setdict(_OFFLINE | {OPTIONS: opts}, FINAL_PRIORITY)
     for name, component, position in (
+        ("SPIDER_MIDDLEWARES", LineageMiddleware, None),
         ("SPIDER_MIDDLEWARES", ReparseMiddleware, -1000),
         ("DOWNLOADER_MIDDLEWARES", LossMiddleware, 10),
         ("EXTENSIONS", Progress, 0),

@@ -25,7 +25,7 @@ async def uncached_rows(crawler: Crawler, store: Store, sites: set[str]) -> int:
     if sum(1 for _ in _urls(path)) > crawler.stats.get_value("item_scraped_count", 0):
         for url in _urls(path):
             if site_of(url) in sites:
-                records = await store.records([keys.ref(Request(url)).key])
+                records = await store.records([keys.address(Request(url)).ref.key])
                 missing += all(record.spider != crawler.spidercls.name for record in records)
     return missing
 

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import closing
 from typing import NamedTuple
 
-from crawlproj.cache.entry import CallbackRecord, Info, Ref
+from crawlproj.cache.entry import FAMILY_SIZE, VARIANT_MARK, CallbackRecord, Info, Ref
 from crawlproj.cache.query.catalog import sized_batches
-from crawlproj.cache.stores.base import Store, batches
+from crawlproj.cache.stores.base import BATCH, Store, batches
 from crawlproj.utils.sites import site_of
 
 
@@ -20,7 +20,7 @@ class Batch(NamedTuple):
 
 
 async def read(store: Store, spider: str, wanted: Callable[[Info], bool]) -> AsyncIterator[Batch]:
-    async for taken in _taken(store, spider, _oldest_first(store, wanted)):
+    async for taken in _taken(store, spider, _oldest_first(store, spider, wanted)):
         blobs = await store.get([info.ref for info, _ in taken])
         names = {info.dictionary for info, _ in taken if info.dictionary}
         yield Batch(
@@ -44,15 +44,35 @@ async def sites_of(store: Store, spider: str) -> dict[str, str]:
     return sites
 
 
-async def _oldest_first(store: Store, wanted: Callable[[Info], bool]) -> AsyncIterator[Info]:
+async def _oldest_first(
+    store: Store, spider: str, wanted: Callable[[Info], bool]
+) -> AsyncIterator[Info]:
     """So that where two pages give one key, as after a page has moved, the newer one wins."""
     with closing(sqlite3.connect("")) as db:  # A temporary file keeps memory flat.
         db.execute(f"CREATE TABLE infos ({', '.join(Info._fields)})")
         insert = f"INSERT INTO infos VALUES ({', '.join('?' * len(Info._fields))})"
         async for batch in batches(store.scan()):
             db.executemany(insert, [info for info in batch if wanted(info)])
+        await _drop_earlier_variants(db, store, spider)
         for row in db.execute("SELECT * FROM infos ORDER BY validated"):
             yield Info(*row)
+
+
+async def _drop_earlier_variants(db: sqlite3.Connection, store: Store, spider: str) -> None:
+    """Of a page's variants, keep those that the spider took in the last crawl that took any."""
+    family = f"substr(key, 1, {FAMILY_SIZE - len(VARIANT_MARK)})"
+    varied = f"SELECT {family} FROM infos WHERE instr(key, ?)"
+    keys = db.execute(f"SELECT key FROM infos WHERE {family} IN ({varied})", [VARIANT_MARK])
+    db.execute("CREATE TABLE runs (key, run)")
+    while batch := keys.fetchmany(BATCH):
+        records = await store.records([key for (key,) in batch])
+        db.executemany(
+            "INSERT INTO runs VALUES (?, ?)",
+            [(r.key, r.run) for r in records if r.spider == spider],
+        )
+    ranked = f"SELECT key, max(run) AS own, max(max(run)) OVER (PARTITION BY {family}) AS last"
+    earlier = f"SELECT key FROM ({ranked} FROM runs GROUP BY key) WHERE own < last"
+    db.execute(f"DELETE FROM infos WHERE key IN ({earlier})")
 
 
 async def _taken(

@@ -1,11 +1,13 @@
 """The progress line, the closing summary and the exit code."""
 
 import json
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Self
 
 from scrapy.crawler import Crawler
 
+from crawlproj.cache.policy import CAUSES
 from crawlproj.run.outcome import EXAMPLES, Tally, outcome_of
 from crawlproj.utils.text import count
 
@@ -37,6 +39,7 @@ class Summary:
     notes: dict[str, str] = field(default_factory=dict)
     reason: str | None = None
     all_items: int = 0  # With those of earlier parts of the crawl, and of other workers.
+    not_reused: dict[str, int] = field(default_factory=dict)  # Downloads of stored pages, by cause.
 
     @classmethod
     def of(cls, crawler: Crawler) -> Self:
@@ -60,6 +63,7 @@ class Summary:
             outcome.notes,
             outcome.reason,
             max(counts["items"] + outcome.earlier_items, shared_items),
+            {c: n for c in CAUSES if (n := crawler.stats.get_value(f"httpcache/not_reused/{c}"))},
         )
 
     @classmethod
@@ -73,6 +77,7 @@ class Summary:
                 continue
             for counter, value in worker.counts.items():
                 total.counts[counter] += value
+            total.not_reused = dict(Counter(total.not_reused) + Counter(worker.not_reused))
             for tally in ("lost", "skipped", "warnings"):
                 getattr(total, tally).extend(getattr(worker, tally))
             total.errors += [error for error in worker.errors if error not in total.errors]
@@ -115,6 +120,13 @@ class Summary:
         for counter, remark in _REMARKS.items():
             if self.counts[counter]:
                 lines.append(f"{count(self.counts[counter], 'page')} {remark}")
+        if self.not_reused:
+            lines.append(
+                f"{count(sum(self.not_reused.values()), 'stored page')} could not be reused:"
+            )
+            lines += [
+                f"  {n:,}: {CAUSES.get(cause, cause)}" for cause, n in self.not_reused.items()
+            ]
         lines += _section(count(self.skipped.count, "link") + " skipped", self.skipped, 3)
         lines += _section(count(self.warnings.count, "warning"), self.warnings, 3)
         lines += _section(count(self.lost.count, "failure"), self.lost, EXAMPLES)

@@ -44,6 +44,9 @@ class PracticeMiddleware:
         request.meta.pop("proxy", None)
         return response
 
+    def process_exception(self, request: Request, exception: Exception) -> None:
+        request.meta.pop("proxy", None)
+
     def _start(self) -> None:
         from crawlproj.practice.server import PracticeServer
 

@@ -14,12 +14,23 @@ with warnings.catch_warnings():
     # The driver imports a key type that `cryptography` has deprecated. Users can't act on that.
     warnings.filterwarnings("ignore", module=r"pymongo\.ocsp_support")
     from pymongo import AsyncMongoClient, ReplaceOne, UpdateOne
+    from pymongo.asynchronous.collection import AsyncCollection
     from pymongo.asynchronous.database import AsyncDatabase
-    from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
+    from pymongo.errors import ConnectionFailure, DuplicateKeyError, OperationFailure, PyMongoError
 
-__all__ = ["Document", "OperationFailure", "ReplaceOne", "UpdateOne", "database", "mongo_errors"]
+__all__ = [
+    "Collection",
+    "Document",
+    "DuplicateKeyError",
+    "OperationFailure",
+    "ReplaceOne",
+    "UpdateOne",
+    "database",
+    "mongo_errors",
+]
 
 Document = dict[str, Any]
+Collection = AsyncCollection[Document]
 _SHUTTING_DOWN = {91, 189, 11600, 11602}
 
 

@@ -5,19 +5,24 @@ there and not silently.
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.python.failure import Failure
 
 _IS_TOOL = "_IS_TOOL"
 TOOL_SETTINGS = {_IS_TOOL: True}
+_MEDIA_META = frozenset({"handle_httpstatus_all", "handle_httpstatus_list"})
 _TOOL_MODULES = ("scrapy.commands", "scrapy.contracts", "scrapy.shell", "twisted.")
 
 
@@ -130,3 +135,28 @@ def tunnel_error() -> type[Exception]:
     from scrapy.core.downloader.handlers.http11 import TunnelError
 
     return TunnelError
+
+
+def is_expired_media(crawler: Crawler, request: Request, fetched: float) -> bool:
+    """Whether a files or images pipeline asks because its file, or our copy, is past its expiry."""
+    if request.callback is not NO_CALLBACK or _MEDIA_META.isdisjoint(request.meta):
+        return False
+    for pipeline in item_pipelines(crawler):
+        if hasattr(pipeline, "media_to_download") and hasattr(pipeline, "expires"):
+            with suppress(Exception):  # The path may depend on the item, or not be a local one.
+                path = pipeline.file_path(request, info=pipeline.spiderinfo, item=None)
+                fetched = min(fetched, Path(pipeline.store.basedir, path).stat().st_mtime)
+            if time.time() - fetched > pipeline.expires * 86400:
+                return True
+    return False
+
+
+def is_yielded(request: Request) -> bool:
+    """Whether it has passed the spider middlewares, which mark all that a spider yields."""
+    return "depth" in request.meta or "is_start_request" in request.meta
+
+
+def is_from_scrapy_itself(request: Request) -> bool:
+    """Whether it is for a robots.txt, or for a pipeline's file or image."""
+    marks = (*_MEDIA_META, "dont_obey_robotstxt")
+    return request.callback is NO_CALLBACK and any(mark in request.meta for mark in marks)

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from scrapy import Spider
@@ -69,3 +70,12 @@ def load_spider(loader: SpiderLoaderProtocol, name: str) -> type[Spider]:
     if name not in (known := loader.list()):
         raise SetupError(f"There is no spider {name!r}. Choose from: {', '.join(sorted(known))}")
     return loader.load(name)
+
+
+def read_names(settings: BaseSettings, name: str, default: Sequence[str] = ()) -> list[str]:
+    """A list, or one string with commas, as `-s` gives it."""
+    try:
+        names = list(default) if settings[name] is None else settings.getlist(name)
+        return [each.strip() for each in names if each.strip()]
+    except (TypeError, AttributeError):
+        raise SetupError(f"{name} must be a list of names, not {settings[name]!r}") from None

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -31,17 +32,17 @@ TAGGED = stored(headers=[("Etag", '"1"')])
         (Rules(retention=DAY), TAGGED, {}, "miss", "RETENTION"),
         (Rules(retention=1, expiration=1, offline=True), stored(), {}, "hit", "IGNORE_MISSING"),
         (Rules(refresh=True), TAGGED, {"refresh_since": 1}, "miss", "HTTPCACHE_REFRESH"),
-        (
-            Rules(offline=True),
-            stored(vary={"accept": "a"}),
-            {"vary": {"accept": "b"}},
-            "miss",
-            "Vary",
-        ),
-        (Rules(), stored(vary={"*": ""}), {"vary": {"*": ""}}, "miss", "Vary: *"),
+        (Rules(), stored(vary={"*": ""}), {}, "miss", "Vary: *"),
+        (Rules(), stored(status=400), {}, "miss", "error"),
+        (Rules(), stored(no_reuse="login"), {}, "miss", "login"),
+        (Rules(offline=True), stored(no_reuse="login"), {"again": True}, "hit", "IGNORE_MISSING"),
+        (Rules(), TAGGED, {"again": True}, "miss", "asked for again"),
+        (Rules(expiration=DAY), TAGGED, {"wants_live_page": True}, "miss", "browser"),
+        (Rules(), replace(TAGGED, validated=3 * DAY), {}, "revalidate", "future"),
+        (Rules(), replace(TAGGED, validated=2 * DAY + 1), {"refresh_since": 1}, "miss", "refresh"),
     ],
 )
 def test_decisions(rules, entry, options, action, rule):
-    decision = decide(rules, entry, now=2 * DAY, **{"vary": {}} | options)
+    decision = decide(rules, entry, now=2 * DAY, **options)
     assert decision.action == action
     assert rule in decision.rule

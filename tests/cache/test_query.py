@@ -8,7 +8,7 @@ from scrapy.settings import Settings
 from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.query.catalog import open_catalog
 from crawlproj.cache.query.filters import Filter, parse_status
-from crawlproj.cache.query.page import explain_page, find_page
+from crawlproj.cache.query.page import Question, explain_page, find_page
 from tests.support import stores
 
 
@@ -40,7 +40,9 @@ def test_paging_gives_each_chosen_page_once(ask):
 
 
 def test_a_page_is_found_by_its_url_and_nothing_is_printed(ask, capsys):
-    assert ask(lambda c: find_page(c, "http://a.test/?x=1&n=3")).status == 404
-    assert ask(lambda c: find_page(c, "http://a.test/none")) is None
-    assert ask(lambda c: explain_page(c, "http://a.test/?x=1&n=2")).decision.action == "hit"
+    assert ask(lambda c: find_page(c, Question("http://a.test/?x=1&n=3"))).entry.status == 404
+    assert ask(lambda c: find_page(c, Question("http://a.test/none"))) is None
+    assert (
+        ask(lambda c: explain_page(c, Question("http://a.test/?x=1&n=2"))).decision.action == "hit"
+    )
     assert capsys.readouterr() == ("", "")

@@ -18,7 +18,7 @@ def test_the_practice_site_is_crawled_once_and_kept_apart(project):
     project.write(
         "local/settings.py", "from crawlproj.settings import *\nEXTENSIONS={'local.SaveStats': 0}"
     )
-    first = project.crawl("countries")
+    first = project.crawl("countries", popen={})
     rows = project.rows("practice/countries.csv")
     assert first.err.count("practice site") == 1
     assert (len(rows), list(rows[0])) == (252, FIELDS.split())

@@ -2,8 +2,9 @@
 
 import json
 
+OFFLINE = {"HTTPCACHE_IGNORE_MISSING": True}
 SOURCE = """
-import json, pathlib
+import asyncio, json, pathlib
 from crawlproj.cache import evict
 from crawlproj.cache.convert import header_pairs
 
@@ -11,17 +12,15 @@ class Probe(scrapy.Spider):
     name = "probe"
 
     async def start(self):
-        self.plan = json.loads(pathlib.Path("plan.json").read_text())
-        for request in self.next_step():
-            yield request
-
-    def next_step(self):
-        step = self.plan.pop(0) if self.plan else []
-        self.waiting = len(step)
-        for options in step:
-            options.setdefault("dont_filter", True)
-            options.setdefault("meta", {}).setdefault("handle_httpstatus_list", [*range(400, 600)])
-            yield scrapy.Request(callback=self.parse, errback=self.failed, **options)
+        for step in json.loads(pathlib.Path("plan.json").read_text()):
+            self.answers = asyncio.Semaphore(0)
+            for options in step:
+                options.setdefault("dont_filter", True)
+                meta = options.setdefault("meta", {})
+                meta.setdefault("handle_httpstatus_list", [*range(400, 600)])
+                yield scrapy.Request(callback=self.parse, errback=self.failed, **options)
+            for _ in step:
+                await self.answers.acquire()
 
     def parse(self, response):
         if response.meta.get("evict"):
@@ -31,6 +30,7 @@ class Probe(scrapy.Spider):
             status=response.status,
             body=response.body.decode("latin-1"),
             flags=response.flags,
+            ip=str(response.ip_address),
             kind=type(response).__name__,
             headers=header_pairs(response.headers),
         )
@@ -40,9 +40,7 @@ class Probe(scrapy.Spider):
 
     def done(self, **answer):
         yield answer
-        self.waiting -= 1
-        if not self.waiting:
-            yield from self.next_step()
+        self.answers.release()
 """
 
 
@@ -71,3 +69,7 @@ class Probe:
 def expired(path, **options):
     """A request for which any stored copy is too old."""
     return {"url": path, "meta": {"cache_expiration_secs": 1e-6}, **options}
+
+
+def default_cache(probe):
+    return f"sqlite:///{probe.project.cache_file}"

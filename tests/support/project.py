@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.forks import Fork
+
 ROOT = Path(__file__).resolve().parents[2]
 csv.field_size_limit(2**30)
 FAST = {"DOWNLOAD_DELAY": 0, "AUTOTHROTTLE_ENABLED": False}
@@ -49,11 +51,16 @@ class Result:
 class Run:
     """A command that is under way."""
 
-    def __init__(self, command, folder, environment, base, **options):
+    def __init__(self, arguments, folder, environment, base, popen):
+        """With `popen`, even an empty one, it runs in a fresh interpreter with those options."""
         self._files = [base.with_suffix(suffix) for suffix in (".out", ".err", ".stats")]
+        environment = environment | {"STATS_FILE": str(self._files[2])}
         with self._files[0].open("wb") as out, self._files[1].open("wb") as err:
-            options = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err} | options
-            environment = environment | {"STATS_FILE": str(self._files[2])}
+            if popen is None:
+                self.process = Fork(arguments, folder, environment, *self._files[:2])
+                return
+            options = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err} | popen
+            command = [sys.executable, "-B", "-m", "scrapy", *arguments]
             self.process = subprocess.Popen(
                 command, cwd=folder, env=environment, start_new_session=True, **options
             )
@@ -64,8 +71,12 @@ class Run:
 
     def signal(self, number):
         """To the whole group, as a terminal sends Ctrl-C."""
-        with suppress(ProcessLookupError):
+        try:
             os.killpg(self.process.pid, number)
+        except ProcessLookupError:  # It has ended, or has yet to make its group.
+            if self.process.poll() is None:
+                with suppress(ProcessLookupError):
+                    os.kill(self.process.pid, number)
 
     def children(self):
         listed = subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True)
@@ -94,11 +105,7 @@ class Project:
             name: value
             for name, value in os.environ.items()
             if not name.startswith(("CRAWLPROJ_", "SCRAPY_")) and "proxy" not in name.lower()
-        } | {
-            "PYTHONPATH": str(ROOT),
-            "TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": "",  # Or cookies would make it use the network.
-            "TLDEXTRACT_CACHE": str(folder / "runs"),
-        }
+        } | {"PYTHONPATH": str(ROOT)}
         (folder / "runs").mkdir(parents=True)
         self.write("scrapy.cfg", "[settings]\ndefault = local.settings\n")
         self.write("local/__init__.py", _STATS_EXTENSION)
@@ -128,12 +135,12 @@ class Project:
 
     def start(self, *arguments, popen=None, **settings):
         """Upper-case keywords are settings, and the rest are spider arguments."""
-        command = [sys.executable, "-B", "-m", "scrapy", *map(str, arguments)]
+        command = list(map(str, arguments))
         for name, value in (self.settings | settings).items():
             value = json.dumps(value) if isinstance(value, dict) else value
             command += ["-s" if name.isupper() else "-a", f"{name}={value}"]
         base = self.folder / "runs" / str(len(self.runs))
-        self.runs.append(Run(command, self.folder, self.environment, base, **(popen or {})))
+        self.runs.append(Run(command, self.folder, self.environment, base, popen))
         return self.runs[-1]
 
     def run(self, *arguments, **settings):

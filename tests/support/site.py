@@ -107,7 +107,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body[: len(body) // 2] if reply.cut else body)
         self.close_connection = reply.cut
 
-    do_POST = do_HEAD = do_GET
+    do_POST = do_PUT = do_DELETE = do_HEAD = do_GET
 
     def log_message(self, *args):
         pass
@@ -140,3 +140,9 @@ def country_routes(number, delay=0):
 
 def codes(number):
     return sorted(f"C{n}" for n in range(number))
+
+
+def with_etag(body):
+    return lambda hit: Reply(
+        body, 304 if hit.headers["If-None-Match"] == '"v1"' else 200, {"ETag": '"v1"'}
+    )

@@ -1,6 +1,7 @@
 """The downloader middleware that serves and stores pages."""
 
 import time
+from functools import cached_property, partial
 from typing import Self
 from weakref import WeakKeyDictionary
 
@@ -11,32 +12,31 @@ from scrapy.exceptions import IgnoreRequest, NotConfigured
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 
-from crawlproj.cache import config, convert, policy
+from crawlproj.cache import config, convert, policy, steps
 from crawlproj.cache.callback_records import record_of
-from crawlproj.cache.entry import Entry, Ref
-from crawlproj.cache.keys import Keys, remember_cookies
-from crawlproj.cache.middleware import redirects
+from crawlproj.cache.entry import Entry
+from crawlproj.cache.finder import FAILURE, Finder, Found, why_missing
+from crawlproj.cache.judge import Judge
+from crawlproj.cache.keys import Keys, echoes
+from crawlproj.cache.keys.keys import SAFE_METHODS
+from crawlproj.cache.middleware import conditional, forms, redirects
 from crawlproj.cache.middleware.cookies import LiveCookies
 from crawlproj.cache.middleware.failsafe import FailSafeCache
 from crawlproj.cache.middleware.lookup import InFlight, Lookup
+from crawlproj.cache.middleware.recorder import PageTooLarge, Recorder
+from crawlproj.cache.middleware.repeats import Repeats
+from crawlproj.cache.middleware.replay import Replay
+from crawlproj.cache.middleware.scopes import Scopes
+from crawlproj.cache.middleware.sessions import Sessions
 from crawlproj.cache.middleware.startup import checked_store
 from crawlproj.cache.scrapy_policy import ScrapyPolicy
 from crawlproj.cache.storage import TooLarge
-from crawlproj.cache.unpack import BrokenBody, OversizedBody
+from crawlproj.cache.unpack import BrokenBody
 from crawlproj.utils.scrapy_internals import download_task, is_tool
-from crawlproj.utils.settings import non_negative
-
-_CONDITIONAL = ("If-None-Match", "If-Modified-Since")
-# In meta, because the headers must be taken off any copy of the request too.
-_OUR_HEADERS = "_cache_validators"
 
 
 class NotInCache(IgnoreRequest):
     """An offline crawl asked for a page that is not stored."""
-
-
-class PageTooLarge(IgnoreRequest):
-    """The page unpacks past DOWNLOAD_MAXSIZE."""
 
 
 class CacheMiddleware:
@@ -46,121 +46,69 @@ class CacheMiddleware:
         settings = crawler.settings
         if not settings.getbool("HTTPCACHE_ENABLED"):
             raise NotConfigured
-        self._crawler, self._stats = crawler, crawler.stats
-        self._rules = config.read_rules(settings)
+        self._crawler, self._stats, self._started = crawler, crawler.stats, time.time()
+        self._rules = rules = config.read_rules(settings)
         self._scrapy_policy = ScrapyPolicy(settings)
-        self._keys = Keys(crawler.request_fingerprinter, settings)
-        self._max_size = settings.getint("DOWNLOAD_MAXSIZE")
-        self._started = time.time()
-        self._cookies = LiveCookies()
+        self.keys = Keys(crawler.request_fingerprinter, settings)
+        self.store, self._began_empty = checked_store(settings)
+        self._cache = FailSafeCache(self.store, rules, crawler.stats)
         self._lookups: WeakKeyDictionary[Request, Lookup] = WeakKeyDictionary()
-        self._in_flight = InFlight()
-        self.store = checked_store(settings)
-        self._cache = FailSafeCache(self.store, self._rules, crawler.stats)
-        crawler.signals.connect(self._open, signals.spider_opened)
-        crawler.signals.connect(self._close, signals.spider_closed)
+        self.scopes = Scopes()
+        self._in_flight, self._cookies, self._repeats = (
+            InFlight(),
+            LiveCookies(),
+            Repeats(self.scopes),
+        )
+        self._sessions, self._forms = Sessions(self.scopes), forms.Forms()
+        self._replay = Replay(self._sessions)
+        self._judge = Judge(rules, self._scrapy_policy, crawler)
+        self._recorder = Recorder(
+            crawler, self._cache, self.keys, rules, self._scrapy_policy, self._forms
+        )
+        crawler.signals.connect(self._cache.open, signals.spider_opened)
+        crawler.signals.connect(self._cache.close, signals.spider_closed)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
 
-    async def _open(self) -> None:
-        await self._cache.open()
-
-    async def _close(self) -> None:
-        await self._cache.close()
-
-    async def flush(self) -> None:
-        await self._cache.flush()
-
-    async def process_request(self, request: Request) -> Response | None:
-        asked, repeat = time.time(), self._prepare(request)
-        if not self._is_cacheable(request):
-            if self._rules.offline and not request.url.startswith(("file:", "data:")):
-                raise self._not_in_cache(request)
-            return None
-        lookup, entry = await self._look_up(request, repeat)
-        decision = self._decide(request, lookup, entry, asked)
-        return self._act(request, lookup, entry, decision)
-
-    def _prepare(self, request: Request) -> bool:
-        """Forget any earlier passage. Return whether a redirect has led back to this page."""
-        _remove_our_headers(request)
-        self._lookups.pop(request, None)
-        if request.cookies:
-            self._cookies.note_request(request)
-            remember_cookies(request)
-        return redirects.is_repeat(request)
-
-    def _is_cacheable(self, request: Request) -> bool:
-        bypasses = request.meta.get("dont_cache") or b"Range" in request.headers
-        return not bypasses and self._scrapy_policy.wants_request(request)
-
-    async def _look_up(self, request: Request, repeat: bool) -> tuple[Lookup, Entry | None]:
-        lookup = self._lookups[request] = Lookup(self._keys.ref(request))
-        await self._in_flight.wait(lookup)
-        self._in_flight.claim(lookup, download_task())
+    async def process_request(self, request: Request) -> Response | Request | None:
+        asked = time.time()
+        self._prepare(request)
+        if request.meta.get("dont_cache") or not self._scrapy_policy.wants_request(request):
+            return self._bypass(request)
+        finder = self._finder(request)
         try:
-            entry = await self._cache.read(lookup.ref, self._max_size_of(request))
+            lookup = await self._look_up(request, finder)
+            decision = await self._decide(request, lookup, finder, asked)
         except TooLarge:
             raise PageTooLarge("the stored page is larger than DOWNLOAD_MAXSIZE") from None
-        return lookup, None if entry and repeat and entry.status in redirects.STATUSES else entry
-
-    def _act(
-        self, request: Request, lookup: Lookup, entry: Entry | None, decision: policy.Decision
-    ) -> Response | None:
-        if entry and decision.action == "hit":
-            self._stats.inc_value("httpcache/hit")
-            self._in_flight.release(lookup)
-            return self._serve(request, lookup, entry)
-        if self._rules.offline:
-            raise self._not_in_cache(request)
-        lookup.old = entry if decision.fallback else None
-        if entry and decision.action == "revalidate":
-            _make_conditional(request, entry)
-        return None
+        return await self._act(request, lookup, decision)
 
     async def process_response(self, request: Request, response: Response) -> Response | Request:
         lookup = self._lookups.get(request)
+        if redirects.leads_back(request, response):
+            redirects.allow_one_repeat(request)
         if lookup and lookup.in_cache:
             return response
         if lines := response.headers.getlist(b"Set-Cookie"):
             self._cookies.note_response(request, lines)
-        conditional = _remove_our_headers(request)
-        if loops := redirects.leads_back(request, response):
-            redirects.allow_one_repeat(request)
-        if lookup is None:
-            return response
-        self._count_download(lookup)
+        was_conditional = self._end_download(request, lookup)
         try:
-            return await self._downloaded(request, lookup, response, conditional, loops)
+            if lookup and (
+                stored := await self._confirmed(request, lookup, response, was_conditional)
+            ):
+                return stored
+            return await self._downloaded(request, lookup, response)
         finally:
-            self._in_flight.release(lookup)
-
-    async def _downloaded(
-        self, request: Request, lookup: Lookup, response: Response, conditional: bool, loops: bool
-    ) -> Response | Request:
-        if old := lookup.old:
-            if conditional and response.status == 304:
-                return await self._renew(request, lookup, old, response)
-            if policy.is_transient(response.status):
-                return response
-            if lookup.disputed and self._scrapy_policy.is_still_valid(old, response, request):
-                self._stats.inc_value("httpcache/revalidate")
-                return self._serve(request, lookup, old)
-        self._stats.inc_value("httpcache/invalidate" if old else "httpcache/firsthand")
-        try:
-            if loops or not await self._store(request, lookup, response):
-                self._stats.inc_value("httpcache/uncacheable")
-        except BrokenBody as error:
-            return self._refuse(request, response, error)
-        return response
+            if lookup:
+                self._in_flight.release(lookup)
 
     def process_exception(self, request: Request, exception: Exception) -> None:
-        _remove_our_headers(request)
-        if (lookup := self._lookups.get(request)) and not isinstance(exception, NotInCache):
-            self._count_download(lookup)
-            self._in_flight.release(lookup)
+        if not isinstance(exception, NotInCache):
+            self._end_download(request, lookup := self._lookups.get(request))
+            if lookup:
+                self._in_flight.release(lookup)
 
     def fall_back(self, request: Request) -> Response | None:
         """The old copy, for a request that has failed for good."""
@@ -173,109 +121,226 @@ class CacheMiddleware:
             return None
         self._stats.inc_value("httpcache/stale")
         self._stats.inc_value("httpcache/errorrecovery")
+        lookup.failure = None
         response = self._serve(request, lookup, lookup.old)
         response.flags.append("stale")
         return response
 
-    def deliver(self, request: Request, response: Response) -> None:
+    async def retry_form(self, request: Request) -> Request | None:
+        """After a refusal: have the page that `request` was built from fetched again."""
+        if self._rules.offline or not (source := forms.source_of(request)):
+            return None
+        await self._cache.amend(source, no_reuse="refused")
+        return self._forms.rebuild(request)
+
+    async def deliver(self, request: Request, response: Response) -> None:
         """Note that `response` goes to the spider."""
         lookup = self._lookups.get(request)
+        if lookup and lookup.failure:
+            await self._recorder.store_failure(request, lookup)
         if lookup and lookup.in_cache:
-            lookup.old = None
+            lookup.old, lookup.found = None, Found(lookup.found.ref)
             if lookup.stored_cookies:  # The jar has had its turn, so the spider may see them all.
                 response.headers.setlist(b"Set-Cookie", lookup.stored_cookies)
-            spider = self._crawler.spider
-            if (
-                spider
-                and request.callback is not NO_CALLBACK
-                and not is_tool(self._crawler.settings, request)
-            ):
-                record = record_of(lookup.ref.key, spider, request, response.status, self._started)
-                self._cache.record(record)
+            spider, key = self._crawler.spider, lookup.found.ref.key
+            is_taken = request.callback is not NO_CALLBACK and not is_tool(
+                self._crawler.settings, request
+            )
+            if spider and is_taken:
+                self._cache.record(record_of(key, spider, request, response.status, self._started))
+        self._forms.note_page(self._page(request, response))
+
+    def remember_source(self, response: Response) -> list[str]:
+        assert response.request
+        return self._forms.remember(self._page(response.request, response))
 
     def evict(self, request: Request) -> None:
-        lookup = self._lookups.get(request)
-        self._delete(lookup.ref if lookup else self._keys.ref(request))
+        if (lookup := self._lookups.get(request)) and not self._rules.offline:
+            self._stats.inc_value("httpcache/evict")
+            # A new request for the page waits until the old copy has gone.
+            moving = self._cache.set_aside(lookup.found.ref, lookup.address.variant(FAILURE))
+            self._in_flight.claim(Lookup(lookup.address, lookup.found), moving)
         self.evict_redirects(request)
 
     def evict_redirects(self, request: Request) -> None:
-        """Delete the redirects that led to `request`, or a ban or login page would be replayed."""
-        for url in request.meta.get("redirect_urls", ()):
-            self._delete(self._keys.ref(request.replace(url=url)))
-
-    def _delete(self, ref: Ref) -> None:
-        if not self._rules.offline:  # Nothing could take its place.
+        """Have the redirects that led to `request` asked for again, since they led nowhere good."""
+        for ref in redirects.hops(request) if not self._rules.offline else ():
             self._stats.inc_value("httpcache/evict")
-            # A new request for the page waits until the old copy has gone.
-            self._in_flight.claim(Lookup(ref), self._cache.delete(ref))
+            self._cache.amend(ref, no_reuse="redirect")
 
-    def _decide(
-        self, request: Request, lookup: Lookup, entry: Entry | None, asked: float
-    ) -> policy.Decision:
-        refresh_since = self._started if self._rules.refresh else None
-        expiration = request.meta.get("cache_expiration_secs")
-        if expiration is not None:
-            expiration = non_negative(expiration, "The meta key cache_expiration_secs")
-        decision = policy.decide(
-            self._rules,
-            entry,
-            now=time.time(),
-            vary=convert.vary_of(request, entry.vary, lookup.ref.key) if entry else {},
-            expiration=expiration,
-            refresh_since=asked if request.meta.get("cache_refresh") else refresh_since,
+    async def flush(self) -> None:
+        await self._cache.flush()
+
+    def _prepare(self, request: Request) -> None:
+        """Forget any earlier passage of the request, and note what it brings."""
+        conditional.remove_validators(request)
+        redirects.restore_filter(request)
+        self._lookups.pop(request, None)
+        self.keys.traits.note_changes(request)
+        if request.cookies:
+            self._cookies.note_request(request)
+            self.keys.remember_cookies(request)
+
+    def _bypass(self, request: Request) -> Request | None:
+        if request.url.startswith(("file:", "data:")):
+            return None
+        if self._rules.offline:
+            raise self._not_in_cache("dont_cache or HTTPCACHE_POLICY keeps it out")
+        return self._fresh_form(request)
+
+    def _finder(self, request: Request) -> Finder:
+        read = partial(self._cache.read, max_size=self._recorder.max_size_of(request))
+        return Finder(
+            self.keys, read, self._cache.starting_with, self._cache.records, self._rules.offline
         )
-        reviewed = self._scrapy_policy.review(decision, entry, request)
-        lookup.disputed = reviewed != decision
-        return reviewed
 
-    def _serve(self, request: Request, lookup: Lookup, entry: Entry) -> Response:
-        lookup.in_cache = True
-        request.meta["cache_timestamp"] = entry.validated
-        response = convert.to_response(entry, request)
-        if lines := response.headers.getlist(b"Set-Cookie"):
-            lookup.stored_cookies = lines
-            response.headers.setlist(b"Set-Cookie", self._cookies.harmless(request, lines))
-        return response
+    async def _look_up(self, request: Request, finder: Finder) -> Lookup:
+        address = self.keys.address(request, self._sessions.traits(request))
+        lookup = self._lookups[request] = Lookup(address, Found(address.ref))
+        await self._in_flight.wait(lookup)
+        self._in_flight.claim(lookup, download_task())
+        cookies = self._cookies.names(request) if self._cookies.has_any else ()
+        lookup.found = await finder.own(request, address, cookies)
+        if self._rules.offline:
+            lookup.found = await self._replay.find(finder, request, address, lookup.found)
+        if (entry := lookup.found.entry) and entry.traits is None:
+            lookup.found = Found(
+                lookup.found.ref, await self._recorder.adopted(request, lookup, entry)
+            )
+        return lookup
 
-    async def _renew(
-        self, request: Request, lookup: Lookup, old: Entry, reply: Response
-    ) -> Response:
+    async def _decide(
+        self, request: Request, lookup: Lookup, finder: Finder, asked: float
+    ) -> policy.Decision:
+        decision, lookup.disputed = await self._judge.decide(
+            finder,
+            request,
+            lookup.found.entry,
+            asked=asked,
+            session=self._sessions.traits(request),
+            again=self._repeats.is_again(request, lookup.address.name),
+        )
+        lookup.cause = decision.cause or lookup.found.cause
+        return decision
+
+    async def _act(
+        self, request: Request, lookup: Lookup, decision: policy.Decision
+    ) -> Response | Request | None:
+        entry = lookup.found.entry
+        if entry and decision.action == "hit":
+            self._stats.inc_value("httpcache/hit")
+            if entry.failed and not self._rules.offline:
+                await self._cache.amend(lookup.found.ref, failed=False)
+            self._in_flight.release(lookup)
+            return self._serve(request, lookup, entry)
+        if self._rules.offline:
+            if later := self._replay.postponed(request, lookup.found):
+                return later
+            raise self._not_in_cache(why_missing(lookup.found))
+        lookup.old = entry if decision.fallback else None
+        if entry and decision.action == "revalidate":
+            conditional.add_validators(request, entry)
+        self.keys.traits.note_changes(request)
+        return self._fresh_form(request)
+
+    def _fresh_form(self, request: Request) -> Request | None:
+        """Don't spend a login on a token from the cache."""
+        is_doubtful = forms.SOURCE in request.meta and steps.needs_a_fresh_form(request)
+        return self._forms.rebuild(request, stored_before=self._started) if is_doubtful else None
+
+    def _end_download(self, request: Request, lookup: Lookup | None) -> bool:
+        """Return whether we had made the request conditional."""
+        was_conditional = conditional.remove_validators(request)
+        self.keys.traits.note_changes(request)
+        # Counted here and not at the look-up, which a request repeats if it is sent back to wait.
+        if lookup and not lookup.answered:
+            lookup.answered = True
+            if not lookup.old:
+                self._stats.inc_value("httpcache/miss")
+        return was_conditional
+
+    async def _confirmed(
+        self, request: Request, lookup: Lookup, reply: Response, was_conditional: bool
+    ) -> Response | None:
+        """The old copy, if the site's reply says that it still holds."""
+        if not (old := lookup.old) or policy.is_transient(reply.status):
+            return None
+        if was_conditional and reply.status == 304:
+            old = await self._recorder.renew(lookup, old, reply)
+        elif not lookup.disputed or not self._scrapy_policy.is_still_valid(old, reply, request):
+            return None
         self._stats.inc_value("httpcache/revalidate")
-        entry = policy.renewed(old, convert.header_pairs(reply.headers), time.time())
-        await self._cache.write(lookup.ref.key, entry)
-        response = self._serve(request, lookup, entry)
+        response = self._serve(request, lookup, old)
         if live := reply.headers.getlist(b"Set-Cookie"):
             response.headers.setlist(b"Set-Cookie", live)
         return response
 
-    async def _store(self, request: Request, lookup: Lookup, response: Response) -> bool:
-        """Return whether the response is one that may be stored."""
-        sets_cookie = b"Set-Cookie" in response.headers
-        if "download_stopped" in response.flags or not policy.is_storable(
-            request.method, response.status, sets_cookie
-        ):
-            return False
-        key, max_size = lookup.ref.key, self._max_size_of(request)
-        try:
-            entry = convert.to_entry(self._keys, key, request, response, time.time(), max_size)
-        except OversizedBody as error:
-            raise PageTooLarge(str(error)) from None
-        if policy.is_ban(self._rules, entry.body):
-            self._stats.inc_value("httpcache/banned")
-            response.flags.append("banned")
-            return False
-        if not self._scrapy_policy.wants_response(response, request):
-            return False
-        lookup.in_cache = await self._cache.write(key, entry)
-        return True
-
-    def _refuse(
-        self, request: Request, response: Response, error: BrokenBody
+    async def _downloaded(
+        self, request: Request, lookup: Lookup | None, response: Response
     ) -> Response | Request:
+        address = lookup.address if lookup else self.keys.address(request)
+        step = await self._recorder.step_of(request, response, address)
+        if (
+            self._scrapy_policy.follows_headers
+            and request.method not in SAFE_METHODS
+            and response.status < 400
+        ):
+            await self._recorder.invalidate(request, response)
+        if lookup:
+            try:
+                await self._store(request, lookup, response, step)
+            except BrokenBody as error:
+                return self._refuse(request, error)
+        if step:
+            self._sessions.take_step(request, step)
+        return response
+
+    async def _store(self, request: Request, lookup: Lookup, response: Response, step: str) -> None:
+        if not policy.is_transient(response.status):
+            await self._count_reuse(lookup)
+        if not (lookup.old and policy.is_transient(response.status)):
+            self._stats.inc_value("httpcache/invalidate" if lookup.old else "httpcache/firsthand")
+        if await self._recorder.store(request, lookup, response, step):
+            self._note_answer(request, lookup, response.status)
+        else:
+            self._stats.inc_value("httpcache/uncacheable")
+            if "dataloss" in response.flags:  # The user has turned DOWNLOAD_FAIL_ON_DATALOSS off.
+                self._stats.inc_value("httpcache/broken")
+
+    async def _count_reuse(self, lookup: Lookup) -> None:
+        cause = lookup.cause
+        if not cause and not lookup.found.entry and not self._began_empty:
+            others = await self._cache.starting_with(lookup.address.family)
+            if earlier := [info for info in others if info.stored < self._started]:
+                cause = (
+                    "variant" if any(policy.is_lasting(i.status) for i in earlier) else "failure"
+                )
+        if cause:
+            self._stats.inc_value(f"httpcache/not_reused/{cause}")
+
+    def _serve(self, request: Request, lookup: Lookup, entry: Entry) -> Response:
+        lookup.in_cache = True
+        request.meta["cache_timestamp"] = entry.validated
+        response = convert.to_response(echoes.restore(entry, lookup.address.ignored), request)
+        if lines := response.headers.getlist(b"Set-Cookie"):
+            lookup.stored_cookies = lines
+            if not entry.step.startswith(("login", "action")):
+                response.headers.setlist(b"Set-Cookie", self._cookies.harmless(request, lines))
+        if self._rules.offline and policy.is_ban(self._rules, entry.body):
+            response.flags.append("banned")
+        if entry.step:
+            self._sessions.take_step(request, entry.step)
+        self._note_answer(request, lookup, entry.status)
+        return response
+
+    def _note_answer(self, request: Request, lookup: Lookup, status: int) -> None:
+        self._repeats.note_answer(request, lookup.address.name)
+        if status in policy.REDIRECTS:
+            redirects.note_hop(request, lookup.found.ref)
+
+    def _refuse(self, request: Request, error: BrokenBody) -> Response | Request:
         """Treat a broken body as the failed download that it is."""
         self._stats.inc_value("httpcache/broken")
-        if "dataloss" in response.flags:
-            return response  # The user has turned DOWNLOAD_FAIL_ON_DATALOSS off.
         retry, spider = None, self._crawler.spider
         may_retry = self._crawler.settings.getbool("RETRY_ENABLED")
         if spider and may_retry and not request.meta.get("dont_retry"):
@@ -284,42 +349,39 @@ class CacheMiddleware:
             return result
         raise error
 
-    def _count_download(self, lookup: Lookup) -> None:
-        # Counted here and not at the look-up, which a request repeats if it is sent back to wait.
-        if not lookup.answered and not lookup.old:
-            self._stats.inc_value("httpcache/miss")
-        lookup.answered = True
+    def _page(self, request: Request, response: Response) -> forms.Page:
+        lookup = self._lookups.get(request)
+        return forms.Page(
+            request, response, lookup.found.ref if lookup and lookup.in_cache else None
+        )
 
-    def _not_in_cache(self, request: Request) -> NotInCache:
+    def _not_in_cache(self, why: str) -> NotInCache:
         self._stats.inc_value("httpcache/miss")
         self._stats.inc_value("httpcache/ignore")
-        return NotInCache("the page is not in the cache, and HTTPCACHE_IGNORE_MISSING is on")
-
-    def _max_size_of(self, request: Request) -> int:
-        return int(request.meta.get("download_maxsize", self._max_size) or 0)
-
-
-def _make_conditional(request: Request, entry: Entry) -> None:
-    ours = policy.validators(entry)
-    for name in _CONDITIONAL:
-        # A 304 to the spider's own validator would say nothing about our copy.
-        value = request.headers.get(name)
-        if value is not None and value.decode("latin-1") != ours.get(name):
-            return
-    request.headers.update({name: value.encode("latin-1") for name, value in ours.items()})
-    request.meta[_OUR_HEADERS] = True
+        return NotInCache(
+            f"the page is not in the cache, and HTTPCACHE_IGNORE_MISSING is on: {why}"
+        )
 
 
-def _remove_our_headers(request: Request) -> bool:
-    if not request.meta.pop(_OUR_HEADERS, False):
-        return False
-    for name in _CONDITIONAL:
-        request.headers.pop(name, None)
-    return True
+class Companion:
+    """A middleware that works for the cache from another place in the chain."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        if not crawler.settings.getbool("HTTPCACHE_ENABLED"):
+            raise NotConfigured
+        self._crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    @cached_property
+    def cache(self) -> CacheMiddleware | None:
+        return self._crawler.get_downloader_middleware(CacheMiddleware)
 
 
 def evict(crawler: Crawler, response: Response) -> None:
-    """Delete the page that a callback was given, so that the next request downloads it again."""
+    """Have the page that a callback was given downloaded again, when it is next asked for."""
     middleware = crawler.get_downloader_middleware(CacheMiddleware)
     if middleware and response.request:
         middleware.evict(response.request)

@@ -5,11 +5,11 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from scrapy.statscollectors import StatsCollector
 
-from crawlproj.cache.entry import CallbackRecord, Entry, Ref
+from crawlproj.cache.entry import CallbackRecord, Entry, Info, Ref
 from crawlproj.cache.errors import CacheDamaged, CacheError, CacheUnavailable
 from crawlproj.cache.policy import Rules
 from crawlproj.cache.storage import Storage, TooLarge, upkeep
@@ -19,6 +19,7 @@ from crawlproj.utils.text import printable
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
 _PROBE_SECS = 0.5
 _FLUSH_SECS = 1
 
@@ -66,23 +67,33 @@ class FailSafeCache:
             self._failed(error, ref.url)
             return None
 
-    async def write(self, key: bytes, entry: Entry) -> bool:
+    async def write(self, key: bytes, entry: Entry, *, counted: bool = True) -> bool:
         async def write() -> None:
             info = await self.storage.write(key, entry)
             self._written += info.stored_size
 
         if not await self._try(write):
-            self._stats.inc_value("httpcache/store_error")
+            self._stats.inc_value("httpcache/store_error", int(counted))
             return False
-        self._stats.inc_value("httpcache/store")
+        if counted:
+            self._stats.inc_value("httpcache/store")
         self._warned = False
         if 0 < self._rules.max_bytes < self._written * 10 and not self._pruning:
             self._pruning, self._written = True, 0
             self._spawn(self._prune())
         return True
 
-    def delete(self, ref: Ref) -> asyncio.Task[Any]:
-        return self._spawn(self._try(lambda: self._store.delete([ref])))
+    def amend(self, ref: Ref, **changes: Any) -> asyncio.Task[Any]:
+        return self._spawn(self._try(lambda: self.storage.amend(ref, **changes)))
+
+    def set_aside(self, ref: Ref, aside: Ref) -> asyncio.Task[Any]:
+        return self._spawn(self._try(lambda: self.storage.set_aside(ref, aside)))
+
+    async def starting_with(self, prefix: Ref) -> list[Info]:
+        return await self._list(lambda: self._store.starting_with(prefix))
+
+    async def records(self, keys: list[bytes]) -> list[CallbackRecord]:
+        return await self._list(lambda: self._store.records(keys))
 
     def record(self, record: CallbackRecord) -> None:
         self._records.append(record)
@@ -134,6 +145,15 @@ class FailSafeCache:
                     if not future.done():
                         future.set_result(blob)
         self._reading = False
+
+    async def _list(self, question: Callable[[], Awaitable[list[T]]]) -> list[T]:
+        found: list[T] = []
+
+        async def ask() -> None:
+            found.extend(await question())
+
+        await self._try(ask)
+        return found
 
     async def _try(self, operation: Callable[[], Awaitable[object]]) -> bool:
         if self._away:

@@ -1,43 +1,41 @@
-"""The cache's second middleware, which sees a response only after the last retry."""
-
-from functools import cached_property
-from typing import Self
+"""The cache's middlewares that see a request first, and a response only after the last retry."""
 
 from scrapy import Request
-from scrapy.crawler import Crawler
-from scrapy.exceptions import IgnoreRequest, NotConfigured, StopDownload
+from scrapy.exceptions import IgnoreRequest, StopDownload
 from scrapy.http import Response
 
 from crawlproj.cache import policy
-from crawlproj.cache.middleware.downloader import CacheMiddleware
+from crawlproj.cache.middleware.downloader import Companion
 
 
-class FallbackMiddleware:
-    """Serves the old copy when a download has failed for good, and records who takes a page."""
+class ArrivalMiddleware(Companion):
+    """Sees a request as the spider made it."""
 
-    def __init__(self, crawler: Crawler) -> None:
-        if not crawler.settings.getbool("HTTPCACHE_ENABLED"):
-            raise NotConfigured
-        self._crawler = crawler
+    async def process_request(self, request: Request) -> None:
+        if self.cache:
+            self.cache.keys.traits.note_arrival(request)
 
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
 
-    @cached_property
-    def _cache(self) -> CacheMiddleware | None:
-        return self._crawler.get_downloader_middleware(CacheMiddleware)
+class FallbackMiddleware(Companion):
+    """Makes up for a download that has failed for good, and notes what the spider is given."""
 
-    async def process_response(self, request: Request, response: Response) -> Response:
-        if self._cache:
-            if policy.is_transient(response.status) or "banned" in response.flags:
-                response = self._cache.fall_back(request) or response
-            if response.status in (401, 403, 429) or "banned" in response.flags:
-                self._cache.evict_redirects(request)
-            self._cache.deliver(request, response)
+    async def process_response(self, request: Request, response: Response) -> Response | Request:
+        if not (cache := self.cache):
+            return response
+        if policy.is_transient(response.status) or "banned" in response.flags:
+            response = cache.fall_back(request) or response
+        elif _is_refusal(response.status) and (retry := await cache.retry_form(request)):
+            return retry
+        if response.status in (401, 403, 429) or "banned" in response.flags:
+            cache.evict_redirects(request)
+        await cache.deliver(request, response)
         return response
 
     def process_exception(self, request: Request, exception: Exception) -> Response | None:
-        if not self._cache or isinstance(exception, IgnoreRequest | StopDownload):
+        if not self.cache or isinstance(exception, IgnoreRequest | StopDownload):
             return None
-        return self._cache.fall_back(request)
+        return self.cache.fall_back(request)
+
+
+def _is_refusal(status: int) -> bool:
+    return status >= 400 and not policy.is_lasting(status)

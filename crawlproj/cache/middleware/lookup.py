@@ -4,29 +4,36 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Any
 
-from crawlproj.cache.entry import Entry, Ref
+from scrapy.http import Response
+
+from crawlproj.cache.entry import Entry
+from crawlproj.cache.finder import Found
+from crawlproj.cache.keys import Address
 
 
 @dataclass(slots=True)
 class Lookup:
     """One passage of a request through the downloader."""
 
-    ref: Ref
-    old: Entry | None = None  # The copy that wasn't fresh enough.
+    address: Address
+    found: Found
+    old: Entry | None = None  # The copy that wasn't fresh enough, but may stand in.
+    cause: str = ""  # Why a stored copy is not reused.
     disputed: bool = False  # HTTPCACHE_POLICY alone called it stale.
     answered: bool = False
     in_cache: bool = False
+    failure: Response | None = None  # To be stored, unless a retry does better.
     stored_cookies: list[bytes] = field(default_factory=list)
 
 
 class InFlight:
-    """The lookup, if any, that is getting each page."""
+    """The look-up, if any, that is getting each page."""
 
     def __init__(self) -> None:
-        self._in_flight: dict[bytes, tuple[Lookup, asyncio.Event]] = {}
+        self._claims: dict[str, tuple[Lookup, asyncio.Event]] = {}
 
     async def wait(self, lookup: Lookup) -> None:
-        while claim := self._in_flight.get(lookup.ref.key):
+        while claim := self._claims.get(lookup.address.name):
             twin, released = claim
             await released.wait()
             if twin.answered and not twin.in_cache:
@@ -34,11 +41,11 @@ class InFlight:
 
     def claim(self, lookup: Lookup, task: asyncio.Task[Any] | None) -> None:
         """The task's end releases it at the latest, since other middlewares can skip our hooks."""
-        if task and lookup.ref.key not in self._in_flight:
-            self._in_flight[lookup.ref.key] = lookup, asyncio.Event()
+        if task and lookup.address.name not in self._claims:
+            self._claims[lookup.address.name] = lookup, asyncio.Event()
             task.add_done_callback(lambda _: self.release(lookup))
 
     def release(self, lookup: Lookup) -> None:
-        if (claim := self._in_flight.get(lookup.ref.key)) and claim[0] is lookup:
-            del self._in_flight[lookup.ref.key]
+        if (claim := self._claims.get(lookup.address.name)) and claim[0] is lookup:
+            del self._claims[lookup.address.name]
             claim[1].set()

@@ -17,8 +17,8 @@ from crawlproj.utils.errors import SetupError
 logger = logging.getLogger(__name__)
 
 
-def checked_store(settings: BaseSettings) -> Store:
-    """The configured store, not yet open.
+def checked_store(settings: BaseSettings) -> tuple[Store, bool]:
+    """The configured store, not yet open, and whether it is empty.
 
     This blocks, once, because Scrapy lets only a constructor fail a crawl: it logs an error in
     `spider_opened`, carries on and exits with 0.
@@ -40,7 +40,7 @@ def checked_store(settings: BaseSettings) -> Store:
             folder,
             folder,
         )
-    return make_store(url)
+    return make_store(url), empty
 
 
 async def _is_empty(store: Store) -> bool:

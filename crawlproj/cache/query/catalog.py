@@ -10,6 +10,7 @@ from w3lib.url import canonicalize_url
 from crawlproj.cache import config, policy
 from crawlproj.cache.entry import Entry, Info
 from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.keys.fields import without_parameters
 from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.query.filters import EVERYTHING, Filter
 from crawlproj.cache.storage import Storage
@@ -62,7 +63,8 @@ class Catalog:
 
     async def at(self, urls: Iterable[str], chosen: Filter = EVERYTHING) -> AsyncIterator[Info]:
         """Every entry of these URLs, whatever its method and whoever asked."""
-        wanted = set(map(_canonical, urls))
+        is_ignored = self.project.keys.is_ignored
+        wanted = {_canonical(u) for url in urls for u in (url, without_parameters(url, is_ignored))}
         async for info in self.scan(chosen):
             if _canonical(info.url) in wanted:
                 yield info

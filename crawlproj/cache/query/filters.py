@@ -22,6 +22,8 @@ class Filter:
     older_than: float | None = None
     newer_than: float | None = None
     expired: bool | None = None
+    method: str | None = None
+    key: str | None = None  # The end of a key, in hex.
 
     @property
     def is_set(self) -> bool:
@@ -31,6 +33,8 @@ class Filter:
         age = now - page.validated
         return (
             (not self.host or is_on(page.url, self.host))
+            and (not self.method or page.method == self.method.upper())
+            and (not self.key or (isinstance(page, Info) and page.key.hex().endswith(self.key)))
             and (not self.url or bool(self.url.search(page.url)))
             and (not self.status or any(page.status in codes for codes in self.status))
             and (self.older_than is None or age > self.older_than)
@@ -84,3 +88,9 @@ def parse_age(text: str) -> float:
     if not match or match[2] not in _UNITS or float(match[1]) == math.inf:
         raise ValueError(f"{text!r} is not an age such as 90s, 30m, 12h, 7d or 2w")
     return float(match[1]) * _UNITS[match[2]]
+
+
+def parse_key(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{6,40}", text := text.strip("[]").lower()):
+        raise ValueError(f"{text!r} is not an entry's id as `cache ls` shows it")
+    return text

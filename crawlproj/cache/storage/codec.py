@@ -5,9 +5,12 @@ docs/formats.md describes the layout. Nothing in it may change within a format v
 
 import hashlib
 import json
+import math
 import struct
 import sys
+from dataclasses import fields
 from functools import cached_property
+from typing import Any
 
 from crawlproj.cache.entry import Entry
 from crawlproj.cache.errors import CacheDamaged
@@ -17,7 +20,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-VERSION = 1
+VERSION = 2
 MAX_DICTIONARY_SIZE = 128 * 1024
 _LEVEL = 3
 _PACKED = b"\x89CP%c" % VERSION
@@ -26,22 +29,12 @@ _CHECKSUM_SIZE = 8
 _NO_DICTIONARY = bytes(16)
 _HEAD = struct.Struct("!16sQ")  # The dictionary's name, and the payload's size.
 _HEAD_AT = len(_PACKED) + _CHECKSUM_SIZE
-FIELDS = [
-    "url",
-    "response_url",
-    "method",
-    "request_body_hash",
-    "anonymous",
-    "status",
-    "headers",
-    "vary",
-    "kind",
-    "encoding",
-    "protocol",
-    "stored",
-    "validated",
-    "revision",
-]
+_PACKED_FORMS = (b"\x89CP\x01", _PACKED)
+_PLAIN_FORMS = (b"crawlproj-entry 1 ", _PLAIN)
+FIELDS = [field.name for field in fields(Entry) if field.name != "body"]
+_TWINS = (("response_url", "url"), ("validated", "stored"))
+_BLANK = Entry(url="", response_url="", stored=math.nan, validated=math.nan)
+_DEFAULTS = [(name, getattr(_BLANK, name)) for name in FIELDS]
 # Stands before the page in every dictionary, so that field names cost an entry next to nothing.
 # It also keeps a page from passing for a trained dictionary by starting with zstd's magic number.
 _PRIMER = (
@@ -88,8 +81,13 @@ class Dictionary:
 
 
 def payload(entry: Entry) -> bytes:
-    """One line of JSON, then the body."""
-    return _to_json({name: getattr(entry, name) for name in FIELDS}).encode() + b"\n" + entry.body
+    """One line of JSON, then the body. The JSON leaves out what a reader would assume."""
+    said = {name: v for name, default in _DEFAULTS if (v := getattr(entry, name)) != default}
+    said["url"], said["response_url"] = entry.url, entry.response_url
+    for name, twin in _TWINS:
+        if said[name] == said[twin]:
+            del said[name]
+    return _to_json(said).encode() + b"\n" + entry.body
 
 
 def compress(data: bytes, dictionary: Dictionary | None) -> bytes:
@@ -109,11 +107,11 @@ def seal_plain(key: bytes, data: bytes) -> bytes:
 
 def check(key: bytes, blob: bytes) -> tuple[bytes, int]:
     """Test the checksum. Return the name of the dictionary needed, if any, and the payload size."""
-    if blob.startswith(_PACKED) and len(blob) >= _HEAD_AT + _HEAD.size:
+    if blob.startswith(_PACKED_FORMS) and len(blob) >= _HEAD_AT + _HEAD.size:
         if blob[len(_PACKED) : _HEAD_AT] == _checksum(key, blob[_HEAD_AT:]):
             name, size = _HEAD.unpack_from(blob, _HEAD_AT)
             return (b"" if name == _NO_DICTIONARY else name), size
-    elif blob.startswith(_PLAIN):
+    elif blob.startswith(_PLAIN_FORMS):
         line, _, data = blob.partition(b"\n")
         if line[len(_PLAIN) :] == _checksum(key, data).hex().encode():
             return b"", len(data)
@@ -124,17 +122,22 @@ def check(key: bytes, blob: bytes) -> tuple[bytes, int]:
 
 def decode(blob: bytes, dictionary: Dictionary | None) -> Entry:
     """Read a blob that has passed `check`."""
-    if blob.startswith(_PLAIN):
+    if blob.startswith(_PLAIN_FORMS):
         data = blob.partition(b"\n")[2]
     else:
         size = _HEAD.unpack_from(blob, _HEAD_AT)[1]
         data = _decompress(blob[_HEAD_AT + _HEAD.size :], size, dictionary)
     line, _, body = data.partition(b"\n")
     try:
-        fields = _from_json(line.decode())
-        fields["headers"] = [(name, value) for name, value in fields["headers"]]
-        return Entry(body=body, **{name: fields[name] for name in FIELDS})
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        said: dict[str, Any] = _from_json(line.decode())
+        if blob.startswith((_PACKED_FORMS[0], _PLAIN_FORMS[0])):
+            del said["revision"]
+            said["traits"] = None
+        for name, twin in _TWINS:
+            said.setdefault(name, said[twin])
+        said["headers"] = [(name, value) for name, value in said.get("headers", ())]
+        return Entry(body=body, **said)
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise CacheDamaged(f"unreadable fields ({error})") from None
 
 

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 from urllib.parse import urlsplit
 
 from crawlproj.cache.entry import Entry, Info, Ref
@@ -61,6 +63,7 @@ class Storage:
         return entry
 
     async def write(self, key: bytes, entry: Entry) -> Info:
+        await self.store.upgrade()
         payload, dictionary = codec.payload(entry), None
         if self.store.compress:
             sample = entry.body if entry.anonymous else b""
@@ -83,6 +86,20 @@ class Storage:
         )
         await self.store.put(info, blob)
         return info
+
+    async def amend(self, ref: Ref, **changes: Any) -> None:
+        """Change what is noted about the current copy, if there is one."""
+        if (entry := await self.read(ref)) and (changed := replace(entry, **changes)) != entry:
+            await self.write(ref.key, changed)
+
+    async def delete(self, refs: Sequence[Ref]) -> None:
+        await self.store.delete(refs)
+
+    async def set_aside(self, ref: Ref, aside: Ref) -> None:
+        """Take the current copy away, and keep it at `aside` for a replay alone."""
+        if ref != aside and (entry := await self.read(ref)):
+            await self.write(aside.key, replace(entry, no_reuse="failure", anonymous=False))
+            await self.store.delete([ref])
 
     async def finish_writing(self) -> None:
         """Store again any dictionary that was deleted while entries were being written with it."""

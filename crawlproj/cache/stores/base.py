@@ -4,49 +4,74 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from typing import Self, TypeVar
 
-from crawlproj.cache.entry import CallbackRecord, DictionaryInfo, Info, Ref
+from crawlproj.cache.entry import KEY_SIZE, CallbackRecord, DictionaryInfo, Info, Ref
 from crawlproj.cache.errors import CacheDamaged
-from crawlproj.cache.storage.codec import VERSION
 from crawlproj.utils.errors import SetupError
 
+VERSION = 2
 BATCH = 500
+HEAD = 36  # That much of an entry holds its checksum.
 
 T = TypeVar("T")
 _BLANK = Info(b"", "", "", 0, 0.0, 0.0, 0, 0, b"")
 
 
-class Store(ABC):
+class Shelf(ABC):
     """Keeps blobs under keys, and judges nothing: expired entries are returned like any other.
 
     Methods raise `CacheDamaged` for damage, `CacheUnavailable` for an outage and `CacheError` if
     a server refuses. A method that takes a sequence is given about `BATCH` values at most.
     """
 
-    name: str  # For messages: it holds no password.
-    remote = False
-    compress = True
-
-    @abstractmethod
-    async def open(self) -> None:
-        """Connect, and create what is missing. Calling it again tests the connection."""
-
-    @abstractmethod
-    async def close(self) -> None: ...
-
     @abstractmethod
     async def get(self, refs: Sequence[Ref]) -> list[bytes | None]: ...
 
     @abstractmethod
     async def put(self, info: Info, blob: bytes) -> None:
-        """Insert or replace atomically. The page's records stay."""
+        """Insert or replace atomically. The page's callback records stay."""
+
+    @abstractmethod
+    async def swap(self, info: Info, blob: bytes, old: bytes | None) -> bool:
+        """Like `put`, but only if `get` would give `old`, judged by its first `HEAD` bytes."""
 
     @abstractmethod
     async def delete(self, refs: Sequence[Ref]) -> None:
-        """Delete the entries and their records."""
+        """Delete the entries and their callback records."""
 
     @abstractmethod
     def scan(self) -> AsyncIterator[Info]:
         """List the entries in flat memory, holding no lock while the caller works."""
+
+    @abstractmethod
+    async def starting_with(self, prefix: Ref) -> list[Info]:
+        """The entries whose keys start with `prefix.key`, which has `FAMILY_SIZE` bytes or more."""
+
+
+class Store(Shelf):
+    """The shelf of current pages, with their earlier versions, records and dictionaries."""
+
+    name: str  # For messages: it holds no password.
+    history: Shelf  # Format version 1 has none.
+    version = VERSION  # As `open` found it.
+    remote = False
+    compress = True
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Connect, and create a missing store. Calling it again tests the connection."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    async def upgrade(self) -> None:
+        """Make a store of an earlier format version ready for entries of this one."""
+        if self.version < VERSION:
+            await self.set_up()
+            self.version = VERSION
+
+    async def set_up(self) -> None:
+        """Create what is missing, and last of all raise the version. Safe to stop or repeat."""
+        return
 
     @abstractmethod
     async def add_records(self, records: Sequence[CallbackRecord]) -> None:
@@ -110,7 +135,7 @@ def listed_info(values: Sequence[object]) -> Info:
     return Info._make(value if isinstance(value, type(blank)) else blank for value, blank in pairs)
 
 
-def check_version(name: str, version: object) -> None:
+def check_version(name: str, version: object) -> int:
     if not isinstance(version, int) or version < 1:
         raise CacheDamaged(f"{name} has no readable format version")
     if version > VERSION:
@@ -118,6 +143,16 @@ def check_version(name: str, version: object) -> None:
             f"The cache at {name} has format version {version}, newer than the {VERSION} that this "
             "release reads. Upgrade crawlproj to use it. It has been left untouched."
         )
+    return version
+
+
+def key_range(prefix: Ref) -> tuple[bytes, bytes]:
+    """The first and the last key that start so."""
+    return prefix.key.ljust(KEY_SIZE, b"\0"), prefix.key.ljust(KEY_SIZE, b"\xff")
+
+
+def same_head(blob: bytes | None, other: bytes | None) -> bool:
+    return (blob and blob[:HEAD]) == (other and other[:HEAD])
 
 
 async def batches(values: AsyncIterator[T], size: int = BATCH) -> AsyncIterator[list[T]]:

@@ -12,8 +12,7 @@ from pathlib import Path
 from crawlproj.cache.config import DEFAULT_FILE
 from crawlproj.cache.entry import CallbackRecord, DictionaryInfo, Info, Ref
 from crawlproj.cache.errors import CacheDamaged, CacheUnavailable
-from crawlproj.cache.storage.codec import VERSION
-from crawlproj.cache.stores.base import BATCH, Store, check_version
+from crawlproj.cache.stores.base import BATCH, VERSION, Store, check_version, same_head
 from crawlproj.cache.stores.paths import PAGE_NAME, page_path
 from crawlproj.cache.stores.sqlite import SqliteStore
 from crawlproj.utils.files import TEMPORARY_SUFFIX, write_file
@@ -22,6 +21,7 @@ _OWN_FOLDER = ".crawlproj"
 _DICTIONARY_NAME = re.compile(r"[0-9a-f]{32}")
 _LONGEST_LISTING = 1024 * 1024
 _ABANDONED_SECS = 3600
+_LOCK_SECS = 10
 
 
 class FileStore(Store):
@@ -32,21 +32,28 @@ class FileStore(Store):
         self._root = root
         self._format = root / _OWN_FOLDER / "format"
         self._dictionaries = root / _OWN_FOLDER / "dictionaries"
-        # Callback records change on every hit, which must not mean rewriting the page.
-        self._records = SqliteStore(root / _OWN_FOLDER / DEFAULT_FILE)
+        # Callback records change on every hit, and most earlier versions are far less than a block.
+        self._sqlite = SqliteStore(root / _OWN_FOLDER / DEFAULT_FILE)
+        self.history = self._sqlite.history
 
     async def open(self) -> None:
         with self._errors():
             if (text := _read(self._format)) is None:
                 write_file(self._format, b"%d\n" % VERSION)
             else:
-                check_version(self.name, int(text) if text.strip().isdigit() else None)
+                number = int(text) if text.strip().isdigit() else None
+                self.version = check_version(self.name, number)
+
+    async def set_up(self) -> None:
+        await self._sqlite.set_up()
+        with self._errors():
+            write_file(self._format, b"%d\n" % VERSION)
 
     def is_missing(self) -> bool:
         return not self._format.parent.exists()
 
     async def close(self) -> None:
-        await self._records.close()
+        await self._sqlite.close()
 
     async def get(self, refs: Sequence[Ref]) -> list[bytes | None]:
         with self._errors():
@@ -62,12 +69,21 @@ class FileStore(Store):
             except FileNotFoundError:  # Another process has just removed the empty folder.
                 write_file(path, data)
 
+    async def swap(self, info: Info, blob: bytes, old: bytes | None) -> bool:
+        from filelock import FileLock
+
+        # Nothing in the block gives way to another task, so the lock is held for a moment only.
+        with self._errors(), FileLock(self._format.with_name("lock"), _LOCK_SECS, 0o600):
+            if unchanged := same_head((await self.get([info.ref]))[0], old):
+                await self.put(info, blob)
+        return unchanged
+
     async def delete(self, refs: Sequence[Ref]) -> None:
         with self._errors():
             for ref in refs:
                 self._remove(self._root / page_path(ref))
         with suppress(CacheDamaged):
-            await self._records.delete(refs)
+            await self._sqlite.delete(refs)
 
     async def scan(self) -> AsyncIterator[Info]:
         with self._errors():
@@ -77,11 +93,17 @@ class FileStore(Store):
                 if number % BATCH == 0:
                     await asyncio.sleep(0)
 
+    async def starting_with(self, prefix: Ref) -> list[Info]:
+        with self._errors():
+            paths = _walk((self._root / page_path(prefix)).parent)
+            start = f"~{prefix.key.hex()}"
+            return [info for p in paths if p.name.startswith(start) and (info := self._listing(p))]
+
     async def add_records(self, records: Sequence[CallbackRecord]) -> None:
-        await self._records.add_records(records)
+        await self._sqlite.add_records(records)
 
     async def records(self, keys: Sequence[bytes]) -> list[CallbackRecord]:
-        return await self._records.records(keys)
+        return await self._sqlite.records(keys)
 
     async def put_dictionary(self, name: bytes, data: bytes, used: float) -> None:
         path = self._dictionaries / name.hex()
@@ -118,20 +140,20 @@ class FileStore(Store):
                     temporary = path.name.endswith(TEMPORARY_SUFFIX)
                     if temporary and path.stat().st_mtime < time.time() - _ABANDONED_SECS:
                         self._remove(path)
-        await self._records.compact()
+        await self._sqlite.compact()
 
     async def faults(self) -> list[str]:
-        faults = await super().faults() + await self._records.faults()
+        faults = await super().faults() + await self._sqlite.faults()
         with self._errors():
             return faults + [f"{path}: its first line is unreadable" for path in self._unlisted()]
 
     async def rebuild(self) -> None:
         with self._errors():
-            write_file(self._format, b"%d\n" % VERSION)
             for path in self._unlisted():
                 self._remove(path)
-        if await self._records.faults():
-            await self._records.rebuild()
+        if await self._sqlite.faults():
+            await self._sqlite.rebuild()
+        await self.set_up()
 
     def _pages(self) -> Iterator[Path]:
         return (path for path in _walk(self._root) if PAGE_NAME.fullmatch(path.name))

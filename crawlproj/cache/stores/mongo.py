@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import zlib
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -9,11 +10,22 @@ from functools import partial
 
 from crawlproj.cache.entry import CallbackRecord, DictionaryInfo, Info, Ref
 from crawlproj.cache.errors import CACHE_FAILURES
-from crawlproj.cache.storage.codec import VERSION
-from crawlproj.cache.stores.base import BATCH, Store, check_version, listed_info
+from crawlproj.cache.stores.base import (
+    BATCH,
+    HEAD,
+    VERSION,
+    Shelf,
+    Store,
+    check_version,
+    key_range,
+    listed_info,
+    same_head,
+)
 from crawlproj.utils.errors import TIMEOUT_SECS
 from crawlproj.utils.mongo import (
+    Collection,
     Document,
+    DuplicateKeyError,
     OperationFailure,
     UpdateOne,
     database,
@@ -27,30 +39,10 @@ _LONGEST_TTL = 2**31 - 1
 _ADMIN_TIMEOUT_SECS = 3600
 
 
-class MongoStore(Store):
-    remote = True
-
-    def __init__(self, url: str) -> None:
-        self.name, self._url = redact_server(url), url
+class MongoShelf(Shelf):
+    def __init__(self, url: str, pages: Collection) -> None:
         self._errors = partial(mongo_errors, url, CACHE_FAILURES)
-        self._db = database(url, TIMEOUT_SECS)
-        self._pages = self._db.crawlproj_pages
-        self._parts = self._db.crawlproj_parts
-        # No TTL index: only `prune` deletes a dictionary, once no entry needs it.
-        self._dictionaries = self._db.crawlproj_dictionaries
-
-    async def open(self) -> None:
-        with self._errors():
-            if marker := await self._db.crawlproj_format.find_one({"_id": "format"}):
-                check_version(self.name, marker.get("version"))
-                return
-            await self._parts.create_index("key")
-            await self._db.crawlproj_format.update_one(
-                {"_id": "format"}, {"$setOnInsert": {"version": VERSION}}, upsert=True
-            )
-
-    async def close(self) -> None:
-        await self._db.client.close()
+        self._pages, self._parts = pages, pages.database.crawlproj_parts
 
     async def get(self, refs: Sequence[Ref]) -> list[bytes | None]:
         blobs = {}
@@ -60,10 +52,23 @@ class MongoStore(Store):
                 pieces = [page.get("entry")]
                 for name in page.get("parts") or ():
                     pieces.append((await self._parts.find_one({"_id": name}) or {}).get("data"))
-                blobs[page["_id"]] = b"".join(p for p in pieces if isinstance(p, bytes))
+                blobs[page["_id"]] = _joined(pieces)
         return [blobs.get(ref.key) for ref in refs]
 
     async def put(self, info: Info, blob: bytes) -> None:
+        await self._write(info, blob, {}, upsert=True)
+
+    async def swap(self, info: Info, blob: bytes, old: bytes | None) -> bool:
+        if old is None:  # If there is one, the filter misses it, and the insert then collides.
+            return await self._write(info, blob, {"absent": True}, upsert=True)
+        # Version 1 has no `head`, and a damaged entry may no longer match its own.
+        with self._errors():
+            page = await self._pages.find_one({"_id": info.key}, ["entry", "head"])
+        if not page or not same_head(_joined([page.get("entry")]), old):
+            return False
+        return await self._write(info, blob, {"head": page.get("head")}, upsert=False)
+
+    async def _write(self, info: Info, blob: bytes, condition: Document, *, upsert: bool) -> bool:
         date = datetime.fromtimestamp(info.validated, UTC)  # A TTL index needs a BSON date.
         parts = []
         with self._errors():
@@ -74,11 +79,16 @@ class MongoStore(Store):
                 part = {"key": info.key, "data": data, "date": date}
                 await self._parts.replace_one({"_id": parts[-1]}, part, upsert=True)
             page = info._asdict() | {"entry": blob[:_PART_SIZE], "parts": parts, "date": date}
-            before = await self._pages.find_one_and_update(
-                {"_id": page.pop("key")}, {"$set": page}, ["parts"], upsert=True
-            )
+            page["head"] = zlib.crc32(blob[:HEAD])
+            try:
+                before = await self._pages.find_one_and_update(
+                    {"_id": page.pop("key"), **condition}, {"$set": page}, ["parts"], upsert=upsert
+                )
+            except DuplicateKeyError:
+                return False
             if before and (outdated := list(set(before.get("parts") or ()) - set(parts))):
                 await self._parts.delete_many({"_id": {"$in": outdated}})
+        return upsert or before is not None
 
     async def delete(self, refs: Sequence[Ref]) -> None:
         keys = {"$in": [ref.key for ref in refs]}
@@ -89,14 +99,52 @@ class MongoStore(Store):
     async def scan(self) -> AsyncIterator[Info]:
         after: Document = {}
         while True:
-            with self._errors():
-                found = self._pages.find(after, list(Info._fields[1:]))
-                pages = await found.sort("_id").limit(BATCH).to_list()
-            if not pages:
+            if not (infos := await self._listed(after, BATCH)):
                 return
-            after = {"_id": {"$gt": pages[-1]["_id"]}}
-            for page in pages:
-                yield listed_info([page.get(name) for name in ("_id", *Info._fields[1:])])
+            after = {"_id": {"$gt": infos[-1].key}}
+            for info in infos:
+                yield info
+
+    async def starting_with(self, prefix: Ref) -> list[Info]:
+        first, last = key_range(prefix)
+        return await self._listed({"_id": {"$gte": first, "$lte": last}}, 0)
+
+    async def _listed(self, query: Document, limit: int) -> list[Info]:
+        with self._errors():
+            found = self._pages.find(query, list(Info._fields[1:]))
+            pages = await found.sort("_id").limit(limit).to_list()
+        return [listed_info([p.get(name) for name in ("_id", *Info._fields[1:])]) for p in pages]
+
+
+class MongoStore(MongoShelf, Store):
+    remote = True
+
+    def __init__(self, url: str) -> None:
+        self.name, self._url = redact_server(url), url
+        self._db = database(url, TIMEOUT_SECS)
+        super().__init__(url, self._db.crawlproj_pages)
+        self.history = MongoShelf(url, self._db.crawlproj_history)
+        self._expiring = self._pages, self._parts, self._db.crawlproj_history
+        # No TTL index: only `prune` deletes a dictionary, once no entry needs it.
+        self._dictionaries = self._db.crawlproj_dictionaries
+
+    async def open(self) -> None:
+        with self._errors():
+            marker = await self._db.crawlproj_format.find_one({"_id": "format"})
+        if marker:
+            self.version = check_version(self.name, marker.get("version"))
+        else:
+            await self.set_up()
+
+    async def set_up(self) -> None:
+        with self._errors():
+            await self._parts.create_index("key")
+            await self._db.crawlproj_format.update_one(
+                {"_id": "format"}, {"$max": {"version": VERSION}}, upsert=True
+            )
+
+    async def close(self) -> None:
+        await self._db.client.close()
 
     async def add_records(self, records: Sequence[CallbackRecord]) -> None:
         # Inside the page's document, so that the TTL index deletes them with it.
@@ -138,7 +186,7 @@ class MongoStore(Store):
     async def set_retention(self, seconds: float) -> None:
         wanted = min(math.ceil(seconds), _LONGEST_TTL) or None
         with self._errors():
-            for collection in (self._pages, self._parts):
+            for collection in self._expiring:
                 index = (await collection.index_information()).get(_TTL_INDEX, {})
                 if index.get("expireAfterSeconds") == wanted:
                     continue
@@ -151,7 +199,7 @@ class MongoStore(Store):
 
     async def compact(self) -> None:
         with self._errors():
-            for collection in (self._pages, self._parts):
+            for collection in self._expiring:
                 with suppress(OperationFailure):  # Not every user or hosted server may.
                     await self._slowly({"compact": collection.name})
 
@@ -166,3 +214,7 @@ class MongoStore(Store):
             await db.command(command)
         finally:
             await db.client.close()
+
+
+def _joined(pieces: Sequence[object]) -> bytes:
+    return b"".join(piece for piece in pieces if isinstance(piece, bytes))

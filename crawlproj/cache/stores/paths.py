@@ -5,7 +5,7 @@ import unicodedata
 from pathlib import PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from crawlproj.cache.entry import Ref
+from crawlproj.cache.entry import Ref, is_variant
 
 PAGE_NAME = re.compile(r"[^~]*~([0-9a-f]{40})\.page")
 _UNSAFE = re.compile(r"[^\w.-]+")
@@ -28,8 +28,11 @@ def page_path(ref: Ref) -> PurePosixPath:
         if sum(map(len, folders)) + len(folders) + len(folder) > _FOLDERS_LENGTH:
             break
         folders.append(folder)
-    # No folder has a "~" in its name, so /a and /a/b can't collide.
-    return PurePosixPath(*folders, f"{_safe(last or 'index')}~{ref.key.hex()}.page")
+    # No folder of a URL has a "~" in its name, so /a and /a/b can't collide.
+    name = _safe(last or "index")
+    if is_variant(ref.key):  # In a folder of their own, where they are quick to list.
+        folders, name = [*folders, f"{name[:20]}~{ref.key[:8].hex()}"], ""
+    return PurePosixPath(*folders, f"{name}~{ref.key.hex()}.page")
 
 
 def _safe(segment: str) -> str:

@@ -7,57 +7,89 @@ from pathlib import Path
 
 from crawlproj.cache.entry import CallbackRecord, DictionaryInfo, Info, Ref
 from crawlproj.cache.errors import CacheDamaged
-from crawlproj.cache.stores.base import BATCH, Store
+from crawlproj.cache.stores.base import (
+    BATCH,
+    VERSION,
+    Shelf,
+    Store,
+    key_range,
+    listed_info,
+    same_head,
+)
 from crawlproj.cache.stores.sqlite_file import INFO_COLUMNS, SqliteFile
 
-_PUT = (
-    f"INSERT INTO crawlproj_pages ({INFO_COLUMNS}, entry) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
-    "ON CONFLICT (key, revision) DO UPDATE SET "
-    + ", ".join(f"{column} = excluded.{column}" for column in (*Info._fields[1:], "entry"))
-)
-_GET = "SELECT CAST(entry AS BLOB) FROM crawlproj_pages WHERE key = ? AND revision = 0"
+_UPDATES = ", ".join(f"{column} = excluded.{column}" for column in (*Info._fields[1:], "entry"))
 _INFO_TYPES = (bytes, str, str, int, float, float, int, int, bytes)
 _RECORD_TYPES = (bytes, str, str, float, str)
 
 
-class SqliteStore(Store):
+class SqliteShelf(Shelf):
+    def __init__(self, file: SqliteFile, table: str) -> None:
+        self._file, self._table = file, table
+        self._get = f"SELECT CAST(entry AS BLOB) FROM {table} WHERE key = ? AND revision = 0"
+        self._put = (
+            f"INSERT INTO {table} ({INFO_COLUMNS}, entry) VALUES ({', '.join('?' * 10)}) "
+            f"ON CONFLICT (key, revision) DO UPDATE SET {_UPDATES}"
+        )
+
+    async def get(self, refs: Sequence[Ref]) -> list[bytes | None]:
+        return await self._file.run(lambda db: [self._read(db, ref) for ref in refs])
+
+    async def put(self, info: Info, blob: bytes) -> None:
+        await self._file.change(self._put, *info, blob)
+
+    async def swap(self, info: Info, blob: bytes, old: bytes | None) -> bool:
+        def swap(db: sqlite3.Connection) -> bool:
+            if unchanged := same_head(self._read(db, info.ref), old):
+                db.execute(self._put, (*info, blob))
+            return unchanged
+
+        return await self._file.run(swap, transaction=True)
+
+    async def delete(self, refs: Sequence[Ref]) -> None:
+        def delete(db: sqlite3.Connection) -> None:
+            for table in (self._table, "crawlproj_takes"):
+                db.executemany(f"DELETE FROM {table} WHERE key = ?", [ref[:1] for ref in refs])
+
+        await self._file.run(delete, transaction=True)
+
+    async def scan(self) -> AsyncIterator[Info]:
+        sql = f"SELECT rowid, {INFO_COLUMNS} FROM {self._table} WHERE rowid > ?"
+        last = 0
+        while rows := await self._file.query(f"{sql} ORDER BY rowid LIMIT {BATCH}", last):
+            for rowid, *row in rows:
+                if rowid <= last or tuple(map(type, row)) != _INFO_TYPES:
+                    raise CacheDamaged(f"{self._file.path}: row {rowid} is unreadable")
+                last = rowid
+                yield Info(*row)
+            await asyncio.sleep(0)
+
+    async def starting_with(self, prefix: Ref) -> list[Info]:
+        sql = f"SELECT {INFO_COLUMNS} FROM {self._table} WHERE key BETWEEN ? AND ?"
+        return [listed_info(row) for row in await self._file.query(sql, *key_range(prefix))]
+
+    def _read(self, db: sqlite3.Connection, ref: Ref) -> bytes | None:
+        rows = db.execute(self._get, ref[:1]).fetchall()
+        return rows[0][0] or b"" if rows else None
+
+
+class SqliteStore(SqliteShelf, Store):
     def __init__(self, path: Path, compress: bool = True) -> None:
+        super().__init__(SqliteFile(path), "crawlproj_pages")
         self.name, self.compress = str(path), compress
-        self._file = SqliteFile(path)
+        self.history = SqliteShelf(self._file, "crawlproj_history")
 
     async def open(self) -> None:
-        await self._file.query("SELECT 1")
+        self.version = await self._file.run(self._file.version)
+
+    async def set_up(self) -> None:
+        await self._file.run(self._file.set_up)
 
     def is_missing(self) -> bool:
         return not self._file.path.exists()
 
     async def close(self) -> None:
         self._file.close()
-
-    async def get(self, refs: Sequence[Ref]) -> list[bytes | None]:
-        rows = await self._file.run(lambda db: [db.execute(_GET, r[:1]).fetchall() for r in refs])
-        return [found[0][0] or b"" if found else None for found in rows]
-
-    async def put(self, info: Info, blob: bytes) -> None:
-        await self._file.change(_PUT, *info, blob)
-
-    async def delete(self, refs: Sequence[Ref]) -> None:
-        def delete(db: sqlite3.Connection) -> None:
-            for table in ("crawlproj_pages", "crawlproj_takes"):
-                db.executemany(f"DELETE FROM {table} WHERE key = ?", [ref[:1] for ref in refs])
-
-        await self._file.run(delete, transaction=True)
-
-    async def scan(self) -> AsyncIterator[Info]:
-        sql = f"SELECT rowid, {INFO_COLUMNS} FROM crawlproj_pages WHERE rowid > ? AND +revision = 0"
-        last = 0
-        while rows := await self._file.query(f"{sql} ORDER BY rowid LIMIT {BATCH}", last):
-            for rowid, *row in rows:
-                if rowid <= last or tuple(map(type, row)) != _INFO_TYPES:
-                    raise CacheDamaged(f"{self.name}: row {rowid} is unreadable")
-                last = rowid
-                yield Info(*row)
-            await asyncio.sleep(0)
 
     async def add_records(self, records: Sequence[CallbackRecord]) -> None:
         sql = "INSERT OR REPLACE INTO crawlproj_takes VALUES (?, ?, ?, ?, ?)"
@@ -97,8 +129,10 @@ class SqliteStore(Store):
         if faults := await self._file.faults():
             return faults
         try:
-            async for _ in self.scan():
-                pass
+            await self.open()
+            for shelf in (self, self.history) if self.version == VERSION else (self,):
+                async for _ in shelf.scan():
+                    pass
         except CacheDamaged as error:
             return [str(error)]
         return []
@@ -108,4 +142,5 @@ class SqliteStore(Store):
         names = {bytes: "blob", str: "text", int: "integer", float: "real"}
         columns = zip(Info._fields, _INFO_TYPES, strict=True)
         wrong = " OR ".join(f"typeof({column}) != '{names[kind]}'" for column, kind in columns)
-        await self._file.change(f"DELETE FROM crawlproj_pages WHERE {wrong}")
+        for table in ("crawlproj_pages", "crawlproj_history"):
+            await self._file.change(f"DELETE FROM {table} WHERE {wrong}")

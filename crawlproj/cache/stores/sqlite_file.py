@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 from crawlproj.cache.config import DEFAULT_FILE
 from crawlproj.cache.entry import Info
 from crawlproj.cache.errors import CacheDamaged, CacheUnavailable
-from crawlproj.cache.storage.codec import VERSION
-from crawlproj.cache.stores.base import BATCH, check_version
+from crawlproj.cache.stores.base import BATCH, VERSION, check_version
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.files import make_folder
 
@@ -21,17 +20,20 @@ T = TypeVar("T")
 
 INFO_COLUMNS = ", ".join(Info._fields)
 _LOCK_SECS = 10
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS crawlproj_pages (
+_SHELF = """(
     key BLOB NOT NULL, revision INTEGER NOT NULL DEFAULT 0, url TEXT, method TEXT, status INTEGER,
     stored REAL, validated REAL, raw_size INTEGER, stored_size INTEGER, dictionary BLOB, entry BLOB,
-    UNIQUE (key, revision));
+    UNIQUE (key, revision))"""
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS crawlproj_pages {_SHELF};
+CREATE TABLE IF NOT EXISTS crawlproj_history {_SHELF};
 CREATE TABLE IF NOT EXISTS crawlproj_takes (
     key BLOB, spider TEXT, callback TEXT, run REAL, needs TEXT,
     PRIMARY KEY (key, spider, callback)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS crawlproj_dictionaries (name BLOB PRIMARY KEY, used REAL, data BLOB);
 CREATE TABLE IF NOT EXISTS crawlproj_format (version INTEGER PRIMARY KEY);
+DELETE FROM crawlproj_format WHERE version < {VERSION};
 INSERT OR IGNORE INTO crawlproj_format VALUES ({VERSION});
 COMMIT;
 """
@@ -93,6 +95,14 @@ class SqliteFile:
     async def change(self, sql: str, *values: object) -> None:
         await self.run(lambda db: db.execute(sql, values))
 
+    def version(self, db: sqlite3.Connection) -> int:
+        [(version,)] = db.execute("SELECT max(version) FROM crawlproj_format")
+        return check_version(str(self.path), version)
+
+    def set_up(self, db: sqlite3.Connection) -> None:
+        with db:
+            db.executescript(_SCHEMA)
+
     def close(self) -> None:
         if self._connection:
             with suppress(sqlite3.Error):
@@ -144,12 +154,11 @@ class SqliteFile:
         db = self._open()
         try:
             if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'crawlproj_format'").fetchall():
-                [(version,)] = db.execute("SELECT max(version) FROM crawlproj_format")
-                check_version(str(self.path), version)
+                self.version(db)
             else:
                 db.execute("PRAGMA auto_vacuum = INCREMENTAL")
                 db.execute("PRAGMA journal_mode = WAL")
-                db.executescript(_SCHEMA)
+                self.set_up(db)
             # A power cut can cost the last pages, but not the file. A killed process costs nothing.
             db.execute("PRAGMA synchronous = NORMAL")
             db.execute("PRAGMA wal_autocheckpoint = 4000")  # Each checkpoint waits for the disk.
@@ -172,6 +181,7 @@ class SqliteFile:
 
 _COLUMNS = {
     "pages": f"revision, {INFO_COLUMNS}, entry",
+    "history": f"revision, {INFO_COLUMNS}, entry",
     "takes": "key, spider, callback, run, needs",
     "dictionaries": "name, used, data",
 }
@@ -196,7 +206,7 @@ def _salvage(source: sqlite3.Connection, target: sqlite3.Connection) -> None:
         source.execute("PRAGMA writable_schema = ON")  # Also opens a file that is cut short.
     target.execute("BEGIN")
     copy("takes", "")
-    for table in ("dictionaries", "pages"):
+    for table in ("dictionaries", "pages", "history"):
         if copy(table, ""):
             continue
         # A scan stops at the first bad block, but a look-up by row id steps over it.

@@ -7,6 +7,7 @@ from scrapy.http import Response
 
 from crawlproj.cache import convert, policy
 from crawlproj.cache.entry import CallbackRecord, Entry
+from crawlproj.cache.keys import vary
 from crawlproj.cache.middleware import redirects
 from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.unpack import BrokenBody, OversizedBody
@@ -31,22 +32,31 @@ def max_size(project: ProjectCache) -> int:
 
 
 def imported(
-    project: ProjectCache, request: Request, response: Response, when: float
+    project: ProjectCache,
+    request: Request,
+    response: Response,
+    when: float,
+    *,
+    is_ours: bool = False,
 ) -> Imported | None:
-    """Apply a crawl's rules. None is a response that a crawl would not have stored."""
-    if not policy.is_storable(request.method, response.status, b"Set-Cookie" in response.headers):
-        return None
-    if not request.url.startswith(("http:", "https:")) or redirects.leads_back(request, response):
+    """Apply a crawl's rules. None is a response that a live crawl would not use."""
+    is_page = policy.is_a_page(response.status) and not redirects.leads_back(request, response)
+    if not request.url.startswith(("http:", "https:")) or not (is_page or is_ours):
         return None
     length = response.headers.get(b"Content-Length") or b""
     has_body = request.method != "HEAD" and response.status != 204
     if has_body and length.isdigit() and len(length) < 20 and len(response.body) < int(length):
         raise Damaged(f"{request.url}: the body is cut short")
-    key = project.keys.ref(request).key
+    address = project.keys.address(request)
     try:
-        entry = convert.to_entry(project.keys, key, request, response, when, max_size(project))
+        entry = convert.to_entry(address, request, response, when, max_size(project))
     except (BrokenBody, OversizedBody) as error:
         raise Damaged(f"{request.url}: {error}") from None
-    if policy.is_ban(project.rules, entry.body):
+    if not is_ours and policy.is_ban(project.rules, entry.body):
         return None
+    # Other programs don't record which headers the spider chose, and which its middlewares added.
+    key = address.old_key
+    if address.ignored:  # That key would hold the very values that are to make no difference.
+        key = address.ref.key
+    entry.traits, entry.vary = None, vary.values(request, entry, key, project.keys.traits.ignored)
     return Imported(key, entry)

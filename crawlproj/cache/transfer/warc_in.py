@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from datetime import datetime
+from ipaddress import ip_address
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,8 +19,7 @@ from warcio.archiveiterator import ArchiveIterator
 from warcio.bufferedreaders import ChunkedDataException, ChunkedDataReader
 
 from crawlproj.cache import convert
-from crawlproj.cache.entry import CallbackRecord
-from crawlproj.cache.keys import KEY_SIZE
+from crawlproj.cache.entry import KEY_SIZE, CallbackRecord
 from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.transfer.imported import Damaged, Imported, imported, max_size
 from crawlproj.cache.transfer.warc_out import EXTRA_HEADER, EXTRA_VERSION
@@ -139,9 +139,11 @@ def _convert(
         extra = json.loads(answered.warc[EXTRA_HEADER] or "{}")
         request.method = str(extra.get("method", request.method))
         status, headers = int(answered.http.get_statuscode()), Headers(answered.http.headers)
+        if extra:  # The body is as it was stored, whatever the headers say.
+            headers.pop(b"Content-Encoding", None)
         response = convert.guess_response(answered.url, status, headers, _body(answered))
         when = datetime.fromisoformat(answered.warc["WARC-Date"]).timestamp()
-        page = imported(project, request, response, when)
+        page = imported(project, request, response, when, is_ours=bool(extra))
         return _restored(page, extra) if page and extra else page
     except Damaged as error:
         return error
@@ -160,7 +162,7 @@ def _body(record: Record) -> bytes:
 
 
 def _restored(page: Imported, extra: dict[str, Any]) -> Imported:
-    if extra["version"] != EXTRA_VERSION:
+    if extra["version"] not in (1, EXTRA_VERSION):
         raise SetupError("The WARC file was written by a newer release of crawlproj")
     key = bytes.fromhex(extra["key"]) if extra["key"] else page.key
     stored, validated = float(extra["stored"]), float(extra["validated"])
@@ -180,6 +182,18 @@ def _restored(page: Imported, extra: dict[str, Any]) -> Imported:
         stored=stored,
         validated=validated,
     )
+    if extra["version"] > 1:
+        traits, address = extra["traits"], extra["ip_address"]
+        entry = replace(
+            entry,
+            url=str(extra["url"]),
+            ip_address=address and str(ip_address(address)),
+            flags=[flag for flag in convert.PARTIAL_FLAGS if flag in extra["flags"]],
+            traits=traits and {str(name): str(value) for name, value in traits.items()},
+            step=str(extra["step"]),
+            no_reuse=str(extra["no_reuse"]),
+            failed=bool(extra["failed"]),
+        )
     records = [
         CallbackRecord(key, str(s), str(c), float(run), str(n)) for s, c, run, n in extra["takes"]
     ]

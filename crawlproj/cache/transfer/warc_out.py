@@ -16,7 +16,7 @@ from crawlproj.cache.storage import codec
 
 # Holds what HTTP records can't, so that our own import loses nothing. Other readers ignore it.
 EXTRA_HEADER = "Crawlproj-Entry"
-EXTRA_VERSION = 1
+EXTRA_VERSION = 2
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 

@@ -1,0 +1,106 @@
+"""Decides whether a live crawl may use the copy that was found."""
+
+import time
+from urllib.parse import urljoin, urlsplit
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from w3lib.url import safe_url_string
+
+from crawlproj.cache import policy
+from crawlproj.cache.entry import Entry
+from crawlproj.cache.finder import Finder
+from crawlproj.cache.keys.traits import Traits
+from crawlproj.cache.scrapy_policy import ScrapyPolicy
+from crawlproj.utils.scrapy_internals import is_expired_media
+from crawlproj.utils.settings import non_negative
+
+_LIVE_PAGE_META = ("playwright_include_page", "playwright_page", "playwright_page_event_handlers")
+_MOST_HOPS = 10
+
+
+class Judge:
+    def __init__(
+        self, rules: policy.Rules, scrapy_policy: ScrapyPolicy, crawler: Crawler | None = None
+    ) -> None:
+        self._rules, self._scrapy_policy, self._crawler = rules, scrapy_policy, crawler
+        self._started = time.time()
+
+    async def decide(
+        self,
+        finder: Finder,
+        request: Request,
+        entry: Entry | None,
+        *,
+        asked: float,
+        session: Traits,
+        again: bool = False,
+    ) -> tuple[policy.Decision, bool]:
+        """Return the decision, and whether HTTPCACHE_POLICY alone called the copy stale."""
+        decision = self._by_rules(request, entry, asked, again)
+        if not entry or decision.action != "hit" or self._rules.offline:
+            return decision, False
+        if entry.status in policy.TEMPORARY_REDIRECTS and not await self._ends_well(
+            finder, request, entry, asked, session
+        ):
+            return policy.not_reused("redirect")._replace(fallback=True), False
+        if self._crawler and is_expired_media(self._crawler, request, entry.validated):
+            return policy.expired(entry, "FILES_EXPIRES")._replace(cause="media"), False
+        reviewed = self._scrapy_policy.review(decision, entry, request)
+        return reviewed, reviewed != decision
+
+    def _by_rules(
+        self, request: Request, entry: Entry | None, asked: float, again: bool
+    ) -> policy.Decision:
+        meta = request.meta
+        if (expiration := meta.get("cache_expiration_secs")) is not None:
+            expiration = non_negative(expiration, "The meta key cache_expiration_secs")
+        refresh_since = self._started if self._rules.refresh else None
+        return policy.decide(
+            self._rules,
+            entry,
+            now=time.time(),
+            expiration=expiration,
+            refresh_since=asked if meta.get("cache_refresh") else refresh_since,
+            again=again,
+            wants_live_page=any(map(meta.get, _LIVE_PAGE_META)),
+        )
+
+    async def _ends_well(
+        self, finder: Finder, request: Request, entry: Entry, asked: float, session: Traits
+    ) -> bool:
+        """Whether the whole chain is in the cache. If not, a signed link may have lapsed."""
+        for _ in range(_MOST_HOPS):
+            if not (following := _next_request(request, entry)):
+                return False
+            request = following
+            finder.keys.traits.note_arrival(request)
+            target = (await finder.own(request, finder.keys.address(request, session))).entry
+            decision = self._by_rules(request, target, asked, again=False)
+            if not target or self._scrapy_policy.review(decision, target, request).action != "hit":
+                return False
+            if (entry := target).status not in policy.REDIRECTS:
+                return entry.status < 300
+        return False
+
+
+def has_live_results(request: Request) -> bool:
+    """Whether a browser's page methods gave the spider something, such as a screenshot."""
+    methods = request.meta.get("playwright_page_methods") or ()
+    methods = methods.values() if isinstance(methods, dict) else methods
+    results = (getattr(method, "result", None) for method in methods)
+    return any(isinstance(result, str | bytes | int | float | list | dict) for result in results)
+
+
+def _next_request(request: Request, entry: Entry) -> Request | None:
+    """The request that Scrapy would make of a stored redirect, as far as its key goes."""
+    try:
+        url = urljoin(
+            request.url, safe_url_string((entry.header("Location") or "").encode("latin-1"))
+        )
+        following = request.replace(url=url, cookies=None)
+    except ValueError:
+        return None
+    if urlsplit(url)[:2] != urlsplit(request.url)[:2]:
+        following.headers.pop(b"Authorization", None)
+    return following

@@ -1,0 +1,144 @@
+"""A request's keys."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+from scrapy import Request
+from scrapy.settings import BaseSettings
+from scrapy.utils.request import RequestFingerprinterProtocol
+
+from crawlproj.cache.entry import FAMILY_SIZE, VARIANT_MARK, Ref
+from crawlproj.cache.keys import fields, v1
+from crawlproj.cache.keys.traits import (
+    AFTER,
+    GIVEN_COOKIES,
+    LOGIN,
+    ONE_OFF,
+    USER,
+    TraitReader,
+    Traits,
+)
+from crawlproj.cache.keys.words import CSRF, PASSWORD, TOKEN, digest
+from crawlproj.utils.text import redact
+
+SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
+
+
+@dataclass
+class Address:
+    """Where a request's answer is kept, and may be found."""
+
+    url: str  # As it is stored, without its secrets.
+    fingerprint: bytes
+    traits: Traits
+    old_key: bytes  # In format version 1, and for imported pages.
+    ignored: dict[str, str]  # The request's values of HTTPCACHE_IGNORED_PARAMETERS.
+
+    @cached_property
+    def ref(self) -> Ref:
+        return self.variant() if self.traits else self.plain
+
+    @property
+    def plain(self) -> Ref:
+        return Ref(self.fingerprint, self.url)
+
+    @property
+    def family(self) -> Ref:
+        """The start of the keys of every variant."""
+        return Ref(self.fingerprint[: FAMILY_SIZE - len(VARIANT_MARK)] + VARIANT_MARK, self.url)
+
+    @property
+    def kin(self) -> Ref:
+        """The start of the keys of the variants that differ only in session and one-off values."""
+        lasting = [t for t in self._chosen() if not t[1].startswith(ONE_OFF)]
+        return Ref(self.family.key + self._hash(lasting), self.url)
+
+    @cached_property
+    def name(self) -> str:
+        """The same for a request and its repeat, even if the session has moved on."""
+        return (
+            digest(self.fingerprint, self._chosen()) if self.traits else self.fingerprint[:8].hex()
+        )
+
+    def variant(self, slot: object = 0) -> Ref:
+        return Ref(self.kin.key + self._hash((slot, sorted(self.traits.items()))), self.url)
+
+    def _chosen(self) -> list[tuple[str, str]]:
+        return sorted(trait for trait in self.traits.items() if trait[0] not in (LOGIN, AFTER))
+
+    def _hash(self, value: object) -> bytes:
+        return hashlib.sha256(self.fingerprint + ascii(value).encode()).digest()[:4]
+
+
+class Keys:
+    def __init__(self, fingerprinter: RequestFingerprinterProtocol, settings: BaseSettings) -> None:
+        self._fingerprint = fingerprinter.fingerprint
+        self._has_jar = settings.getbool("COOKIES_ENABLED")
+        self.traits = TraitReader(settings)
+
+    def address(self, request: Request, session: Traits | None = None) -> Address:
+        raw = self._fingerprint(request)
+        normal, ignored = self._normal(request)
+        traits = self.traits.of(request)
+        is_anybody = not ignored and USER.isdisjoint(traits)
+        return Address(
+            _without_secrets(normal),
+            v1.sized(raw if normal is request else self._fingerprint(normal)),
+            traits | session if session else traits,
+            v1.sized(raw) if is_anybody else v1.key_of(request, raw, self._has_jar),
+            ignored,
+        )
+
+    def is_ignored(self, name: str) -> bool:
+        return name.lower() in self.traits.ignored
+
+    def is_plain(self, ref: Ref) -> bool:
+        """Whether `ref` is the key of a GET request for its URL, with no traits."""
+        try:
+            return v1.sized(self._fingerprint(Request(ref.url))) == ref.key
+        except ValueError:
+            return False
+
+    def remember_cookies(self, request: Request) -> None:
+        """For the redirects made from `request`, which keep its meta and drop its `cookies=`."""
+        request.meta[v1.COOKIES] = v1.cookies_of(request)
+        request.meta[GIVEN_COOKIES] = self.traits.given_cookies(request)
+
+    def _normal(self, request: Request) -> tuple[Request, dict[str, str]]:
+        """The request without the parts that carry no meaning, and the ignored values."""
+        if not request.body and not self.traits.ignored:
+            return request, {}
+        body = fields.read_body(request, lambda name: self.is_ignored(name) or CSRF.search(name))
+        headers = [(name, value) for name, value in request.headers.items() if value]
+        named = [(n.decode("latin-1"), v[-1].decode("latin-1")) for n, v in headers]
+        everything = [*fields.query_fields(request.url), *body.fields, *named]
+        ignored = {name.lower(): value for name, value in everything if self.is_ignored(name)}
+        if not ignored and body.normal == request.body:
+            return request, {}
+        normal = Request(
+            fields.without_parameters(request.url, self.is_ignored),
+            request.callback,
+            request.method,
+            [
+                (name, value)
+                for name, value in headers
+                if not self.is_ignored(name.decode("latin-1"))
+            ],
+            body.normal,
+            meta=request.meta,
+            cb_kwargs=request.cb_kwargs,
+        )
+        if kind := normal.headers.get(b"Content-Type"):  # Some fingerprinters read it.
+            normal.headers[b"Content-Type"] = kind.partition(b"boundary=")[0]
+        return normal, ignored
+
+
+def _without_secrets(request: Request) -> str:
+    url = redact(request.url)
+    if "?" not in url:
+        return url
+    is_safe = request.method in SAFE_METHODS  # A GET's token is often a page's number.
+    return fields.without_parameters(
+        url, lambda n: PASSWORD.search(n) or (not is_safe and TOKEN.search(n))
+    )

@@ -1,0 +1,71 @@
+"""Finds pages for an offline crawl, whose requests may race otherwise than the live ones did."""
+
+import asyncio
+import time
+
+from scrapy import Request
+
+from crawlproj.cache.entry import Ref
+from crawlproj.cache.finder import Finder, Found, is_one_off
+from crawlproj.cache.keys import Address
+from crawlproj.cache.keys.traits import AFTER, LOGIN
+from crawlproj.cache.middleware.redirects import pass_filter_once
+from crawlproj.cache.middleware.sessions import Sessions
+
+POSTPONED = "_cache_postponed"
+_LAST = 1_000_000
+_QUIET_SECS = 0.5
+
+
+class Replay:
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
+        self._one_offs: set[bytes] = set()
+        self._last_found = time.monotonic()
+
+    async def find(self, finder: Finder, request: Request, address: Address, own: Found) -> Found:
+        found = await finder.latest(own, address)
+        while not found.entry:
+            found = await finder.nearest(request, address, self._tolerates)
+            if found.entry:
+                self._sessions.follow(request, found.entry.traits or address.traits)
+            elif POSTPONED in request.meta and time.monotonic() < self._last_found + _QUIET_SECS:
+                await asyncio.sleep(_QUIET_SECS / 10)  # The login may be in its callback.
+            else:
+                return found
+        if found.entry.no_reuse == "source":
+            found = await self._of_the_last_crawl(finder, request, address, found)
+        assert found.entry
+        self._last_found = time.monotonic()
+        if any(is_one_off(value, value) for value in (found.entry.traits or {}).values()):
+            self._one_offs.add(found.ref.key)
+        return found
+
+    def postponed(self, request: Request, found: Found) -> Request | None:
+        """Put a request last in the queue if it has overtaken the login that it came after."""
+        if POSTPONED in request.meta or not found.differences or found.differences - {LOGIN, AFTER}:
+            return None
+        later = request.replace(priority=request.priority - _LAST)
+        later.meta[POSTPONED] = True
+        pass_filter_once(later)
+        return later
+
+    async def _of_the_last_crawl(
+        self, finder: Finder, request: Request, address: Address, form: Found
+    ) -> Found:
+        """An earlier crawl's copy of a form holds a token that the last one never sent."""
+        newest = await finder.nearest(request, address, self._tolerates, newest=True)
+        if not newest.entry or newest.ref.key == form.ref.key:
+            return form
+        records = await finder.records([form.ref.key, newest.ref.key])
+        last = max((record.run for record in records), default=0)
+        if any(record.key == form.ref.key and record.run == last for record in records):
+            return form
+        self._sessions.follow(request, newest.entry.traits or address.traits)
+        return newest
+
+    def _tolerates(self, ref: Ref, trait: str, stored: str, mine: str) -> bool:
+        if trait in (LOGIN, AFTER):
+            return self._sessions.may_replay(trait, stored, mine)
+        # A time or a random id never comes again. A cursor would, and so its page has been taken.
+        return is_one_off(stored, mine) and ref.key not in self._one_offs

@@ -1,0 +1,129 @@
+"""Tells the exchanges that change a session, and so what later pages hold, from the rest.
+
+A server's session can't be seen, so these pure functions judge by what such exchanges look like.
+Taking a plain page for a step costs downloads. Missing a step could give a wrong page.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import Literal
+from urllib.parse import unquote_plus, urlsplit
+
+from scrapy import Request
+from scrapy.http import Response
+
+from crawlproj.cache import policy
+from crawlproj.cache.keys import fields
+from crawlproj.cache.keys.keys import SAFE_METHODS
+from crawlproj.cache.keys.traits import cookie_pairs, sent_cookies, split_cookie
+from crawlproj.cache.keys.words import CSRF, PASSWORD, digest, looks_generated
+
+# login:      holds for every later request in the cookie jar, on that site.
+# action:     another request that is sent for its effect. It holds for the requests that follow
+#             from its answer, as do the rest.
+# choice:     a temporary redirect that leaves something of its URL behind, in the session.
+# hop:        a permanent one. Most are moved pages, so it holds only for the redirect's target.
+# preference: a page that copies a part of its URL into a cookie. Replaying the cookie repeats it.
+Kind = Literal["", "login", "action", "choice", "hop", "preference"]
+NO_REUSE = {"login": "login", "action": "action", "choice": "choice", "hop": "choice"}
+
+_LOGIN_PATH = re.compile(
+    r"(?<![a-z])(log.?[io]n|sign.?in|o?auth2?|authenticate|sessions?|token)(\.\w+|/)?$", re.I
+)
+_USER_FIELD = re.compile(r"(^|\W)_?(user(_?name)?|login|e-?mail|account)\W?$", re.IGNORECASE)
+_WORD = re.compile(r"[^\W_]+")
+_PERSONAL, _LOGIN = "!", "!!"
+_NAMED_STEPS = 5
+_RECEIPT_SIZE = 256  # An answer as short as "saved" was not what the request was sent for.
+
+
+def kind_of(request: Request, response: Response, leads_back: bool = False) -> Kind:
+    status, is_safe = response.status, request.method in SAFE_METHODS
+    if status >= 400 or (
+        is_safe
+        and status < 300
+        and "?" not in request.url
+        and b"Set-Cookie" not in response.headers
+    ):
+        return ""
+    cookies = [split_cookie(c.decode("latin-1")) for c in response.headers.getlist(b"Set-Cookie")]
+    location = response.headers.get(b"Location") if status in policy.REDIRECTS else None
+    # A plain word in `cookies=` is the spider's own, and names no session on the server.
+    given = {str(name) for name, value in cookie_pairs(request) if not looks_generated(str(value))}
+    had_cookies = bool(sent_cookies(request).keys() - given)
+    names = [name for name, _ in all_fields(request)]
+    has_password = any(map(PASSWORD.search, names))
+    if not is_safe:
+        acts = bool(cookies or (location and status not in (307, 308)))
+        has_user = any(map(_USER_FIELD.search, names))
+        if (
+            _is_login_path(request)
+            or (has_password and had_cookies)
+            or (acts and (has_password or has_user))
+        ):
+            return "login"
+        is_receipt = had_cookies and not location and len(response.body) <= _RECEIPT_SIZE
+        return "action" if acts or is_receipt or request.method != "POST" else ""
+    if has_password and (cookies or _is_login_path(request)):
+        return "login"
+    if location and not leads_back and _words(request.url) - _words(location.decode("latin-1")):
+        if status in policy.TEMPORARY_REDIRECTS:
+            return "choice" if cookies or had_cookies else ""
+        return "hop" if cookies else ""
+    return "preference" if preferences(request.url, cookies) else ""
+
+
+def preferences(url: str, cookies: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """The cookies whose name and value are both in the URL, as in /lang/de or ?currency=EUR."""
+    words = _words(url)
+    return {
+        name: value
+        for name, value in cookies
+        if name.lower() in words and value and _all_words(value) and _all_words(value) <= words
+    }
+
+
+def needs_a_fresh_form(request: Request) -> bool:
+    """Whether a request that is built from a stored page is likely to be refused."""
+    names = [name for name, _ in all_fields(request)]
+    names += [name.decode("latin-1") for name in request.headers]
+    return _is_login_path(request) or any(PASSWORD.search(n) or CSRF.search(n) for n in names)
+
+
+def all_fields(request: Request) -> list[fields.Field]:
+    return [*fields.query_fields(request.url), *fields.read_body(request).fields]
+
+
+def after(earlier: str, step: str) -> str:
+    """Name the steps that a request follows from: a hash of them all, and then the last few."""
+    marks = marks_of(earlier)
+    if marks[-1:] == [mark(step)]:  # Repeating a step changes nothing.
+        return earlier
+    # The oldest login is never forgotten, so the pages behind it stay that user's.
+    logins = [each for each in marks[:-_NAMED_STEPS] if each.startswith(_LOGIN)][:1]
+    return " ".join([digest(earlier, step), *logins, *marks[-_NAMED_STEPS:], mark(step)])
+
+
+def marks_of(name: str) -> list[str]:
+    return name.split()[1:]
+
+
+def mark(step: str) -> str:
+    signs = {"login": _LOGIN, "action": _PERSONAL, "cookies": _PERSONAL}
+    return signs.get(step.partition(":")[0], "") + digest(step)[:10]
+
+
+def is_personal(step_mark: str) -> bool:
+    return step_mark.startswith(_PERSONAL)
+
+
+def _is_login_path(request: Request) -> bool:
+    return bool(_LOGIN_PATH.search(urlsplit(request.url).path))
+
+
+def _words(url: str) -> set[str]:
+    return _all_words(re.sub(r"^(\w+:)?//[^/?#]*|#.*", "", url))
+
+
+def _all_words(text: str) -> set[str]:
+    return set(_WORD.findall(unquote_plus(text).lower()))

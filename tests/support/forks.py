@@ -1,0 +1,45 @@
+"""Starts a Scrapy command as a whole process, forked from one that has done the slow imports."""
+
+import multiprocessing
+import os
+import runpy
+import subprocess
+import sys
+
+# Or cookies would make it use the network. It reads these as it is imported.
+os.environ |= {"TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": "", "TLDEXTRACT_CACHE": ""}
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["tests.support.preload"])
+
+
+class Fork:
+    """As much of `subprocess.Popen` as the tests use."""
+
+    def __init__(self, arguments, folder, environment, out, err):
+        self._process = _CONTEXT.Process(
+            target=_run, args=(arguments, folder, environment, out, err)
+        )
+        self._process.start()
+        self.pid, self.terminate = self._process.pid, self._process.terminate
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired("scrapy", timeout)
+        return self.poll()
+
+
+def _run(arguments, folder, environment, out, err):
+    os.setsid()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    for number, path in enumerate((os.devnull, out, err)):
+        os.dup2(os.open(path, os.O_RDWR), number)
+    sys.stdin, sys.stdout = (os.fdopen(n, mode, closefd=False) for n, mode in enumerate("rw"))
+    sys.argv, sys.dont_write_bytecode = ["scrapy", *arguments], True
+    sys.path.insert(0, str(folder))
+    runpy.run_module("scrapy", run_name="__main__")
