@@ -111,8 +111,6 @@ class Hosts:
             return False
         if gap:
             host.ready_at = max(host.ready_at, time.monotonic() + gap)
-        # The slot must not wait as well, or this request would close up on the next one.
-        scrapy_internals.skip_slot_delay(self._crawler, request)
         return True
 
     def hold(self, host: Host, seconds: float, slow: float = 0) -> None:

@@ -4,13 +4,13 @@ import asyncio
 import time
 from typing import Self
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 
 from crawlproj.politeness.hosts import Host, hosts_of
 from crawlproj.run.errors import HostGivenUp
-from crawlproj.utils.scrapy_internals import download_task
+from crawlproj.utils.scrapy_internals import download_task, skip_slot_delay
 
 # A host that answers this often is about to free a connection. Waiting for it here is cheaper than
 # a second trip through the scheduler and the middlewares.
@@ -24,14 +24,15 @@ class Interrupted(IgnoreRequest):
 
 class ThrottleMiddleware:
     def __init__(self, crawler: Crawler) -> None:
-        self._hosts = hosts_of(crawler)
+        self._crawler, self._hosts = crawler, hosts_of(crawler)
+        crawler.signals.connect(self._reached_slot, signals.request_reached_downloader)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
 
     async def process_request(self, request: Request) -> Request | None:
-        if not request.url.startswith(("http:", "https:")):
+        if not _is_throttled(request):
             return None
         host = self._hosts.of(request)
         can_go_back = request in self._hosts.scheduled
@@ -53,6 +54,11 @@ class ThrottleMiddleware:
         if offered:
             self._hosts.wake_engine(max(0, host.ready_at - time.monotonic()))
         return None
+
+    def _reached_slot(self, request: Request) -> None:
+        # The slot must not wait as well, or this request would close up on the next one.
+        if _is_throttled(request):
+            skip_slot_delay(self._crawler, request)
 
     async def _enter(self, host: Host, request: Request) -> bool:
         if host.given_up:
@@ -77,6 +83,10 @@ class ThrottleMiddleware:
             if not (waiter := host.waiters.popleft()).done():
                 waiter.set_result(None)
                 return
+
+
+def _is_throttled(request: Request) -> bool:
+    return request.url.startswith(("http:", "https:"))
 
 
 async def _connection_freed(host: Host) -> None:

@@ -6,6 +6,7 @@ there and not silently.
 
 import asyncio
 import time
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -55,10 +56,14 @@ def slot_delay(crawler: Crawler, request: Request) -> float | None:
 
 
 def skip_slot_delay(crawler: Crawler, request: Request) -> None:
-    """Make the request's slot send its next request at once."""
+    """Make the request's slot send it at once. Call it on `request_reached_downloader`.
+
+    A host has no slot before that signal, and a new slot counts its delay from 0 on the monotonic
+    clock, which is when the machine started.
+    """
     if slot := crawler.engine.downloader.slots.get(slot_key(crawler, request)):
         slot.close()
-        slot.lastseen = 0
+        slot.lastseen = -math.inf
 
 
 def downloads_under_way(crawler: Crawler) -> int:
