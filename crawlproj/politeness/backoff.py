@@ -60,13 +60,13 @@ class BackoffMiddleware:
 
     def _answered(self, host: Host) -> None:
         # An answer during the pause is to a request that was sent before it.
-        if host in self._refusals and time.monotonic() >= self._refusals[host].paused_until:
+        if host in self._refusals and self._hosts.now() >= self._refusals[host].paused_until:
             del self._refusals[host]
 
     def _pause(
         self, host: Host, refusals: Refusals, asked: float | None, waited: float, status: int
     ) -> float:
-        now = time.monotonic()
+        now = self._hosts.now()
         left = max(0, refusals.paused_until - now)
         if left and (asked or 0) <= left + 1:  # Requests sent together are refused together.
             refusals.paused_until = now + max(left, asked or 0)
@@ -77,12 +77,12 @@ class BackoffMiddleware:
         if asked is None and self._budget - refusals.waited >= _FIRST_PAUSE:
             pause = min(pause, self._budget - refusals.waited)
         if refusals.waited + pause - left > self._budget:
-            host.given_up = (
+            reason = (
                 f"{host.key} answers HTTP {status}, and waiting {duration(pause)} more would pass "
                 f"BACKOFF_MAX_SECS ({self._budget:g})"
             )
-            logger.warning("%s. Nothing more is sent to it.", host.given_up)
-            self._hosts.wake_engine()
+            logger.warning("%s. Nothing more is sent to it.", reason)
+            self._hosts.give_up(host, reason)
             return pause
         slow = 0.0
         if not refusals.waited:

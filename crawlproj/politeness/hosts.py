@@ -1,10 +1,14 @@
-"""Each host's pace: when it may be asked again, and by how many requests at once."""
+"""Each host's pace: when it may be asked again, and by how many requests at once.
+
+Only this module changes a host's state. The others tell `Hosts` what happened.
+"""
 
 import asyncio
 import math
 import random
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import urlsplit
@@ -17,7 +21,7 @@ from crawlproj.utils import scrapy_internals
 from crawlproj.utils.settings import read_number
 
 SLOW_SECS = 600
-# How long a request that was let out of the queue may take to reach the gate. It never does if
+# How long a request that was let out of the queue may take to reach the throttle. It never does if
 # the page has been cached in the meantime.
 OFFER_SECS = 0.05
 WAKE = "_wake_engine"
@@ -65,13 +69,13 @@ class Hosts:
     and we read it from there.
     """
 
-    def __init__(self, crawler: Crawler) -> None:
-        self._crawler = crawler
+    def __init__(self, crawler: Crawler, now: Callable[[], float]) -> None:
+        self._crawler, self.now = crawler, now
         self._hosts: dict[str, Host] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
-        self.stopped = False
-        self.clock: SharedClock | None = None
+        self._stopped = False
+        self.shared_clock: SharedClock | None = None
         # The requests that our scheduler handed out. Only they can be handed back.
         self.scheduled: WeakSet[Request] = WeakSet()
         for name in ("DOWNLOAD_DELAY", "DOWNLOAD_DELAY_JITTER"):
@@ -99,28 +103,74 @@ class Hosts:
         return self._hosts[key]
 
     async def take_turn(self, host: Host, request: Request) -> bool:
-        now = time.monotonic()
-        if now < host.ready_at:
+        """Take the host's turn and one of its connections, if both are free."""
+        now = self.now()
+        if host.busy >= host.concurrency or now < host.ready_at:
             return False
         if (delay := scrapy_internals.slot_delay(self._crawler, request)) is not None:
             host.delay = delay
         # Jitter only adds, so that a delay is a promise to the site.
         gap = max(host.gap(now), host.delay * (1 + random.random() * host.jitter))
-        if self.clock and (wait := await self.clock.take(host.key, gap)):
-            host.ready_at = max(host.ready_at, time.monotonic() + wait)
+        host.busy += 1
+        if self.shared_clock and (wait := await self.shared_clock.take(host.key, gap)):
+            host.busy -= 1
+            host.ready_at = max(host.ready_at, self.now() + wait)
             return False
         if gap:
-            host.ready_at = max(host.ready_at, time.monotonic() + gap)
+            host.ready_at = max(host.ready_at, self.now() + gap)
         return True
+
+    def download_ended(self, host: Host) -> None:
+        host.busy -= 1
+        host.last_answer = self.now()
+        if host.floor:  # Counted from the answer, the gap holds by the server's clock too.
+            self.hold(host, host.floor)
+        while host.waiters and not _release(host.waiters.popleft()):
+            pass
+
+    async def connection_freed(self, host: Host, timeout: float) -> None:
+        """Or `timeout` has passed. Most requests of a fast crawl come here, so it is kept cheap."""
+        loop = asyncio.get_running_loop()
+        waiter: asyncio.Future[None] = loop.create_future()
+        host.waiters.append(waiter)
+        timer = loop.call_later(timeout, _release, waiter)
+        await waiter
+        timer.cancel()
 
     def hold(self, host: Host, seconds: float, slow: float = 0) -> None:
         """Send nothing to `host` for `seconds`, and then keep gaps of `slow` for a while."""
-        now = time.monotonic()
+        now = self.now()
         host.ready_at = max(host.ready_at, now + seconds)
         if slow:
             host.slow, host.slow_until = slow, now + seconds + SLOW_SECS
-        if self.clock:
-            self.clock.hold(host.key, seconds, slow)
+        if self.shared_clock:
+            self.shared_clock.hold(host.key, seconds, slow)
+
+    def give_up(self, host: Host, reason: str) -> None:
+        host.given_up = reason
+        self.wake_engine()
+
+    def robots_requested(self, host: Host) -> None:
+        host.loading_robots += 1
+
+    def robots_ended(self, host: Host) -> None:
+        host.loading_robots -= 1
+        self.wake_engine()
+
+    def crawl_delay_found(self, host: Host, delay: float) -> bool:
+        """Return whether it is longer than any before."""
+        if longer := host.floor < delay < math.inf:
+            host.floor = delay
+        return longer
+
+    def offered(self, host: Host, request: Request) -> None:
+        """The scheduler has let `request` out, to take the host's next turn."""
+        if not host.given_up:
+            host.offers[request] = self.now() + OFFER_SECS
+
+    def arrived(self, host: Host, request: Request) -> bool:
+        """`request` has reached the throttle. Return whether it had been offered a turn."""
+        return host.offers.pop(request, None) is not None
 
     def send_back(self, request: Request, host: Host) -> Request:
         """Mark `request` so that a middleware can return it to wait in the scheduler."""
@@ -130,12 +180,13 @@ class Hosts:
         request.dont_filter = True
         return request
 
-    def wait_for(self, host: Host, now: float) -> float:
+    def wait_for(self, host: Host) -> float:
         """Seconds until the scheduler should let out one of the requests that wait for `host`."""
         if host.given_up:
             return 0
         if host.loading_robots:
             return math.inf
+        now = self.now()
         host.offers = {request: end for request, end in host.offers.items() if end > now}
         crowded = host.busy + len(host.offers) >= host.concurrency
         if host.offers and (crowded or host.gap(now)):
@@ -159,8 +210,11 @@ class Hosts:
                 self._timer.cancel()
             self._timer = loop.call_later(after, self._wake)
 
+    def stop(self) -> None:
+        self._stopped = True
+
     def is_stopping(self) -> bool:
-        return self.stopped or scrapy_internals.is_closing(self._crawler)
+        return self._stopped or scrapy_internals.is_closing(self._crawler)
 
     def _wake(self) -> None:
         self._timer = None
@@ -172,10 +226,18 @@ class Hosts:
         self._closed = True
 
 
+def _release(waiter: asyncio.Future[None]) -> bool:
+    """Return whether it was still waiting."""
+    if waiting := not waiter.done():
+        waiter.set_result(None)
+    return waiting
+
+
 _registries: WeakKeyDictionary[Crawler, Hosts] = WeakKeyDictionary()
 
 
-def hosts_of(crawler: Crawler) -> Hosts:
+def hosts_of(crawler: Crawler, now: Callable[[], float] = time.monotonic) -> Hosts:
+    """The first call for a crawler chooses the clock, which all of politeness then reads."""
     if crawler not in _registries:
-        _registries[crawler] = Hosts(crawler)
+        _registries[crawler] = Hosts(crawler, now)
     return _registries[crawler]

@@ -1,7 +1,6 @@
 """Rotates requests over PROXIES, and rests a proxy that fails."""
 
 import logging
-import time
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import unquote, urlsplit
@@ -47,7 +46,7 @@ class Proxy:
 
 
 class ProxyMiddleware:
-    """Stands past the gate, so that more proxies never mean more requests to a host."""
+    """Stands past the throttle, so that more proxies never mean more requests to a host."""
 
     def __init__(self, crawler: Crawler) -> None:
         urls = [str(url).strip() for url in crawler.settings.getlist("PROXIES")]
@@ -65,7 +64,7 @@ class ProxyMiddleware:
     def process_request(self, request: Request) -> None:
         if request.meta.get("proxy") and not has_environment_proxy(request):  # The spider's stands.
             return
-        now = time.monotonic()
+        now = self._hosts.now()
         failed = request.meta.pop(_FAILED, None)
         proxy = min(
             self._proxies, key=lambda p: (p.rests_until > now, p.url == failed, p.last_used)
@@ -105,7 +104,7 @@ class ProxyMiddleware:
         return proxy
 
     def _rest(self, proxy: Proxy, cause: str) -> None:
-        now = time.monotonic()
+        now = self._hosts.now()
         if proxy.rests_until <= now:
             rest = min(_REST_SECS * 2**proxy.failures, _LONGEST_REST_SECS)
             proxy.failures, proxy.rests_until = proxy.failures + 1, now + rest
@@ -114,7 +113,7 @@ class ProxyMiddleware:
 
     def _try_another(self, request: Request, proxy: Proxy, cause: str) -> Request | None:
         self._rest(proxy, cause)
-        if all(other.rests_until > time.monotonic() for other in self._proxies):
+        if all(other.rests_until > self._hosts.now() for other in self._proxies):
             self._hosts.hold(self._hosts.of(request), _ALL_RESTING_PAUSE_SECS)
         # The site may be the one at fault, so these tries are bounded. RETRY_TIMES comes after.
         tries = request.meta.get(_TRIES, 0) + 1

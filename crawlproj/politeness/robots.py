@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import time
 from dataclasses import dataclass
 
@@ -61,7 +60,7 @@ class RobotsMiddleware(RobotsTxtMiddleware):
             can_go_back = request in self._hosts.scheduled
             if not self._hosts.is_stopping():
                 loading, began = self._load(origin, request)
-                patience = max(0, began + _PATIENCE_SECS - time.monotonic())
+                patience = max(0, began + _PATIENCE_SECS - self._hosts.now())
                 await asyncio.wait([loading], timeout=patience if can_go_back else None)
                 if loading.done():
                     loading.result()
@@ -98,13 +97,12 @@ class RobotsMiddleware(RobotsTxtMiddleware):
                 pass
             finally:
                 del self._loading[origin]
-                host.loading_robots -= 1
-                self._hosts.wake_engine()
+                self._hosts.robots_ended(host)
 
         if origin not in self._loading:
             host = self._hosts.of(request)
-            host.loading_robots += 1
-            self._loading[origin] = asyncio.create_task(load()), time.monotonic()
+            self._hosts.robots_requested(host)
+            self._loading[origin] = asyncio.create_task(load()), self._hosts.now()
         return self._loading[origin]
 
     async def _fetch(self, url: str, request: Request) -> Robots:
@@ -135,9 +133,9 @@ class RobotsMiddleware(RobotsTxtMiddleware):
             logger.warning("Can't get %s, so an earlier copy of it applies.", redact(url))
             expires = time.time() + _ASK_AGAIN_SECS
         available = 200 <= response.status < 300
-        if self._hosts.clock:
+        if self._hosts.shared_clock:
             body = response.body[: _READ_SIZE + 1] if available else b""
-            await self._hosts.clock.robots(_origin(request), body)
+            await self._hosts.shared_clock.robots(_origin(request), body)
         if not available:  # RFC 9309 §2.3.1.3
             return Robots(expires)
         return Robots(expires, await self._parse(response, request))
@@ -149,7 +147,7 @@ class RobotsMiddleware(RobotsTxtMiddleware):
             logger.warning("Can't get %s (%s), so an earlier copy applies.", redact(url), cause)
             return Robots(expires, earlier.parser)
         # Or this worker would report the whole shared queue as lost.
-        clock = self._hosts.clock
+        clock = self._hosts.shared_clock
         if clock and (body := await clock.robots(_origin(request), None)) is not None:
             logger.warning("Can't get %s (%s), so another worker's applies.", redact(url), cause)
             shared = Response(url, body=body)
@@ -169,8 +167,7 @@ class RobotsMiddleware(RobotsTxtMiddleware):
         agent = settings["ROBOTSTXT_USER_AGENT"] or request.headers.get(b"User-Agent")
         delay = parser.crawl_delay(agent or settings["USER_AGENT"] or "*") or 0
         host = self._hosts.of(request)
-        if host.floor < delay < math.inf and not self._offline:
-            host.floor = delay
+        if not self._offline and self._hosts.crawl_delay_found(host, delay):
             if delay > settings.getfloat("DOWNLOAD_DELAY"):
                 say(f"{host.key} asks for {duration(delay)} between downloads (Crawl-delay).")
             if "cached" not in response.flags or "download_latency" in response.meta:

@@ -1,7 +1,6 @@
 """Lets a request that the cache couldn't answer go to the network, when it is its turn."""
 
 import asyncio
-import time
 from typing import Self
 
 from scrapy import Request, signals
@@ -36,10 +35,10 @@ class ThrottleMiddleware:
             return None
         host = self._hosts.of(request)
         can_go_back = request in self._hosts.scheduled
-        offered = host.offers.pop(request, None)
-        patience = time.monotonic() + _POLL_SECS
+        offered = self._hosts.arrived(host, request)
+        patience = self._hosts.now() + _POLL_SECS
         while not await self._enter(host, request):
-            now = time.monotonic()
+            now = self._hosts.now()
             crowded = host.busy >= host.concurrency and host.ready_at <= now
             lively = crowded and now - host.last_answer < _LIVELY_SECS and now < patience
             if can_go_back and not lively:
@@ -48,11 +47,11 @@ class ThrottleMiddleware:
             if not can_go_back and self._hosts.is_stopping():
                 raise Interrupted("the crawl was stopped")
             if crowded:
-                await _connection_freed(host)
+                await self._hosts.connection_freed(host, _POLL_SECS)
             else:
                 await asyncio.sleep(min(host.ready_at - now, _POLL_SECS))
         if offered:
-            self._hosts.wake_engine(max(0, host.ready_at - time.monotonic()))
+            self._hosts.wake_engine(max(0, host.ready_at - self._hosts.now()))
         return None
 
     def _reached_slot(self, request: Request) -> None:
@@ -63,42 +62,13 @@ class ThrottleMiddleware:
     async def _enter(self, host: Host, request: Request) -> bool:
         if host.given_up:
             raise HostGivenUp(host.given_up)
-        if host.busy >= host.concurrency:
-            return False
-        host.busy += 1
         if not await self._hosts.take_turn(host, request):
-            host.busy -= 1
             return False
         # The task is this passage through the downloader. It ends after a 429 has been acted on.
         if task := download_task():
-            task.add_done_callback(lambda _: self._leave(host))
+            task.add_done_callback(lambda _: self._hosts.download_ended(host))
         return True
-
-    def _leave(self, host: Host) -> None:
-        host.busy -= 1
-        host.last_answer = time.monotonic()
-        if host.floor:  # Counted from the answer, the gap holds by the server's clock too.
-            self._hosts.hold(host, host.floor)
-        while host.waiters:
-            if not (waiter := host.waiters.popleft()).done():
-                waiter.set_result(None)
-                return
 
 
 def _is_throttled(request: Request) -> bool:
     return request.url.startswith(("http:", "https:"))
-
-
-async def _connection_freed(host: Host) -> None:
-    """Or a while has passed. Most requests of a fast crawl come here, so it is kept cheap."""
-    loop = asyncio.get_running_loop()
-    waiter: asyncio.Future[None] = loop.create_future()
-    host.waiters.append(waiter)
-    timer = loop.call_later(_POLL_SECS, _wake, waiter)
-    await waiter
-    timer.cancel()
-
-
-def _wake(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)

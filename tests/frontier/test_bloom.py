@@ -32,11 +32,11 @@ def test_the_filter_in_redis_keeps_its_rate_past_its_capacity(redis):
     layers = bloom.plan(2000, RATE)
 
     async def push(server, worker, digests):
-        news = [("push", digest, f"{digest.hex()} 0 x") for digest in digests]
+        outbox = [("push", digest, f"{digest.hex()} 0 x") for digest in digests]
         return sum(
             [
-                (await server.exchange(worker, news[n : n + 500]))[-1]
-                for n in range(0, len(news), 500)
+                (await server.exchange(worker, outbox[n : n + 500]))[-1]
+                for n in range(0, len(outbox), 500)
             ]
         )
 

@@ -12,16 +12,16 @@ from crawlproj.run.outcome import SharedCrawl, outcome_of
 from crawlproj.utils.scrapy_internals import item_pipelines
 from crawlproj.utils.text import describe
 
-_SETTLE_SECS = 0.25
+_ACKNOWLEDGE_SECS = 0.25
 
 
 class Acknowledger:
     """Has a task of its own, so that leases are renewed while a slow database is flushed."""
 
     def __init__(
-        self, crawler: Crawler, queue: LeaseQueue, shared: SharedCrawl, has_news: asyncio.Event
+        self, crawler: Crawler, queue: LeaseQueue, shared: SharedCrawl, nudge: asyncio.Event
     ) -> None:
-        self._crawler, self._queue, self._shared, self._has_news = crawler, queue, shared, has_news
+        self._crawler, self._queue, self._shared, self._nudge = crawler, queue, shared, nudge
         self._outcome = outcome_of(crawler)
         self._due = asyncio.Event()
         self._closing = False
@@ -47,36 +47,36 @@ class Acknowledger:
         last = False
         while not last:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_SETTLE_SECS):
+                async with asyncio.timeout(_ACKNOWLEDGE_SECS):
                     await self._due.wait()
             self._due.clear()
             last = self._closing
-            await self._settle()
+            await self._acknowledge()
 
-    async def _settle(self) -> None:
-        finished, news = self._queue.take_finished(), self._queue.outbox
+    async def _acknowledge(self) -> None:
+        finished, outbox = self._queue.take_finished(), self._queue.outbox
         items = self._items()
         if not finished and not self.has_untold:
             return
         try:
             await self._flush()
         except Exception as error:
-            news.extend(("give_back", lease, "") for lease in finished)
+            outbox.extend(("give_back", lease, "") for lease in finished)
             self._outcome.fail(f"An output could not be flushed: {describe(error)}")
             if not self._closing:
                 deferred_from_coro(self._crawler.engine.close_spider_async(reason="output_failed"))
             return
         if items > self._told_items:
-            news.append(("spool", self._shared.spool, ""))
+            outbox.append(("spool", self._shared.spool, ""))
         lost = self._outcome.lost
-        news.append(("count", "items", items - self._told_items))
-        news.append(("count", "lost", lost.count - self._told_lost))
-        news.append(("count", "rejected", self._outcome.rejected - self._told_rejected))
+        outbox.append(("count", "items", items - self._told_items))
+        outbox.append(("count", "lost", lost.count - self._told_lost))
+        outbox.append(("count", "rejected", self._outcome.rejected - self._told_rejected))
         self._told_rejected = self._outcome.rejected
-        news.extend(("loss", message, "") for message in lost.examples[self._told_lost :])
-        news.extend(("ack", lease, "") for lease in finished)
+        outbox.extend(("loss", message, "") for message in lost.examples[self._told_lost :])
+        outbox.extend(("ack", lease, "") for lease in finished)
         self._told_items, self._told_lost = items, lost.count
-        self._has_news.set()
+        self._nudge.set()
 
     def _items(self) -> int:
         return int(self._crawler.stats.get_value("item_scraped_count", 0))

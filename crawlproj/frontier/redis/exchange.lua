@@ -1,5 +1,5 @@
--- A worker's one call: it hands in its news, renews its leases and takes new ones, atomically.
--- ARGV holds the key prefix, the worker's state as JSON, and then its news as (verb, a, b).
+-- A worker's one call: it hands in its outbox, renews its leases and takes new ones, atomically.
+-- ARGV holds the key prefix, the worker's state as JSON, and then its outbox as (verb, a, b).
 -- A queued request is "<id> <score> <JSON>". Times are in milliseconds, by Redis's clock.
 local prefix, worker = ARGV[1], cjson.decode(ARGV[2])
 local crawl, queue, hosts = prefix .. 'crawl', prefix .. 'requests', prefix .. 'hosts'

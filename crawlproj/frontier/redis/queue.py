@@ -1,4 +1,4 @@
-"""A worker's end of the shared queue: the requests it has leased, and its news for Redis."""
+"""A worker's end of the shared queue: the requests it has leased, and its outbox for Redis."""
 
 import hashlib
 import os
@@ -18,13 +18,13 @@ from crawlproj.utils.scrapy_internals import requests_under_way
 
 _FILTERED = "_start_filtered"
 
-News = tuple[str, str | bytes, str | bytes | int]
+Message = tuple[str, str | bytes, str | bytes | int]
 
 
 class LeaseQueue(PriorityQueue):  # type: ignore[misc]
     """scrapy-redis's queue, with a prefetch and an outbox in place of its blocking calls.
 
-    News reaches Redis in order. So a request's acknowledgement follows the links that it found.
+    The outbox reaches Redis in order. So a request is acknowledged after the links that it found.
     """
 
     spider: Spider
@@ -32,7 +32,7 @@ class LeaseQueue(PriorityQueue):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._outcome = outcome_of(self.spider.crawler)
-        self.outbox: deque[News] = deque()
+        self.outbox: deque[Message] = deque()
         self.held: set[str] = set()  # The leases to renew, until Redis has heard of their end.
         self._ready: deque[tuple[str, Request]] = deque()
         self._started: dict[Request, str] = {}
@@ -87,7 +87,7 @@ class LeaseQueue(PriorityQueue):  # type: ignore[misc]
             self.outbox.append(("give_back", self._ready.pop()[0], ""))
 
     def sent(self, number: int) -> None:
-        """Redis has heard the first `number` pieces of news."""
+        """Redis has heard the first `number` messages of the outbox."""
         for _ in range(number):
             verb, lease, _ = self.outbox.popleft()
             if verb in ("ack", "wait", "give_back"):

@@ -35,7 +35,7 @@ from crawlproj.utils.workers import worker_file
 logger = logging.getLogger(__name__)
 
 MOST_DEATHS = 4
-_NEWS_PER_CALL = 500
+_MESSAGES_PER_CALL = 500
 _SHORTEST_POLL_SECS, _POLL_SECS = 0.005, 0.1
 
 
@@ -116,7 +116,7 @@ class SharedScheduler(Scheduler):  # type: ignore[misc]
             self._layers = [bloom.Layer(*layer) for layer in json.loads(crawl["layers"])]
             self._shared = self._outcome.joined(crawl["id"], self._server.name)
             self._acknowledger = Acknowledger(self._crawler, self.queue, self._shared, self._nudge)
-            self._hosts.clock = self._clock
+            self._hosts.shared_clock = self._clock
 
     def _start_talking(self) -> None:
         self._acknowledger.start()
@@ -154,10 +154,10 @@ class SharedScheduler(Scheduler):  # type: ignore[misc]
         leaving = self._closing or not engine.running
         if leaving:
             queue.give_back_unstarted()
-        news = list(itertools.islice(queue.outbox, _NEWS_PER_CALL))
+        messages = list(itertools.islice(queue.outbox, _MESSAGES_PER_CALL))
         self._alone = self._alone and bool(queue.held)
         want = self._concurrency * 3 // 2 - len(queue) - downloads_under_way(self._crawler)
-        all_told = len(news) == len(queue.outbox) and not self._acknowledger.has_untold
+        all_told = len(messages) == len(queue.outbox) and not self._acknowledger.has_untold
         worker = {
             "crawl": self._shared.id,
             "held": list(queue.held),
@@ -170,9 +170,9 @@ class SharedScheduler(Scheduler):  # type: ignore[misc]
             "offer": OFFER_SECS * 1000,
             "idle": self._idle and all_told and not leaving and engine.spider_is_idle(),
         }
-        state, *reply = await self._server.exchange(worker, news)
+        state, *reply = await self._server.exchange(worker, messages)
         self._away_since = None
-        queue.sent(len(news))
+        queue.sent(len(messages))
         if state == b"finished":
             self._finish(json.loads(reply[0]))
         elif state == b"gone":
@@ -210,7 +210,8 @@ class SharedScheduler(Scheduler):  # type: ignore[misc]
             self._stop(f"{error}. Gave up after REDIS_OUTAGE_SECS; the same command resumes.")
 
     def _stop(self, message: str) -> None:
-        self._over = self._hosts.stopped = True
+        self._over = True
+        self._hosts.stop()
         self._outcome.fail(message)
         if not self._closing:
             deferred_from_coro(self._crawler.engine.close_spider_async(reason="redis_failed"))

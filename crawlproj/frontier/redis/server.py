@@ -72,9 +72,11 @@ class Server:
             )
         return crawl
 
-    async def exchange(self, worker: dict[str, Any], news: Sequence[tuple[Any, ...]]) -> list[Any]:
+    async def exchange(
+        self, worker: dict[str, Any], outbox: Sequence[tuple[Any, ...]]
+    ) -> list[Any]:
         state = json.dumps(worker | {"clock_prefix": CLOCK_PREFIX})
-        flat = [value for triple in news for value in triple]
+        flat = [value for triple in outbox for value in triple]
         with self._errors():
             return list(await self._exchange(args=[self.prefix, state, *flat]))
 
