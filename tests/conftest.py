@@ -71,7 +71,7 @@ def servers(tmp_path_factory):
     def get(kind):
         if kind not in running:
             try:
-                running[kind] = kind(tmp_path_factory.mktemp(kind.program))
+                running[kind] = kind(tmp_path_factory.mktemp(kind.program), durable=False)
             except services.NotInstalled as error:
                 (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
         running[kind].thaw()

@@ -63,12 +63,11 @@ class HostQueues:
     def pop(self) -> Request | None:
         soonest = math.inf
         for name in [name for name in self._lengths if name != _UNTRIED]:
-            host = self._hosts.named(name)
-            if wait := self._hosts.wait_for(host):
+            if wait := self._hosts.wait_for(name):
                 soonest = min(soonest, wait)
             elif request := self._pop(name):
                 _, request.dont_filter = request.meta.pop(WAITING)
-                self._hosts.offered(host, request)
+                self._hosts.offered(name, request)
                 return request
         if request := self._pop(_UNTRIED):
             return request

@@ -26,6 +26,9 @@ SLOW_SECS = 600
 OFFER_SECS = 0.05
 WAKE = "_wake_engine"
 WAITING = "_waiting_for"
+# A host queue has its host's key as its name. Requests that wait for robots.txt may yet be cache
+# hits, so they have a queue apart from the misses, with this after the key.
+_FOR_ROBOTS = "/robots.txt"
 
 
 @dataclass(eq=False)
@@ -163,29 +166,32 @@ class Hosts:
             host.floor = delay
         return longer
 
-    def offered(self, host: Host, request: Request) -> None:
-        """The scheduler has let `request` out, to take the host's next turn."""
-        if not host.given_up:
+    def offered(self, queue: str, request: Request) -> None:
+        """The scheduler has let `request` out of a host queue, to take the next turn."""
+        if not queue.endswith(_FOR_ROBOTS) and not (host := self.named(queue)).given_up:
             host.offers[request] = self.now() + OFFER_SECS
 
     def arrived(self, host: Host, request: Request) -> bool:
         """`request` has reached the throttle. Return whether it had been offered a turn."""
         return host.offers.pop(request, None) is not None
 
-    def send_back(self, request: Request, host: Host) -> Request:
+    def send_back(self, request: Request, host: Host, *, for_robots: bool = False) -> Request:
         """Mark `request` so that a middleware can return it to wait in the scheduler."""
         self._crawler.stats.inc_value("politeness/sent_back")
         self.scheduled.discard(request)
-        request.meta[WAITING] = [host.key, request.dont_filter]
+        request.meta[WAITING] = [host.key + _FOR_ROBOTS * for_robots, request.dont_filter]
         request.dont_filter = True
         return request
 
-    def wait_for(self, host: Host) -> float:
-        """Seconds until the scheduler should let out one of the requests that wait for `host`."""
+    def wait_for(self, queue: str) -> float:
+        """Seconds until the scheduler should let a request out of a host queue."""
+        host = self.named(queue.removesuffix(_FOR_ROBOTS))
         if host.given_up:
             return 0
         if host.loading_robots:
             return math.inf
+        if queue != host.key:
+            return 0
         now = self.now()
         host.offers = {request: end for request, end in host.offers.items() if end > now}
         crowded = host.busy + len(host.offers) >= host.concurrency
@@ -195,12 +201,14 @@ class Hosts:
         return math.inf if crowded else max(0, host.ready_at - now)
 
     def room(self) -> dict[str, int]:
-        """The free connections of each host that has fewer than usual."""
-        return {
-            host.key: 0 if host.loading_robots else host.concurrency - host.busy
-            for host in self._hosts.values()
-            if host.busy or host.loading_robots
-        }
+        """How many requests each host queue may let out, where that is fewer than usual."""
+        room = {}
+        for host in self._hosts.values():
+            if host.loading_robots:
+                room[host.key] = room[host.key + _FOR_ROBOTS] = 0
+            elif host.busy:
+                room[host.key] = host.concurrency - host.busy
+        return room
 
     def wake_engine(self, after: float = 0) -> None:
         """Have the engine ask the scheduler again, which it otherwise does every 5 seconds."""

@@ -67,7 +67,7 @@ class RobotsMiddleware(RobotsTxtMiddleware):
                     continue
             if not can_go_back:
                 raise Interrupted("the crawl was stopped")
-            return self._hosts.send_back(request, self._hosts.of(request))
+            return self._hosts.send_back(request, self._hosts.of(request), for_robots=True)
         if robots.unreachable:
             raise RobotsUnreachable(robots.unreachable)
         self._check(robots, request)

@@ -1,8 +1,6 @@
-"""Delays and back-off, judged by the times in the server's log."""
+"""That a whole crawl keeps the pace which test_hosts.py and test_backoff.py decide on."""
 
 import signal
-import time
-from email.utils import formatdate
 from itertools import pairwise
 
 import pytest
@@ -35,23 +33,23 @@ def test_every_spider_keeps_the_polite_defaults():
 
 def test_the_defaults_leave_a_second_between_requests(project, site):
     project.write("local/settings.py", "from crawlproj.settings import *")
-    site.routes = country_routes(2)
+    site.routes = country_routes(1)
     project.crawl("countries", site)
-    assert len(site.gaps()) == 3 and min(site.gaps()) > 0.9
+    assert len(site.gaps()) == 2 and min(site.gaps()) > 0.9
 
 
 @pytest.mark.parametrize("throttle", [False, True])
 def test_crawl_delay_is_a_floor_from_the_first_page_on(project, site, throttle):
-    site.routes = country_routes(6) | {"/robots.txt": "User-agent: *\nCrawl-delay: 0.4"}
+    site.routes = country_routes(3) | {"/robots.txt": "User-agent: *\nCrawl-delay: 0.4"}
     result = project.crawl(
         "countries", site, AUTOTHROTTLE_ENABLED=throttle, DOWNLOAD_DELAY_JITTER=0.9
     )
-    assert len(site.gaps()) == 7 and min(site.gaps()) >= 0.4
+    assert len(site.gaps()) == 4 and min(site.gaps()) >= 0.4
     assert result.err.count("Crawl-delay") == 1
 
 
 def test_autothrottle_slows_the_crawl_of_a_slow_site(project, site):
-    site.routes = country_routes(5, delay=0.4) | {"/robots.txt": Reply("", delay=0.4)}
+    site.routes = country_routes(3, delay=0.4) | {"/robots.txt": Reply("", delay=0.4)}
     site.routes["/"] = Reply(site.routes["/"], delay=0.4)
     project.crawl("countries", site, AUTOTHROTTLE_ENABLED=True, AUTOTHROTTLE_START_DELAY=0)
     assert min(site.gaps()) > 0.3
@@ -67,44 +65,22 @@ def test_hits_never_wait_behind_misses(project, site):
     assert (result.stats["item_scraped_count"], site.paths()) == (100, ["/index"])
 
 
-@pytest.mark.parametrize(
-    ("status", "header"),
-    [
-        (429, lambda: "2"),
-        (503, lambda: "2"),
-        (429, lambda: formatdate(time.time() + 3, usegmt=True)),
-    ],
-)
-def test_retry_after_pauses_the_whole_host_and_slows_it(project, site, status, header):
-    site.routes = country_routes(6)
-    site.routes["/"] = [lambda hit: Reply("", status, {"Retry-After": header()}), site.routes["/"]]
-    project.crawl("countries", site, CONCURRENT_REQUESTS_PER_DOMAIN=1, RETRY_TIMES=0)
-    assert pause_after(site, status)[0] >= 2
-    after = [hit.status for hit in site.log].index(status) + 1
-    assert min(site.gaps()[after:]) > 0.12
-    assert project.column() == codes(6)
-
-
-def test_back_off_doubles_without_using_up_the_retries(project, site):
-    site.routes = country_routes(1)
-    site.routes["/view/0"] = [*[Reply("", 429)] * 3, Reply("", 500), country("C0")]
+def test_a_refusal_pauses_and_slows_the_host_and_uses_up_no_retry(project, site):
+    site.routes = country_routes(3)
+    site.routes["/"] = [Reply("", 503, {"Retry-After": "1.2"}), Reply("", 500), site.routes["/"]]
     project.crawl("countries", site, RETRY_TIMES=1)
-    assert [gap >= least for gap, least in zip(pause_after(site, 429), (1, 2, 4), strict=True)] == [
-        True
-    ] * 3
+    assert pause_after(site, 503)[0] >= 1.2
+    assert min(site.gaps()[2:]) > 0.12
+    assert project.column() == codes(3)
 
 
-@pytest.mark.parametrize("headers", [{}, {"Retry-After": "3600"}])
-def test_back_off_ends_with_its_budget(project, site, headers):
-    site.routes, site.default = (
-        {"/": country_routes(30)["/"], "/robots.txt": ""},
-        Reply("", 429, headers),
-    )
+def test_a_host_that_is_given_up_loses_its_waiting_pages(project, site):
+    site.routes, site.default = {"/": country_routes(30)["/"], "/robots.txt": ""}, Reply("", 429)
     result = project.crawl(
-        "countries", site, BACKOFF_MAX_SECS=2, CONCURRENT_REQUESTS_PER_DOMAIN=1, code=1
+        "countries", site, BACKOFF_MAX_SECS=1, CONCURRENT_REQUESTS_PER_DOMAIN=1, code=1
     )
     assert "30 failures" in result.err and "BACKOFF_MAX_SECS" in result.err
-    assert len(site.paths()) <= 4
+    assert len(site.paths()) == 3
 
 
 @pytest.mark.parametrize("paused_at", ["/0", "/robots.txt"])

@@ -81,5 +81,7 @@ def test_many_waiting_hosts_in_a_job_keep_few_files_open(project, make_site):
 
 
 def test_it_never_falls_back_to_a_direct_connection(project, site):
-    result = project.crawl("countries", site, PROXIES=f"127.0.0.1:{free_port()}", code=1)
+    result = project.crawl(
+        "countries", site, PROXIES=f"127.0.0.1:{free_port()}", RETRY_TIMES=0, code=1
+    )
     assert ("The proxy" in result.err, site.log) == (True, [])

@@ -150,7 +150,7 @@ def test_diff_shows_what_an_edit_did_and_writes_nothing(project, site, new_url):
     ("lines", "options", "in_processes"),
     [
         ([], ["--jobs", 2], True),
-        (["__import__('time').sleep(0.001)"], [], True),
+        (["__import__('time').sleep(0.001)"], [], len(os.sched_getaffinity(0)) > 1),
         (
             ["__import__('time').sleep(0.001)", "self.seen = getattr(self, 'seen', 0) + 1"],
             [],

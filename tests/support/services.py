@@ -28,7 +28,9 @@ class Service:
     program: ClassVar[str]
     package: ClassVar[str]
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, durable: bool = True) -> None:
+        """The data survives a kill of the server, and if it is `durable` one of the machine."""
+        self.durable = durable
         self.path = _find(self.program, self.package)
         self.folder = folder
         self.port = free_port()
@@ -120,6 +122,9 @@ class Mysql(Service):
         options = ["--no-defaults", f"--datadir={data}"]
         if hasattr(os, "geteuid") and os.geteuid() == 0:
             options.append("--user=root")
+        if not self.durable:
+            options += ["--innodb-flush-method=nosync", "--innodb-flush-log-at-trx-commit=2"]
+            options += ["--innodb-doublewrite=OFF", "--loose-innodb-redo-log-capacity=32M"]
         is_mariadb = b"MariaDB" in subprocess.check_output([self.path, "--version"])
         if not data.exists():
             base = Path(self.path).resolve().parent.parent
