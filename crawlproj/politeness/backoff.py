@@ -41,9 +41,11 @@ class BackoffMiddleware:
         return cls(crawler)
 
     async def process_response(self, request: Request, response: Response) -> Response | Request:
+        if "cached" in response.flags:  # A replayed refusal says nothing about the host now.
+            return response
         asked = retry_after(response, time.time()) if response.status in (429, 503) else None
         if response.status != 429 and asked is None:
-            if self._refusals and "cached" not in response.flags:
+            if self._refusals:
                 self._answered(self._hosts.of(request))
             return response
         host = self._hosts.of(request)

@@ -5,8 +5,8 @@ there and not silently.
 """
 
 import asyncio
-import time
 import math
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path

@@ -1,11 +1,12 @@
 """What every store must do."""
 
+import asyncio
 import os
 import random
 
 import pytest
 
-from crawlproj.cache.entry import CallbackRecord, Info, Ref
+from crawlproj.cache.entry import VARIANT_MARK, CallbackRecord, Info, Ref
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.policy import Rules
 from crawlproj.cache.storage import Storage, upkeep
@@ -43,6 +44,40 @@ def test_put_get_replace_and_delete(run):
         assert await listed(store) == [one]
         await store.delete([one.ref, other.ref])
         assert (await store.get([one.ref]), await listed(store)) == ([None], [])
+
+    run(work)
+
+
+@pytest.mark.parametrize("name", ["pages", "history"])
+def test_swap_replaces_only_what_the_writer_has_seen(run, name):
+    one = info("http://a.test/1")
+
+    async def work(store):
+        shelf = store.history if name == "history" else store
+        assert not await shelf.swap(one, b"early", b"unseen")
+        assert await shelf.swap(one, b"first", None)
+        assert not await shelf.swap(one, b"late", None)
+        assert not await shelf.swap(one, b"late", b"unseen")
+        racers = [shelf.swap(one, b"racer %d" % n, b"first") for n in range(5)]
+        won = await asyncio.gather(*racers)
+        assert won.count(True) == 1
+        assert await shelf.get([one.ref]) == [b"racer %d" % won.index(True)]
+        assert await (store if name == "history" else store.history).get([one.ref]) == [None]
+
+    run(work)
+
+
+def test_a_prefix_lists_the_variants_of_one_page(run):
+    family = b"\xff" * 8 + VARIANT_MARK
+    own = [info("http://a.test/")._replace(key=family + bytes([n]) * 8) for n in (0, 7, 255)]
+    other = info("http://a.test/")._replace(key=b"\xfe" + own[0].key[1:])
+
+    async def work(store):
+        for shelf in (store, store.history):
+            for each in (*own, other):
+                await shelf.put(each, b"x")
+            assert sorted(await shelf.starting_with(Ref(family, own[0].url))) == own
+            assert await shelf.starting_with(Ref(family + b"\7\7", own[0].url)) == own[1:2]
 
     run(work)
 

@@ -9,7 +9,7 @@ from scrapy.spiderloader import SpiderLoader
 
 from tests.support.project import wait_until
 from tests.support.recorded import needs_recordings, recorded_site
-from tests.support.site import Reply, codes, country, country_routes, links
+from tests.support.site import Reply, codes, country_routes, links
 
 
 def pause_after(site, status):

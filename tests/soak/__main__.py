@@ -1,4 +1,4 @@
-"""Runs the scenarios in a seeded order until enough faults have been caused, and then the fuzzers.
+"""Causes faults in a seeded order, and then runs the differential test and the fuzzers.
 
 The seed fixes what is done to whom. The moment that a fault strikes still varies with the machine.
 """
@@ -28,9 +28,10 @@ def main():
     add = parser.add_argument
     add("--seed", type=int, default=1, help="default: %(default)s")
     add("--faults", type=int, default=200, help="default: %(default)s")
-    add("--minutes", type=float, default=30, help="fail if it takes longer (default: %(default)s)")
+    add("--minutes", type=float, default=90, help="fail if it takes longer (default: %(default)s)")
     add("--only", default="", metavar="TEXT", help="the scenarios with this in their name")
     add("--examples", type=int, default=2000, help="for each fuzzer (default: %(default)s)")
+    add("--pairs", type=int, default=1000, help="of sites and spiders (default: %(default)s)")
     options = parser.parse_args()
     scenarios = [s for s in SCENARIOS if options.only in f"{s[0].__name__} {s[1]}"]
     if not scenarios:
@@ -43,12 +44,22 @@ def main():
     print(f"{faults.total()} faults with seed {options.seed}: {failures} scenarios failed")
     if failures or faults.total() < options.faults:
         sys.exit(1)
+    if options.pairs and not pairs_agree(options.seed * options.pairs, options.pairs):
+        sys.exit(1)
     if options.examples:
         fuzzers = [sys.executable, "-m", "pytest", "-q", "-n", "2", "-m", "hypothesis or fuzz"]
         environment = os.environ | {"FUZZ_EXAMPLES": str(options.examples)}
         sys.exit(
             subprocess.call(fuzzers, cwd=ROOT, env=environment, timeout=deadline - time.monotonic())
         )
+
+
+def pairs_agree(first, number):
+    command, end = [sys.executable, "-m", "tests.differential"], first + number
+    for start in range(first, end, 100):  # A process keeps some memory from each of its crawlers.
+        if subprocess.call([*command, str(start), str(min(100, end - start))], cwd=ROOT):
+            return False
+    return True
 
 
 def cause_faults(scenarios, options, deadline):

@@ -24,7 +24,8 @@ def test_it_yields_each_page_of_the_host_once(project, site, other_site):
         ("/gone", "404", ""),
     ]
     project.crawl("site", site)
-    assert (len(site.paths()), other_site.log) == (5, [])
+    # A temporary redirect that led to no stored page is asked for again.
+    assert (site.paths()[5:], other_site.log) == (["/out"], [])
 
 
 def test_allow_deny_and_limits(project, site):

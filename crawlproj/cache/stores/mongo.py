@@ -60,7 +60,7 @@ class MongoShelf(Shelf):
 
     async def swap(self, info: Info, blob: bytes, old: bytes | None) -> bool:
         if old is None:  # If there is one, the filter misses it, and the insert then collides.
-            return await self._write(info, blob, {"absent": True}, upsert=True)
+            return await self._write(info, blob, {"entry": {"$exists": False}}, upsert=True)
         # Version 1 has no `head`, and a damaged entry may no longer match its own.
         with self._errors():
             page = await self._pages.find_one({"_id": info.key}, ["entry", "head"])

@@ -1,0 +1,55 @@
+"""Crawls go on from what the release of format version 1 stored. Never write the samples again."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+from tests.formats import released
+from tests.support import stores
+from tests.support.probe import OFFLINE, Probe
+from tests.support.site import codes
+
+ANSWERS = json.loads((released.SAMPLES / "answers.json").read_text())
+
+
+@pytest.fixture
+def probe(foreign, site, cache_url):
+    released.load(cache_url)
+    released.serve(site, foreign, day=2)
+    foreign.settings["HTTPCACHE_URL"] = cache_url
+    return Probe(foreign, SimpleNamespace(url=released.ORIGIN))
+
+
+def ends(probe, *requests, **settings):
+    return [body[-30:] for body in probe.bodies(*requests, **settings)]
+
+
+def version(url):
+    async def read(store):
+        return store.version
+
+    return stores.with_store(url, read)
+
+
+def test_a_released_cache_answers_its_requests_and_only_a_writer_upgrades_it(
+    probe, site, cache_url
+):
+    assert ends(probe, *released.REQUESTS, **OFFLINE) == ANSWERS
+    assert probe.project.run("cache", "verify", "--json").json["checked"] == len(ANSWERS) + 1
+    assert version(cache_url) == 1
+    for _ in range(2):
+        assert ends(probe, *released.REQUESTS) == ANSWERS
+    assert (site.log, version(cache_url)) == ([], 2)
+    french = {"url": "/german", "headers": {"Accept-Language": "fr"}}
+    assert "day 2" in ends(probe, french)[0]
+
+
+@pytest.mark.parametrize("job", ["job", "bloom-job"])
+def test_a_crawl_that_the_release_paused_goes_on(project, site, job):
+    shutil.copytree(released.SAMPLES / job, project.folder / "job")
+    released.serve(site, project)
+    project.crawl("countries", f"{released.ORIGIN}/", JOBDIR="job", BLOOM_ENABLED="bloom" in job)
+    assert project.column() == codes(40)
+    assert 10 < len(site.log) < 40 and f"{released.ORIGIN}/" not in site.paths()

@@ -1,0 +1,109 @@
+"""Each thing that we assume of Scrapy and that its docs don't promise, tried in a real crawl."""
+
+import gzip
+import inspect
+import json
+from pathlib import Path
+
+import pytest
+from scrapy import Request
+from scrapy.http import HtmlResponse
+from scrapy.settings import Settings
+
+from crawlproj.utils import scrapy_internals as internals
+from tests.support.project import Project
+from tests.support.site import Reply, Site, redirect
+from tests.utils import witness
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory):
+    """What `witness.py` notes in a crawl by plain Scrapy, with none of our components."""
+    project, site = Project(tmp_path_factory.mktemp("internals") / "project", foreign=True), Site()
+    site.default = Reply("page")
+    site.routes["/loop"] = redirect("/loop")
+    bomb = gzip.compress(bytes(100_000))
+    site.routes["/bomb"] = Reply(bomb, headers={"Content-Encoding": "gzip"})
+    site.routes["/robots.txt"] = ""
+    project.spiders("from tests.utils.witness import Witness as W\nclass Own(W): name = 'witness'")
+    project.environment |= {"https_proxy": site.url}
+    try:
+        result = project.crawl("witness", site, ADDONS={"crawlproj.cache.Addon": None})
+        project.run("fetch", "--spider", "witness", site.url + "/tool")
+    finally:
+        site.close()
+    notes = json.loads((project.folder / "notes.json").read_text())
+    return notes | {"gaps": site.gaps(), "stats": result.stats, "folder": project.folder}
+
+
+def test_every_function_is_tried():
+    tried = Path(__file__).read_text() + inspect.getsource(witness)
+    names = [n for n, f in vars(internals).items() if inspect.isfunction(f)]
+    own = [n for n in names if getattr(internals, n).__module__ == internals.__name__]
+    assert len(own) > 10 and [n for n in own if f"internals.{n}(" not in tried] == []
+
+
+def test_a_passage_through_the_downloader_is_one_task_that_ends_with_the_result(seen):
+    assert (seen["same_task"], seen["task_result"]) == (True, "HtmlResponse")
+
+
+def test_a_host_has_a_slot_whose_delay_can_be_read_and_skipped(seen):
+    assert (seen["slot_key"], seen["delay_before"], seen["delay"]) == ("127.0.0.1", None, 3600)
+    assert len(seen["gaps"]) > 5  # With an hour between requests, had the delay not been skipped.
+
+
+def test_a_request_is_under_way_until_its_items_are_through(seen):
+    assert seen["downloads_under_way"] >= 1
+    assert seen["under_way"] == {"downloader": True, "callback": True, "pipeline": True}
+    assert seen["under_way_when_idle"] == 0
+
+
+def test_a_close_shows_before_its_signal_and_waits_for_an_errback(seen):
+    assert (seen["closing_at_first"], seen["closing_at_last"]) == (False, True)
+    assert seen["errback_ended_before_close"]
+
+
+def test_the_components_can_be_listed_and_called(seen):
+    assert seen["pipelines"] == ["Files", "Pipeline"]
+    assert "DepthMiddleware" in seen["spider_middlewares"]
+    assert (seen["depth_of_output"], seen["handed_item"]) == (1, {"by": "hand"})
+
+
+def test_giving_up_is_told_from_dropping_by_its_wording(seen):
+    assert seen["errors"] == {
+        "/loop": {"redirect_limit": True, "on_purpose": False},
+        "/bomb": {"redirect_limit": False, "on_purpose": False},
+        "/dropped": {"redirect_limit": False, "on_purpose": True},
+    }
+
+
+def test_a_proxy_from_the_environment_is_marked_and_its_refusal_has_a_class(seen):
+    assert (seen["environment_proxy"], seen["tunnel_error"]) == (
+        {"http": False, "https": True},
+        True,
+    )
+
+
+def test_requests_show_who_made_them(seen):
+    kinds = {path: seen["makers"][path] for path in ("/", "/next", "/robots.txt", "/file", "/own")}
+    assert kinds == {
+        "/": "spider",
+        "/next": "spider",
+        "/robots.txt": "scrapy",
+        "/file": "scrapy",
+        "/own": "",
+    }
+    assert seen["tool"] is False
+    assert (seen["folder"] / "tool.txt").read_text() == "True"
+    assert internals.is_tool(Settings(internals.TOOL_SETTINGS), Request("http://a.test/"))
+
+
+def test_a_media_request_shows_when_its_file_has_expired(seen):
+    assert seen["expired_media"] == [False, True]
+
+
+def test_only_a_handlers_encoding_is_read():
+    page = b"<meta charset=gbk>"
+    assert internals.handler_encoding(HtmlResponse("http://a.test/", body=page)) is None
+    given = HtmlResponse("http://a.test/", body=page, encoding="latin-1")
+    assert internals.handler_encoding(given) == "latin-1"
