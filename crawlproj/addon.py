@@ -8,7 +8,13 @@ from scrapy.utils.misc import load_object
 from crawlproj.frontier import bloom
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.scrapy_internals import is_tool
-from crawlproj.utils.settings import FINAL_PRIORITY, read_flag, replace_middleware, server_url
+from crawlproj.utils.settings import (
+    FINAL_PRIORITY,
+    read_as_of,
+    read_flag,
+    replace_middleware,
+    server_url,
+)
 
 __all__ = ["ProjectAddon"]
 
@@ -51,7 +57,7 @@ class ProjectAddon:
         if is_tool(settings):
             del defaults["LOG_FORMATTER"]  # No summary will name what failed.
             settings.set("JOBDIR", None, FINAL_PRIORITY)
-        elif server_url(settings, "REDIS_URL"):
+        elif server_url(settings, "REDIS_URL") and read_as_of(settings) is None:
             if settings["JOBDIR"]:
                 raise SetupError("JOBDIR can't be used with REDIS_URL: Redis keeps the state")
             defaults["SCHEDULER"] = "crawlproj.frontier.redis.scheduler.SharedScheduler"

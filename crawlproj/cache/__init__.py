@@ -2,7 +2,7 @@
 
 from crawlproj.cache.addon import Addon
 from crawlproj.cache.errors import CacheDamaged, CacheError, CacheUnavailable
-from crawlproj.cache.mapping import Cache, open_cache
+from crawlproj.cache.mapping import Cache, Version, open_cache
 from crawlproj.cache.middleware import evict
 from crawlproj.utils.errors import SetupError
 
@@ -13,6 +13,7 @@ __all__ = [
     "CacheError",
     "CacheUnavailable",
     "SetupError",
+    "Version",
     "evict",
     "open_cache",
 ]

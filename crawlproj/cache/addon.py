@@ -1,10 +1,12 @@
 """Puts the cache into a Scrapy project."""
 
 import logging
+import re
+from datetime import UTC, datetime
 
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
-from scrapy.settings import BaseSettings
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 
 from crawlproj.cache.middleware import (
     ArrivalMiddleware,
@@ -12,7 +14,9 @@ from crawlproj.cache.middleware import (
     FallbackMiddleware,
     LineageMiddleware,
 )
-from crawlproj.utils.settings import read_flag, replace_middleware
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.settings import FINAL_PRIORITY, read_as_of, read_flag, replace_middleware
+from crawlproj.utils.times import as_of_label
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +33,31 @@ class Addon:
         settings.setdefault_in_component_priority_dict(_MIDDLEWARES, FallbackMiddleware, 540)
         settings.setdefault_in_component_priority_dict(_MIDDLEWARES, ArrivalMiddleware, 1)
         settings.setdefault_in_component_priority_dict("SPIDER_MIDDLEWARES", LineageMiddleware, 30)
+        if (as_of := read_as_of(settings)) is not None:
+            _go_back(settings, as_of)
         if read_flag(settings, "HTTPCACHE_IGNORE_MISSING"):  # Whatever is stored is served.
             settings.set_in_component_priority_dict(_MIDDLEWARES, RobotsTxtMiddleware, None)
         if not str(settings["HTTPCACHE_STORAGE"]).endswith(".FilesystemCacheStorage"):
             logger.warning("HTTPCACHE_STORAGE is ignored: HTTPCACHE_URL chooses the backend.")
+
+
+def _go_back(settings: BaseSettings, as_of: float) -> None:
+    """Make the crawl offline, and keep it away from today's feeds and from a paused job."""
+    if not read_flag(settings, "HTTPCACHE_ENABLED"):
+        raise SetupError("HTTPCACHE_AS_OF needs the cache, and HTTPCACHE_ENABLED is off")
+    fixed = {
+        "HTTPCACHE_AS_OF": datetime.fromtimestamp(as_of, UTC).isoformat(timespec="microseconds"),
+        "HTTPCACHE_IGNORE_MISSING": True,
+        "JOBDIR": None,
+    }
+    settings.setdict(fixed, FINAL_PRIORITY)
+    if (settings.getpriority("FEEDS") or 0) < SETTINGS_PRIORITIES["cmdline"]:
+        label = as_of_label(as_of)
+        for uri in list(settings["FEEDS"] or ()):
+            settings["FEEDS"][_labelled(str(uri), label)] = settings["FEEDS"].pop(uri)
+
+
+def _labelled(uri: str, label: str) -> str:
+    if uri in ("-", "stdout:") or label in uri:
+        return uri
+    return re.sub(r"(?=(\.\w+)*$)", f".{label}", uri, count=1)

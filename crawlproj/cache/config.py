@@ -10,7 +10,14 @@ from scrapy.utils.project import data_path
 
 from crawlproj.cache.policy import Rules
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.settings import non_negative, read_flag, read_number, read_pattern, server_url
+from crawlproj.utils.settings import (
+    in_seconds,
+    read_as_of,
+    read_flag,
+    read_number,
+    read_pattern,
+    server_url,
+)
 
 DEFAULT_FILE = "cache.sqlite"
 
@@ -42,17 +49,20 @@ def expiration_patterns(settings: BaseSettings) -> dict[str, Any]:
 
 
 def read_rules(settings: BaseSettings) -> Rules:
-    name = "HTTPCACHE_EXPIRATION_PATTERNS"
+    name, as_of = "HTTPCACHE_EXPIRATION_PATTERNS", read_as_of(settings)
     return Rules(
         expiration=read_number(settings, "HTTPCACHE_EXPIRATION_SECS"),
         patterns=tuple(
-            (read_pattern(source, name), non_negative(seconds, f"{name}[{source!r}]"))
+            (read_pattern(source, name), in_seconds(seconds, f"{name}[{source!r}]"))
             for source, seconds in expiration_patterns(settings).items()
         ),
         retention=read_number(settings, "HTTPCACHE_RETENTION_SECS"),
+        history=read_flag(settings, "HTTPCACHE_HISTORY", True),
+        history_secs=read_number(settings, "HTTPCACHE_HISTORY_SECS"),
+        as_of=as_of,
         max_bytes=int(read_number(settings, "HTTPCACHE_MAX_BYTES")),
         bans=_ban_patterns(settings),
-        offline=read_flag(settings, "HTTPCACHE_IGNORE_MISSING"),
+        offline=as_of is not None or read_flag(settings, "HTTPCACHE_IGNORE_MISSING"),
         refresh=read_flag(settings, "HTTPCACHE_REFRESH"),
     )
 

@@ -19,16 +19,27 @@ class Entry:
     kind: str = "binary"
     encoding: str | None = None
     protocol: str | None = None
-    stored: float
-    validated: float
+    stored: float  # When this answer was first seen.
+    validated: float  # When it was last seen.
+    sightings: list[float] = field(default_factory=list)  # Imported captures between those two.
+    ended: float = 0  # When another answer took its place, if one has.
     ip_address: str | None = None
     flags: list[str] = field(default_factory=list)  # Those that say the body is not whole.
     # What sets the request apart from others with its fingerprint. None if nobody recorded it.
     traits: dict[str, str] | None = field(default_factory=dict)
     step: str = ""  # "kind:name", if the answer changed the session.
     no_reuse: str = ""  # Why only a replay may use it: a key of `policy.CAUSES`.
+    repeats: int = 0  # The versions before it that the same crawl took as earlier batches.
     failed: bool = False  # Whether the spider has since been given a failure in its place.
     body: bytes = b""
+
+    def is_same_answer(self, other: "Entry") -> bool:
+        """Other headers, such as Date, differ on every download and make no new version."""
+        return (
+            (self.status, self.flags, self.body) == (other.status, other.flags, other.body)
+            and self.header("Location") == other.header("Location")
+            and self.header("Content-Type") == other.header("Content-Type")
+        )
 
     def header_lines(self, name: str) -> list[str]:
         return [value for key, value in self.headers if key == name]
@@ -66,11 +77,16 @@ class Info(NamedTuple):
     validated: float
     raw_size: int
     stored_size: int
-    dictionary: bytes  # Empty if the entry needs none.
+    dictionary: bytes  # Empty if it needs none. For an earlier version, the body that it needs.
 
     @property
     def ref(self) -> Ref:
         return Ref(self.key, self.url)
+
+    @classmethod
+    def of(cls, key: bytes, entry: Entry, blob: bytes, dictionary: bytes) -> "Info":
+        times, sizes = (entry.stored, entry.validated), (len(entry.body), len(blob))
+        return cls(key, entry.url, entry.method, entry.status, *times, *sizes, dictionary)
 
 
 class CallbackRecord(NamedTuple):

@@ -31,10 +31,12 @@ class Finder:
     starting_with: Callable[[Ref], Awaitable[list[Info]]]
     records: Callable[[list[bytes]], Awaitable[list[CallbackRecord]]]
     offline: bool = False
+    as_of: float | None = None
 
     @classmethod
     def of(cls, keys: Keys, storage: Storage, *, offline: bool = False) -> Self:
-        return cls(keys, storage.read, storage.store.starting_with, storage.store.records, offline)
+        store = storage.store
+        return cls(keys, storage.read, store.starting_with, store.records, offline, storage.as_of)
 
     async def own(
         self, request: Request, address: Address, set_cookies: Collection[str] = ()
@@ -64,13 +66,13 @@ class Finder:
             assert entry
         return Found(oldest[1], cause="vary")
 
-    async def latest(self, found: Found, address: Address, *, always: bool = False) -> Found:
+    async def latest(self, found: Found, address: Address) -> Found:
         """For a replay: the failure that the spider got in place of `found`, if it got one."""
-        if found.entry and not found.entry.failed and not always:
+        if found.entry and not found.entry.failed and self.as_of is None:
             return found
         ref = address.variant(FAILURE)
         failure = await self.read(ref)
-        is_later = failure and (not found.entry or failure.validated >= found.entry.validated)
+        is_later = failure and (not found.entry or failure.stored >= found.entry.stored)
         return Found(ref, failure) if is_later else found
 
     async def nearest(
@@ -87,7 +89,7 @@ class Finder:
         """
         refused = Found(address.ref)
         for prefix in (address.kin, address.family):
-            infos = sorted(await self.starting_with(prefix), key=lambda info: -info.validated)
+            infos = sorted(await self.starting_with(prefix), key=self._recency)
             refs = [
                 *(info.ref for info in infos[:_MOST_COMPARED]),
                 address.plain,
@@ -112,6 +114,9 @@ class Finder:
             if usable:
                 return Found(*min(usable, key=lambda candidate: candidate[0])[1:])
         return refused
+
+    def _recency(self, info: Info) -> tuple[bool, float]:
+        return self.as_of is not None and info.stored > self.as_of, -info.validated
 
     async def _is_own(self, request: Request, address: Address, ref: Ref, entry: Entry) -> bool:
         if entry.traits is None:
@@ -157,6 +162,8 @@ def _distance(stored: Traits, mine: Traits) -> tuple[bool, int]:
 
 def why_missing(found: Found) -> str:
     """Say why there is no entry, and what would find the one that there is."""
+    if found.cause == "batches":
+        return "it came in batches, and HTTPCACHE_HISTORY has not kept the earlier ones"
     if not found.differences:
         return "it was never fetched"
     kinds, names = [], []

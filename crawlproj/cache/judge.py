@@ -13,7 +13,7 @@ from crawlproj.cache.finder import Finder
 from crawlproj.cache.keys.traits import Traits
 from crawlproj.cache.scrapy_policy import ScrapyPolicy
 from crawlproj.utils.scrapy_internals import is_expired_media
-from crawlproj.utils.settings import non_negative
+from crawlproj.utils.settings import in_seconds
 
 _LIVE_PAGE_META = ("playwright_include_page", "playwright_page", "playwright_page_event_handlers")
 _MOST_HOPS = 10
@@ -54,7 +54,7 @@ class Judge:
     ) -> policy.Decision:
         meta = request.meta
         if (expiration := meta.get("cache_expiration_secs")) is not None:
-            expiration = non_negative(expiration, "The meta key cache_expiration_secs")
+            expiration = in_seconds(expiration, "The meta key cache_expiration_secs")
         refresh_since = self._started if self._rules.refresh else None
         return policy.decide(
             self._rules,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from crawlproj.cache.entry import Entry
+from crawlproj.cache.entry import Entry, Info
 
 ROBOTS_LIFETIME = 24 * 3600  # RFC 9309 §2.4
 # Workers' clocks differ a little. Beyond this, a time in the future shows a clock that was wrong.
@@ -26,6 +26,7 @@ CAUSES = {
     "source": "a page that led to a login or a token",
     "refused": "a page whose form was refused",
     "again": "asked for again after its answer",
+    "batches": "a page that gives its rows in batches, one for each request",
     "browser": "a request for a live browser page",
     "redirect": "a redirect that leads to no good stored page",
     "variant": "stored for another header, proxy or user",
@@ -42,6 +43,9 @@ class Rules:
     expiration: float = 0
     patterns: tuple[tuple[re.Pattern[str], float], ...] = ()
     retention: float = 0
+    history: bool = True
+    history_secs: float = 0
+    as_of: float | None = None
     max_bytes: int = 0
     bans: tuple[re.Pattern[bytes], ...] = ()
     offline: bool = False
@@ -80,6 +84,11 @@ def is_expired(rules: Rules, url: str, validated: float, now: float) -> bool:
 
 def is_past_retention(rules: Rules, validated: float, now: float) -> bool:
     return 0 < rules.retention < now - validated
+
+
+def is_past_history(rules: Rules, version: Info, now: float) -> bool:
+    is_old = 0 < rules.history_secs < now - version.validated
+    return is_old or not rules.history or is_past_retention(rules, version.validated, now)
 
 
 def decide(

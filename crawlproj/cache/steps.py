@@ -13,38 +13,44 @@ from scrapy import Request
 from scrapy.http import Response
 
 from crawlproj.cache import policy
-from crawlproj.cache.keys import fields
+from crawlproj.cache.keys import fields, tokens
 from crawlproj.cache.keys.keys import SAFE_METHODS
 from crawlproj.cache.keys.traits import cookie_pairs, sent_cookies, split_cookie
 from crawlproj.cache.keys.words import CSRF, PASSWORD, digest, looks_generated
 
-# login:      holds for every later request in the cookie jar, on that site.
+# login:      holds for every later request in the cookie jar, on that site. So does a logout.
 # action:     another request that is sent for its effect. It holds for the requests that follow
 #             from its answer, as do the rest.
 # choice:     a temporary redirect that leaves something of its URL behind, in the session.
 # hop:        a permanent one. Most are moved pages, so it holds only for the redirect's target.
-# preference: a page that copies a part of its URL into a cookie. Replaying the cookie repeats it.
+# preference: a page that puts a choice into a cookie. Replaying the cookie repeats it.
 Kind = Literal["", "login", "action", "choice", "hop", "preference"]
 NO_REUSE = {"login": "login", "action": "action", "choice": "choice", "hop": "choice"}
 
 _LOGIN_PATH = re.compile(
     r"(?<![a-z])(log.?[io]n|sign.?in|o?auth2?|authenticate|sessions?|token)(\.\w+|/)?$", re.I
 )
+_LOGOUT = re.compile(r"(?<![a-z])(log|sign).?(out|off)(?![a-z])", re.IGNORECASE)
+_JOB = re.compile(r"(job|task|export|operation)[_-]?id", re.IGNORECASE)
+_ONE_USE = re.compile(r"viewstate|eventvalidation|nonce|^_?token$|form_?(key|token|build_id)", re.I)
 _USER_FIELD = re.compile(r"(^|\W)_?(user(_?name)?|login|e-?mail|account)\W?$", re.IGNORECASE)
+_CHOICE = re.compile(r"[a-z]{2,}([_-][a-z]+)?", re.IGNORECASE)
 _WORD = re.compile(r"[^\W_]+")
 _PERSONAL, _LOGIN = "!", "!!"
 _NAMED_STEPS = 5
 _RECEIPT_SIZE = 256  # An answer as short as "saved" was not what the request was sent for.
 
 
-def kind_of(request: Request, response: Response, leads_back: bool = False) -> Kind:
+def kind_of(
+    request: Request, response: Response, leads_back: bool = False, is_logged_in: bool = False
+) -> Kind:
     status, is_safe = response.status, request.method in SAFE_METHODS
-    if status >= 400 or (
-        is_safe
-        and status < 300
-        and "?" not in request.url
-        and b"Set-Cookie" not in response.headers
-    ):
+    if status >= 400:
+        return ""
+    if tokens.handed_out(request, response) or (is_logged_in and _LOGOUT.search(request.url)):
+        return "login"
+    is_bare = "?" not in request.url and b"Set-Cookie" not in response.headers
+    if is_safe and status < 300 and is_bare:
         return ""
     cookies = [split_cookie(c.decode("latin-1")) for c in response.headers.getlist(b"Set-Cookie")]
     location = response.headers.get(b"Location") if status in policy.REDIRECTS else None
@@ -63,31 +69,36 @@ def kind_of(request: Request, response: Response, leads_back: bool = False) -> K
         ):
             return "login"
         is_receipt = had_cookies and not location and len(response.body) <= _RECEIPT_SIZE
-        return "action" if acts or is_receipt or request.method != "POST" else ""
+        starts_work = status == 201 or any(map(_JOB.fullmatch, tokens.small_json(response)))
+        return "action" if acts or is_receipt or starts_work or request.method != "POST" else ""
     if has_password and (cookies or _is_login_path(request)):
         return "login"
     if location and not leads_back and _words(request.url) - _words(location.decode("latin-1")):
         if status in policy.TEMPORARY_REDIRECTS:
             return "choice" if cookies or had_cookies else ""
         return "hop" if cookies else ""
-    return "preference" if preferences(request.url, cookies) else ""
+    return "preference" if preferences(request, cookies) else ""
 
 
-def preferences(url: str, cookies: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """The cookies whose name and value are both in the URL, as in /lang/de or ?currency=EUR."""
-    words = _words(url)
-    return {
-        name: value
-        for name, value in cookies
-        if name.lower() in words and value and _all_words(value) and _all_words(value) <= words
-    }
+def preferences(request: Request, cookies: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """The cookies that repeat a part of the URL, as after /lang/de or ?currency=EUR."""
+    words = _words(request.url)
+    asked = {value.lower() for _, value in fields.query_fields(request.url)}
+
+    def is_chosen(name: str, value: str) -> bool:
+        is_word = _CHOICE.fullmatch(value) and not looks_generated(value)
+        in_url = bool(_all_words(value)) and _all_words(value) <= words
+        return in_url and bool(name.lower() in words or value.lower() in asked or is_word)
+
+    return {name: value for name, value in cookies if is_chosen(name, value)}
 
 
 def needs_a_fresh_form(request: Request) -> bool:
     """Whether a request that is built from a stored page is likely to be refused."""
     names = [name for name, _ in all_fields(request)]
     names += [name.decode("latin-1") for name in request.headers]
-    return _is_login_path(request) or any(PASSWORD.search(n) or CSRF.search(n) for n in names)
+    kinds = PASSWORD, CSRF, _ONE_USE
+    return _is_login_path(request) or any(kind.search(name) for kind in kinds for name in names)
 
 
 def all_fields(request: Request) -> list[fields.Field]:

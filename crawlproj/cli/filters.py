@@ -7,12 +7,12 @@ from typing import TypeVar
 
 from crawlproj.cache.query.filters import (
     Filter,
-    parse_age,
     parse_host,
     parse_key,
     parse_pattern,
     parse_status,
 )
+from crawlproj.utils.times import parse_age
 
 T = TypeVar("T")
 

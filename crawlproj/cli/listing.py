@@ -6,10 +6,12 @@ from dataclasses import asdict
 from crawlproj.cache.query.page import variant_of
 from crawlproj.cache.query.stats import Figures, count_pages
 from crawlproj.cli.context import Context
-from crawlproj.cli.output import JsonArray, short_id, table, timestamp
+from crawlproj.cli.output import JsonArray, short_id, table
 from crawlproj.utils.text import count, duration, size
+from crawlproj.utils.times import timestamp
 
 # Fixed widths, since the lines of `ls` are printed as they come.
+_HEADINGS = ["", "pages", "fresh", "expired", "raw", "stored", "earlier versions", "stored"]
 _LINE = "{:>6}  {:7}  {:>7}  {:>9}  {}"
 
 
@@ -24,9 +26,7 @@ async def stats(context: Context) -> int:
         {"cache": name, **result.pop("total"), **result},
         f"Cache: {name}",
         "",
-        *table(
-            ["", "pages", "fresh", "expired", "raw", "stored"], [*rows, _row("total", found.total)]
-        ),
+        *table(_HEADINGS, [*rows, _row("total", found.total)]),
         "",
         f"{dictionaries}, {size(found.dictionary_bytes)}",
     )
@@ -71,4 +71,5 @@ async def ls(context: Context) -> int:
 
 def _row(name: str, figures: Figures) -> list[str]:
     pages = [f"{number:,}" for number in (figures.pages, figures.fresh, figures.expired)]
-    return [name, *pages, size(figures.raw_bytes), size(figures.stored_bytes)]
+    sizes = size(figures.raw_bytes), size(figures.stored_bytes)
+    return [name, *pages, *sizes, f"{figures.versions:,}", size(figures.version_bytes)]

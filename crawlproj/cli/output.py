@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from crawlproj.utils.text import printable
@@ -44,13 +43,6 @@ class JsonArray:
 
     def close(self, end: str = "\n") -> None:
         print("[]" if self._is_empty else "\n]", end=end)
-
-
-def timestamp(seconds: float) -> str:
-    try:
-        return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    except (ValueError, OverflowError, OSError):
-        return "?"
 
 
 def short_id(key: bytes) -> str:

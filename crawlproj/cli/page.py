@@ -1,6 +1,5 @@
 """`cache show` and `cache explain`."""
 
-import argparse
 import json
 import math
 import sys
@@ -19,12 +18,14 @@ from crawlproj.cache.query.page import (
     entries_at,
     explain_page,
     find_page,
+    url_of_entry,
 )
 from crawlproj.cli.context import Context
 from crawlproj.cli.filters import typed
-from crawlproj.cli.output import print_fields, short_id, timestamp
+from crawlproj.cli.output import print_fields, short_id
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import duration, printable, redact
+from crawlproj.utils.times import timestamp
 
 _ACTIONS = {
     "hit": "hit: the page is served from the cache",
@@ -34,7 +35,7 @@ _ACTIONS = {
 
 
 def add_request_options(add: Callable[..., object]) -> None:
-    add("page", metavar="URL")
+    add("page", nargs="?", metavar="URL", help="not needed with --entry")
     add("-H", "--header", action="append", default=[], help="a request header, as 'Name: value'")
     add("-X", "--method", help="default: GET, or POST with --data")
     add("-d", "--data", metavar="BODY", help="the request's body")
@@ -50,19 +51,27 @@ def add_request_options(add: Callable[..., object]) -> None:
     add("--entry", dest="key", type=typed(parse_key), metavar="ID", help="the id from `cache ls`")
 
 
-def question_of(opts: argparse.Namespace) -> Question:
+async def question_of(context: Context) -> Question:
+    opts = context.opts
+    opts.page = opts.page or await url_of_entry(context.catalog, opts.key)
     return Question(opts.page, opts.header, opts.method, opts.data, dict(opts.meta), opts.key)
 
 
 async def stored_page(context: Context) -> tuple[Ref, Entry]:
-    found = await find_page(context.catalog, question_of(context.opts))
+    found = await find_page(context.catalog, await question_of(context))
     context.status.clear()
     if found and found.entry:
         return found.ref, found.entry
+    raise await not_stored(context)
+
+
+async def not_stored(context: Context) -> SetupError:
     url, name = redact(context.opts.page), context.catalog.store.name
+    if context.catalog.as_of is not None:
+        name += f" as of {timestamp(context.catalog.as_of)}"
     others = await entries_at(context.catalog, Question(context.opts.page))
     hint = ". `cache ls --url PATTERN` lists its entries for other requests" if others else ""
-    raise SetupError(f"{url} is not in the cache at {name}{hint}")
+    return SetupError(f"{url} is not in the cache at {name}{hint}")
 
 
 async def show(context: Context) -> int:
@@ -103,7 +112,7 @@ async def show(context: Context) -> int:
 
 async def explain(context: Context) -> int:
     """Say what a crawl would do for a URL, and which rule decides"""
-    url, decision, rules, found = await explain_page(context.catalog, question_of(context.opts))
+    url, decision, rules, found = await explain_page(context.catalog, await question_of(context))
     result: dict[str, Any] = {"url": url, "action": decision.action}
     result |= {"rule": decision.rule, "age_secs": None, "lifetime_secs": None}
     verdict = _ACTIONS[decision.action]

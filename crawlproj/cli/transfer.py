@@ -1,6 +1,5 @@
 """`cache copy`, `cache export` and `cache import`."""
 
-from collections import Counter
 from typing import TYPE_CHECKING
 
 from crawlproj.cache.stores import make_store
@@ -16,23 +15,24 @@ _REMARKS = {
     "already_there": "already there",
     "not_cacheable": "not cacheable",
     "filtered_out": "filtered out",
+    "no_original": "skipped, as revisits of a capture that is missing",
     "damaged": "damaged and skipped",
 }
 
 
 async def copy(context: Context) -> int:
-    """Copy pages to another backend, with their ages. Run it again to go on after a stop"""
+    """Copy pages to another backend, with their versions. Run it again to go on after a stop"""
     transfer, store = _transfer(context), make_store(context.opts.target)
     await transfer.copy_to(store)
-    _report(context, transfer.tally, "copied", f"to {store.name}")
+    _report(context, transfer, "copied", f"to {store.name}")
     return int(transfer.tally["damaged"] > 0)
 
 
 async def export(context: Context) -> int:
     """Write pages to a WARC file"""
     transfer = _transfer(context)
-    await transfer.export_to(context.opts.file)
-    _report(context, transfer.tally, "exported", f"to {context.opts.file}")
+    await transfer.export_to(context.opts.file, all_versions=context.opts.all_versions)
+    _report(context, transfer, "exported", f"to {context.opts.file}")
     return int(transfer.tally["damaged"] > 0)
 
 
@@ -40,7 +40,7 @@ async def import_(context: Context) -> int:
     """Add the pages of a WARC file, or of a folder of Scrapy's own filesystem cache"""
     transfer = _transfer(context)
     await transfer.import_from(context.opts.path)
-    _report(context, transfer.tally, "imported", f"from {context.opts.path}")
+    _report(context, transfer, "imported", f"from {context.opts.path}")
     return int(transfer.tally["damaged"] == transfer.tally.total())
 
 
@@ -55,8 +55,10 @@ def _transfer(context: Context) -> "Transfer":
     return transfer
 
 
-def _report(context: Context, tally: Counter[str], verb: str, place: str) -> None:
-    parts = [f"{verb.capitalize()} {count(tally['done'], 'page')} {place}"]
+def _report(context: Context, transfer: "Transfer", verb: str, place: str) -> None:
+    tally, versions = transfer.tally, transfer.versions
+    earlier = f" and {count(versions, 'earlier version')}" if versions else ""
+    parts = [f"{verb.capitalize()} {count(tally['done'], 'page')}{earlier} {place}"]
     parts += [f"{tally[name]:,} {remark}" for name, remark in _REMARKS.items() if tally[name]]
-    result = {verb: tally["done"], **{name: tally[name] for name in _REMARKS}}
+    result = {verb: tally["done"], "versions": versions, **{name: tally[name] for name in _REMARKS}}
     context.report(result, "; ".join(parts) + ".")

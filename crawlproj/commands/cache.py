@@ -13,7 +13,7 @@ class Command(ScrapyCommand):
         return "<subcommand> [options]"
 
     def short_desc(self) -> str:
-        return "List, check, clean, copy, export and import the HTTP cache"
+        return "List, search, compare, check, clean, copy, export and import the HTTP cache"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         from crawlproj.cli.cache import add_subcommands

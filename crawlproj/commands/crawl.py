@@ -15,6 +15,14 @@ class Command(crawl.Command):
         parser.add_argument(
             "--workers", type=int, metavar="N", help="run N local processes on REDIS_URL"
         )
+        parser.add_argument(
+            "--as-of", metavar="WHEN", help="crawl offline, with the pages as they were then"
+        )
+
+    def process_options(self, args: list[str], opts: argparse.Namespace) -> None:
+        if opts.as_of is not None:
+            opts.set.append(f"HTTPCACHE_AS_OF={opts.as_of}")
+        super().process_options(args, opts)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawlproj.cache import SetupError

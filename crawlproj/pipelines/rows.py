@@ -9,6 +9,9 @@ from typing import Any
 from itemadapter import ItemAdapter, is_item
 from scrapy.crawler import Crawler
 
+from crawlproj.utils.settings import read_as_of
+from crawlproj.utils.times import as_of_label
+
 Row = dict[str, Any]
 
 
@@ -72,6 +75,8 @@ def table_name(crawler: Crawler) -> str:
 
 def output_path(crawler: Crawler, suffix: str) -> Path:
     folder = Path(crawler.settings.get("OUTPUT_DIR") or "output").expanduser()
+    if (as_of := read_as_of(crawler.settings)) is not None:
+        suffix = f".{as_of_label(as_of)}{suffix}"
     return (folder / "practice" if is_practice(crawler) else folder) / (
         spider_name(crawler) + suffix
     )

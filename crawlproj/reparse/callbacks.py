@@ -14,7 +14,7 @@ from crawlproj.cache import config, convert, policy
 from crawlproj.cache.callback_records import CB_KWARGS, callback_of
 from crawlproj.cache.entry import CallbackRecord, Entry
 from crawlproj.cache.errors import CacheDamaged
-from crawlproj.cache.storage import Storage
+from crawlproj.cache.storage.pages import Pages
 from crawlproj.cache.stores.memory import MemoryStore
 from crawlproj.reparse.pages import Batch
 from crawlproj.reparse.watched import StoredRequest, WatchedMeta
@@ -37,7 +37,7 @@ class Callbacks:
         assert crawler.spider
         self._crawler, self._spider, self._outcome = crawler, crawler.spider, outcome_of(crawler)
         self._through_middlewares = through_middlewares
-        self._storage = Storage(MemoryStore())
+        self._storage = Pages(MemoryStore())
         self._rules = config.read_rules(crawler.settings)
 
     async def run(self, batch: Batch) -> list[Parsed]:
@@ -57,7 +57,6 @@ class Callbacks:
         return results
 
     async def _decode(self, batch: Batch) -> list[tuple[Entry, list[CallbackRecord]]]:
-        self._storage.store = MemoryStore()
         for name, data in batch.dictionaries.items():
             if data is not None:
                 await self._storage.store.put_dictionary(name, data, 0)

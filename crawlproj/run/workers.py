@@ -14,7 +14,7 @@ from scrapy.crawler import Crawler
 from crawlproj.run.progress import REFRESH_SECS
 from crawlproj.run.summary import Summary
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.settings import server_url
+from crawlproj.utils.settings import read_as_of, server_url
 from crawlproj.utils.terminal import StatusLine, say
 from crawlproj.utils.text import count
 from crawlproj.utils.workers import WORKER_VARIABLE
@@ -26,6 +26,8 @@ class Workers:
     def __init__(self, crawler: Crawler, arguments: list[str]) -> None:
         if not server_url(crawler.settings, "REDIS_URL"):
             raise SetupError("--workers needs REDIS_URL, for the queue that the workers share")
+        if read_as_of(crawler.settings) is not None:
+            raise SetupError("A crawl as of a date stays out of the shared queue. Drop --workers.")
         if crawler.settings.getdict("FEEDS"):
             raise SetupError("Workers would overwrite each other's -o or -O file. Use the CSV.")
         self._spider = crawler.spidercls.name

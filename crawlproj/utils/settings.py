@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from scrapy import Spider
@@ -12,6 +13,7 @@ from scrapy.spiderloader import SpiderLoaderProtocol
 from scrapy.utils.misc import load_object
 
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.times import parse_age, parse_moment
 
 # For a value that is derived from the user's. At their own priority it would be overwritten, since
 # Scrapy applies the process's settings to a crawler once more as it starts.
@@ -28,7 +30,35 @@ def server_url(settings: BaseSettings, name: str) -> str:
 
 def read_number(settings: BaseSettings, name: str, default: float = 0) -> float:
     value = settings.get(name)
-    return default if value is None else non_negative(value, name)
+    read = in_seconds if name.endswith("_SECS") else non_negative
+    return default if value is None else read(value, name)
+
+
+def in_seconds(value: Any, name: str) -> float:
+    """A number, or an age such as `20h`."""
+    if isinstance(value, str) and value.strip()[-1:].isalpha():
+        try:
+            return parse_age(value)
+        except ValueError:
+            raise SetupError(
+                f"{name} must be a number of seconds or an age such as 20h or 7d, not {value!r}"
+            ) from None
+    return non_negative(value, name)
+
+
+def read_when(settings: BaseSettings, value: object, name: str) -> float:
+    """The moment that a date, a time, an age or a run's number stands for."""
+    if isinstance(value, datetime):
+        return value.timestamp()
+    try:
+        return parse_moment(str(value))
+    except ValueError as error:
+        raise SetupError(f"{name}: {error}") from None
+
+
+def read_as_of(settings: BaseSettings) -> float | None:
+    name = "HTTPCACHE_AS_OF"
+    return None if settings[name] is None else read_when(settings, settings[name], name)
 
 
 def non_negative(value: Any, name: str) -> float:

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from crawlproj.cache.entry import Entry, Ref
 from crawlproj.cache.errors import CacheDamaged
-from crawlproj.cache.storage import codec
+from crawlproj.cache.storage import Storage, codec
 from crawlproj.cache.storage.codec import Dictionary
-from crawlproj.cache.storage.dictionaries import SiteDictionaries
 from crawlproj.cache.stores.paths import page_path
 from crawlproj.cache.unpack import BrokenBody, OversizedBody, unpack
 from crawlproj.utils.text import printable
+from tests.support import stores
 from tests.support.fuzz import chances, damaged, seeded
 
 KEY = b"k" * 20
@@ -38,7 +38,8 @@ def encode(entry, dictionary, plain):
     payload = codec.payload(entry)
     if plain:
         return codec.seal_plain(KEY, payload)
-    return codec.seal_packed(KEY, codec.compress(payload, dictionary), len(payload), dictionary)
+    frame, name = codec.compressor(dictionary)(payload), dictionary.name if dictionary else b""
+    return codec.seal_packed(KEY, frame, len(payload), name)
 
 
 @seeded
@@ -61,7 +62,7 @@ def test_any_damage_and_any_other_key_is_noticed(entry, dictionary, plain, chanc
 @seeded
 @given(st.binary(), st.booleans(), st.integers(0, 2**64 - 1))
 def test_nonsense_with_a_right_checksum_is_damage(data, plain, size):
-    blob = codec.seal_plain(KEY, data) if plain else codec.seal_packed(KEY, data, size, None)
+    blob = codec.seal_plain(KEY, data) if plain else codec.seal_packed(KEY, data, size, b"")
     with pytest.raises(CacheDamaged):
         codec.decode(blob, None)
 
@@ -81,11 +82,15 @@ def test_a_site_takes_a_new_dictionary_only_for_a_new_template():
     def page(template, number):
         return random.Random(template).randbytes(2000).hex().encode() + b"%d" % number
 
-    site = SiteDictionaries()
     pages = [b"User-agent: *\n" * 50, *(page(t, n) for t in (1, 2, 1) for n in range(60))]
-    results = [site.compress(each, each) for each in pages]
-    assert len({dictionary.name for _, dictionary in results if dictionary}) == 2
-    assert max(len(frame) for frame, _ in results[10:60] + results[80:]) < 50
+
+    async def write(store):
+        storage = Storage(store)
+        return [(await storage.encode(KEY, stores.entry("http://a.test/", p)))[0] for p in pages]
+
+    infos = stores.with_store("memory://", write)
+    assert len({info.dictionary for info in infos[10:]}) == 2
+    assert max(info.stored_size for info in infos[10:60] + infos[80:]) < 150
 
 
 @seeded

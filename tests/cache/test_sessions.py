@@ -1,7 +1,10 @@
 """Logins, choices, polling and files. tests/differential mixes more of these at random."""
 
+import gzip
+import json
 import os
 import secrets
+import uuid
 from dataclasses import replace
 from urllib.parse import parse_qsl
 
@@ -173,3 +176,115 @@ def test_a_live_browser_page_is_never_from_the_cache(probe, site):
     site.routes["/"] = ["1", "2"]
     live = {"url": "/", "meta": {"playwright": True, "playwright_include_page": True}}
     assert probe.bodies(live, live) + probe.bodies(live, **OFFLINE) == ["1", "2", "2"]
+
+
+CHAIN = """
+    import json, time
+    class Chain(scrapy.Spider):
+        name = "chain"
+        async def start(self):
+            yield self.first()
+"""
+
+
+def four_ways(foreign, site, reset=lambda: None, **settings):
+    """The items with no cache, which a cold, a warm and an offline crawl must all give."""
+    results, paths = [], []
+    for way in ({"HTTPCACHE_ENABLED": False}, {}, {}, OFFLINE):
+        reset()
+        site.log.clear()
+        foreign.crawl("chain", site, "-O", "items.jsonl", **settings, **way)
+        results.append(foreign.lines("items.jsonl"))
+        paths.append(site.paths())
+    assert results[1:] == results[:1] * 3
+    return results[0], paths[2]
+
+
+@pytest.mark.parametrize("switch", ["/set?c=%s", "/in/%s"])
+def test_a_cookie_that_repeats_a_choice_keeps_the_pages_after_it_apart(foreign, site, switch):
+    for code in ("EUR", "USD"):
+        site.routes[switch % code] = Reply("", headers={"Set-Cookie": f"money={code}; Path=/"})
+    site.routes["/price"] = lambda hit: hit.headers["Cookie"]
+    foreign.spiders(f"""{CHAIN}
+        def first(self, code="EUR"):
+            return scrapy.Request(self.start_url + {switch!r} % code, self.chosen)
+        def chosen(self, response):
+            yield response.follow("/price", dont_filter=True)
+        def parse(self, response):
+            yield {{"price": response.text}}
+            if "EUR" in response.text:
+                yield self.first("USD")
+    """)
+    assert four_ways(foreign, site) == ([{"price": "money=EUR"}, {"price": "money=USD"}], [])
+
+
+@pytest.mark.parametrize("method", ["GET", "POST"])
+def test_an_access_token_is_fetched_on_each_run_and_its_pages_are_not(foreign, site, method):
+    tokens = []
+
+    def issue(hit):
+        tokens.append(uuid.uuid4().hex)
+        body = gzip.compress(json.dumps({"data": {"accessToken": tokens[-1]}}).encode())
+        return Reply(body, headers={"Content-Type": "application/json", "Content-Encoding": "gzip"})
+
+    site.routes["/enter"] = issue
+    site.default = lambda hit: Reply(hit.path, 200 if tokens[-1] in str(hit.headers) else 401)
+    foreign.spiders(f"""{CHAIN}
+        def first(self):
+            return scrapy.Request(self.start_url + "/enter", self.entered, {method!r})
+        def entered(self, response):
+            self.headers = {{"Authorization": "Bearer " + response.json()["data"]["accessToken"]}}
+            yield response.follow("/1", headers=self.headers)
+        def parse(self, response):
+            yield {{"page": response.text}}
+            yield response.follow("/2", headers=self.headers)
+    """)
+    assert four_ways(foreign, site) == ([{"page": "/1"}, {"page": "/2"}], ["/enter"])
+
+
+def test_a_logout_ends_a_login(probe, site):
+    site.routes["/login"] = Reply("in", headers={"Set-Cookie": "id=abcdef123456"})
+    site.routes |= {"/me": ["member", "nobody"], "/logout": "out"}
+    plan = {"url": "/login", "method": "POST", "body": "password=x"}, "/me", "/logout", "/me"
+    for settings in ({}, {}, OFFLINE):
+        assert probe.bodies(*plan, **settings) == ["in", "member", "out", "nobody"]
+
+
+@pytest.mark.parametrize("ignored", ["", "_"])
+def test_a_job_is_started_anew_and_polled_with_a_cache_buster(foreign, site, ignored):
+    jobs = {}
+
+    def start(hit):
+        jobs[name := uuid.uuid4().hex] = ["wait", "wait", "done"]
+        return json.dumps({"job_id": name})
+
+    site.routes["/start"] = start
+    site.default = lambda hit: jobs[hit.path[1:33]].pop(0)
+    foreign.spiders(f"""{CHAIN}
+        def first(self):
+            return scrapy.Request(self.start_url + "/start", self.started, "POST")
+        def started(self, response):
+            self.job, self.polls = response.json()["job_id"], 0
+            return self.parse(None)
+        def parse(self, response):
+            self.polls += 1
+            if response and response.text == "done" or self.polls > 9:
+                return {{"state": response.text}}
+            return scrapy.Request(f"{{self.start_url}}/{{self.job}}?_={{self.polls}}")
+    """)
+    items, _ = four_ways(foreign, site, jobs.clear, HTTPCACHE_IGNORED_PARAMETERS=ignored)
+    assert items == [{"state": "done"}]
+
+
+@pytest.mark.parametrize("order", ["row, again", "again, row"])
+def test_one_url_that_gives_batch_after_batch_loses_none(foreign, site, order):
+    foreign.spiders(f"""{CHAIN}
+        def first(self):
+            return scrapy.Request(self.start_url + "/next", dont_filter=True)
+        def parse(self, response):
+            row, again = {{"batch": response.text}}, self.first()
+            return [{order}] if response.text != "end" else []
+    """)
+    batches = ["a", "b", "b", "c"]
+    items, _ = four_ways(foreign, site, lambda: site.routes.update({"/next": [*batches, "end"]}))
+    assert [item["batch"] for item in items] == batches

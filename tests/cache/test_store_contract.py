@@ -114,7 +114,7 @@ def test_a_scan_spans_batches_and_allows_deleting(run):
         for each in entries:
             await store.put(each, b"x")
         assert await listed(store) == sorted(entries)
-        assert await upkeep.delete(store, store.scan()) == 1100
+        assert await upkeep.delete(Storage(store), store.scan()) == 1100
         await store.compact()
         assert (await listed(store), await store.faults()) == ([], [])
 
@@ -145,7 +145,7 @@ def test_prune_drops_only_old_dictionaries_that_no_entry_needs(run):
             await store.put_dictionary(name, b"data", used)
         await store.put(info("http://a.test/", dictionary=needed), b"x")
         await store.delete_dictionary(recent, unused_since=8000)
-        assert (await upkeep.prune(store, Rules(), now=10_000)).dictionaries == 1
+        assert (await upkeep.prune(Storage(store), Rules(), now=10_000)).dictionaries == 1
         assert sorted(await store.dictionaries()) == [(needed, 4, 1), (recent, 4, 9000)]
         assert [await store.get_dictionary(name) for name in (needed, unused)] == [b"data", None]
 
@@ -158,7 +158,9 @@ def test_entries_share_a_dictionary_which_a_writer_restores(run):
 
     async def work(store):
         writer = Storage(store)
-        written = [await writer.write(stores.key(each.url), each) for each in entries]
+        for each in entries:
+            await writer.write(stores.key(each.url), each)
+        written = sorted(await listed(store), key=lambda each: each.url)
         assert written[-1].stored_size < 200 < 3000 < written[0].stored_size
         await store.delete_dictionary(written[-1].dictionary, unused_since=2e9)
         with pytest.raises(CacheDamaged, match="dictionary is missing"):

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -9,6 +11,7 @@ import pymongo
 import pymysql
 from bson import json_util
 
+from tests.support.databases import mysql_query
 from tests.support.site import Reply, country_routes, redirect
 
 SAMPLES = Path(__file__).parent / "v1-crawl"
@@ -61,3 +64,17 @@ def load(url):
             dump = json.loads((SAMPLES / "mysql.json").read_text())
             for statement in (f"CREATE DATABASE {name}", f"USE {name}", *dump, "COMMIT"):
                 cursor.execute(statement)
+
+
+def set_version(url, number):
+    parts, sql = urlsplit(url), f"UPDATE crawlproj_format SET version = {number}"
+    if parts.scheme == "sqlite":
+        with closing(sqlite3.connect(parts.path[1:], isolation_level=None)) as db:
+            db.execute(sql)
+    elif parts.scheme == "file":
+        Path(parts.path[1:], ".crawlproj/format").write_text(f"{number}\n")
+    elif parts.scheme == "mongodb":
+        with pymongo.MongoClient(url) as client:
+            client.get_database().crawlproj_format.update_one({}, {"$set": {"version": number}})
+    else:
+        mysql_query(url, sql)

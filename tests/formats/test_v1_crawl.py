@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from crawlproj.utils.times import timestamp
 from tests.formats import released
 from tests.support import stores
 from tests.support.probe import OFFLINE, Probe
@@ -53,3 +54,30 @@ def test_a_crawl_that_the_release_paused_goes_on(project, site, job):
     project.crawl("countries", f"{released.ORIGIN}/", JOBDIR="job", BLOOM_ENABLED="bloom" in job)
     assert project.column() == codes(40)
     assert 10 < len(site.log) < 40 and f"{released.ORIGIN}/" not in site.paths()
+
+
+def test_two_writers_upgrade_at_once_and_the_released_pages_become_versions(
+    probe, site, cache_url, make_project
+):
+    other, last = make_project(foreign=True), max(i.stored for i in stores.infos(cache_url))
+    then = timestamp(last)
+    other.environment, other.settings = probe.project.environment, probe.project.settings
+    Probe(other, site)
+    other.write("plan.json", json.dumps([[{"url": f"{released.ORIGIN}/plain"}]]))
+    run = other.start("crawl", "probe", HTTPCACHE_REFRESH=True)
+    assert all("day 2" in end for end in ends(probe, "/plain", "/there", HTTPCACHE_REFRESH=True))
+    assert (run.wait().stats["httpcache/store"], version(cache_url)) == (1, 2)
+    assert ends(probe, *released.REQUESTS, HTTPCACHE_AS_OF=then) == ANSWERS
+    assert probe.project.run("cache", "verify", "--json").json["versions"] == 3
+
+
+def test_an_upgrade_that_was_cut_short_is_finished_by_the_next_writer(probe, cache_url):
+    """The version is raised last, so a kill leaves the new tables under the old number."""
+    stores.with_store(cache_url, lambda store: store.set_up())
+    released.set_version(cache_url, 1)
+    assert (ends(probe, *released.REQUESTS, **OFFLINE), version(cache_url)) == (ANSWERS, 1)
+    assert "day 2" in ends(probe, "/plain", HTTPCACHE_REFRESH=True)[0]
+    assert (
+        probe.project.run("cache", "verify", "--json").json["versions"],
+        version(cache_url),
+    ) == (1, 2)

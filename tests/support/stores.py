@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from dataclasses import replace
 
 from scrapy import Request
 from scrapy.utils.request import fingerprint
@@ -56,7 +55,7 @@ def age_by(url, seconds):
         for info in [info async for info in store.scan()]:
             old = await storage.read(info.ref)
             times = {"stored": old.stored - seconds, "validated": old.validated - seconds}
-            await storage.write(info.key, replace(old, **times))
+            await storage.amend(info.ref, **times)
 
     with_store(url, rewrite)
 

@@ -17,6 +17,7 @@ from scrapy import Request
 from scrapy.http import Headers
 from scrapy.settings import BaseSettings, default_settings
 
+from crawlproj.cache.keys.tokens import Tokens
 from crawlproj.cache.keys.words import CREDENTIAL, CSRF, digest, looks_generated
 from crawlproj.utils.settings import read_names
 
@@ -60,6 +61,7 @@ class TraitReader:
         defaults = settings.getdict("DEFAULT_REQUEST_HEADERS")
         self._defaults = Headers({name: v for name, v in defaults.items() if v is not None})
         self._base = dict(_header_traits(self._defaults, Headers()))
+        self.tokens = Tokens()
         self._own: WeakKeyDictionary[Request, Traits] = WeakKeyDictionary()
 
     def note_arrival(self, request: Request) -> None:
@@ -109,7 +111,8 @@ class TraitReader:
         written = sorted(self._kept(sent_cookies(request)).items()) if by_hand else []
         if (given := self.given_cookies(request)) or written:
             traits["cookie"] = digest(given, written)
-        return self.without_ignored(traits)
+        issued = self.tokens.traits(request)
+        return self.without_ignored(traits | {n: issued[n] for n in issued if n in traits})
 
     def given_cookies(self, request: Request) -> str:
         """A hash of `cookies=`. A redirect drops that argument, though the jar still sends them."""

@@ -39,7 +39,7 @@ class LiveCookies:
         sent = {_name(c) for line in request.headers.getlist(b"Cookie") for c in line.split(b";")}
         live = self._names[scope] | (sent - self._replayed[scope])
         pairs = (split_cookie(line.decode("latin-1")) for line in lines)
-        live -= {name.encode("latin-1") for name in steps.preferences(request.url, pairs)}
+        live -= {name.encode("latin-1") for name in steps.preferences(request, pairs)}
         lines = [line for line in lines if _name(line) not in live]
         self._replayed[scope].update(map(_name, lines))
         return lines

@@ -15,7 +15,7 @@ from scrapy.http.request import NO_CALLBACK
 from crawlproj.cache import config, convert, policy, steps
 from crawlproj.cache.callback_records import record_of
 from crawlproj.cache.entry import Entry
-from crawlproj.cache.finder import FAILURE, Finder, Found, why_missing
+from crawlproj.cache.finder import Finder, Found, why_missing
 from crawlproj.cache.judge import Judge
 from crawlproj.cache.keys import Keys, echoes
 from crawlproj.cache.keys.keys import SAFE_METHODS
@@ -33,6 +33,7 @@ from crawlproj.cache.scrapy_policy import ScrapyPolicy
 from crawlproj.cache.storage import TooLarge
 from crawlproj.cache.unpack import BrokenBody
 from crawlproj.utils.scrapy_internals import download_task, is_tool
+from crawlproj.utils.times import timestamp
 
 
 class NotInCache(IgnoreRequest):
@@ -157,9 +158,9 @@ class CacheMiddleware:
     def evict(self, request: Request) -> None:
         if (lookup := self._lookups.get(request)) and not self._rules.offline:
             self._stats.inc_value("httpcache/evict")
-            # A new request for the page waits until the old copy has gone.
-            moving = self._cache.set_aside(lookup.found.ref, lookup.address.variant(FAILURE))
-            self._in_flight.claim(Lookup(lookup.address, lookup.found), moving)
+            # A new request for the page waits until the old copy is marked.
+            marking = self._cache.amend(lookup.found.ref, no_reuse="failure")
+            self._in_flight.claim(Lookup(lookup.address, lookup.found), marking)
         self.evict_redirects(request)
 
     def evict_redirects(self, request: Request) -> None:
@@ -190,8 +191,9 @@ class CacheMiddleware:
 
     def _finder(self, request: Request) -> Finder:
         read = partial(self._cache.read, max_size=self._recorder.max_size_of(request))
+        cache, rules = self._cache, self._rules
         return Finder(
-            self.keys, read, self._cache.starting_with, self._cache.records, self._rules.offline
+            self.keys, read, cache.starting_with, cache.records, rules.offline, rules.as_of
         )
 
     async def _look_up(self, request: Request, finder: Finder) -> Lookup:
@@ -203,6 +205,9 @@ class CacheMiddleware:
         lookup.found = await finder.own(request, address, cookies)
         if self._rules.offline:
             lookup.found = await self._replay.find(finder, request, address, lookup.found)
+            if lookup.found.entry and lookup.found.entry.repeats:
+                again = self._repeats.is_again(request, address.name)
+                lookup.found = await self._replay.next_batch(self._cache, lookup.found, again)
         if (entry := lookup.found.entry) and entry.traits is None:
             lookup.found = Found(
                 lookup.found.ref, await self._recorder.adopted(request, lookup, entry)
@@ -230,7 +235,7 @@ class CacheMiddleware:
         if entry and decision.action == "hit":
             self._stats.inc_value("httpcache/hit")
             if entry.failed and not self._rules.offline:
-                await self._cache.amend(lookup.found.ref, failed=False)
+                await self._recorder.end_failure(lookup)
             self._in_flight.release(lookup)
             return self._serve(request, lookup, entry)
         if self._rules.offline:
@@ -292,8 +297,13 @@ class CacheMiddleware:
             except BrokenBody as error:
                 return self._refuse(request, error)
         if step:
-            self._sessions.take_step(request, step)
+            self._take_step(request, response, step)
         return response
+
+    def _take_step(self, request: Request, response: Response, step: str) -> None:
+        self._sessions.take_step(request, step)
+        if step.startswith("login"):
+            self.keys.traits.tokens.note_login(request, response, step)
 
     async def _store(self, request: Request, lookup: Lookup, response: Response, step: str) -> None:
         if not policy.is_transient(response.status):
@@ -329,7 +339,7 @@ class CacheMiddleware:
         if self._rules.offline and policy.is_ban(self._rules, entry.body):
             response.flags.append("banned")
         if entry.step:
-            self._sessions.take_step(request, entry.step)
+            self._take_step(request, response, entry.step)
         self._note_answer(request, lookup, entry.status)
         return response
 
@@ -358,6 +368,11 @@ class CacheMiddleware:
     def _not_in_cache(self, why: str) -> NotInCache:
         self._stats.inc_value("httpcache/miss")
         self._stats.inc_value("httpcache/ignore")
+        if self._rules.as_of is not None:
+            return NotInCache(
+                f"the page is not in the cache as of {timestamp(self._rules.as_of)}: "
+                + why.replace("never fetched", "not fetched by then, or that version is not kept")
+            )
         return NotInCache(
             f"the page is not in the cache, and HTTPCACHE_IGNORE_MISSING is on: {why}"
         )

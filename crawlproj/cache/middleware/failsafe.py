@@ -26,10 +26,9 @@ _FLUSH_SECS = 1
 
 class FailSafeCache:
     def __init__(self, store: Store, rules: Rules, stats: StatsCollector) -> None:
-        self.storage = Storage(store)
+        self.storage = Storage(store, history=rules.history, as_of=rules.as_of)
         self._store, self._rules, self._stats = store, rules, stats
         self._away = self._warned = self._warned_of_damage = self._pruning = False
-        self._written = 0
         self._flushed = time.monotonic()
         self._records: list[CallbackRecord] = []
         self._reads: list[tuple[Ref, asyncio.Future[bytes | None]]] = []
@@ -45,7 +44,8 @@ class FailSafeCache:
             await asyncio.wait(self._tasks)
         await self.flush()
         await self._try(self.storage.finish_writing)
-        if (self._rules.retention or self._rules.max_bytes) and not self._rules.offline:
+        rules = self._rules
+        if (rules.retention or rules.history_secs or rules.max_bytes) and not rules.offline:
             await self._prune()
         if self._probe:
             self._probe.cancel()
@@ -56,8 +56,7 @@ class FailSafeCache:
         if self._away:
             return None
         try:
-            blob = await self._get(ref)
-            return None if blob is None else await self.storage.decode(ref, blob, max_size)
+            return await self.storage.answer(ref, await self._get(ref), max_size)
         except TooLarge:
             raise
         except CacheError as error:
@@ -67,35 +66,41 @@ class FailSafeCache:
             self._failed(error, ref.url)
             return None
 
-    async def write(self, key: bytes, entry: Entry, *, counted: bool = True) -> bool:
-        async def write() -> None:
-            info = await self.storage.write(key, entry)
-            self._written += info.stored_size
-
-        if not await self._try(write):
-            self._stats.inc_value("httpcache/store_error", int(counted))
+    async def write(self, key: bytes, entry: Entry, **options: bool) -> bool:
+        if not await self._try(lambda: self.storage.write(key, entry, **options)):
+            self._stats.inc_value("httpcache/store_error")
             return False
-        if counted:
-            self._stats.inc_value("httpcache/store")
+        self._stats.inc_value("httpcache/store")
         self._warned = False
-        if 0 < self._rules.max_bytes < self._written * 10 and not self._pruning:
-            self._pruning, self._written = True, 0
+        if 0 < self._rules.max_bytes < self.storage.bytes_written * 10 and not self._pruning:
+            self._pruning, self.storage.bytes_written = True, 0
             self._spawn(self._prune())
         return True
 
     def amend(self, ref: Ref, **changes: Any) -> asyncio.Task[Any]:
         return self._spawn(self._try(lambda: self.storage.amend(ref, **changes)))
 
-    def set_aside(self, ref: Ref, aside: Ref) -> asyncio.Task[Any]:
-        return self._spawn(self._try(lambda: self.storage.set_aside(ref, aside)))
+    async def edit(self, ref: Ref, edit: Callable[[Entry], Entry]) -> None:
+        await self._try(lambda: self.storage.edit(ref, edit))
 
     async def starting_with(self, prefix: Ref) -> list[Info]:
         return await self._list(lambda: self._store.starting_with(prefix))
+
+    async def version_before(self, ref: Ref, entry: Entry, steps: int) -> Entry | None:
+        async def read() -> list[Entry]:
+            timeline = await self.storage.timeline(ref)
+            before = [info for info in timeline.earlier if info.stored < entry.stored]
+            return [await timeline.read(info) for info in before[steps - 1 : steps]]
+
+        found = await self._list(read)
+        return found[0] if found and found[0].repeats == entry.repeats - steps else None
 
     async def records(self, keys: list[bytes]) -> list[CallbackRecord]:
         return await self._list(lambda: self._store.records(keys))
 
     def record(self, record: CallbackRecord) -> None:
+        if self._rules.as_of is not None:  # The records are about today's pages.
+            return
         self._records.append(record)
         if len(self._records) % BATCH == 0 or time.monotonic() > self._flushed + _FLUSH_SECS:
             self._flushed = time.monotonic()
@@ -113,7 +118,7 @@ class FailSafeCache:
 
     async def _prune(self) -> None:
         async def prune() -> None:
-            pruned = await upkeep.prune(self._store, self._rules, time.time())
+            pruned = await upkeep.prune(self.storage, self._rules, time.time())
             self._stats.inc_value("httpcache/pruned", pruned.past_retention + pruned.over_size_cap)
 
         await self._try(prune)

@@ -13,7 +13,7 @@ from scrapy.http import Response, TextResponse
 
 from crawlproj.cache import steps
 from crawlproj.cache.entry import Ref
-from crawlproj.cache.keys import Address, fields
+from crawlproj.cache.keys import Address, fields, tokens
 from crawlproj.cache.keys.fields import Field
 from crawlproj.cache.keys.keys import SAFE_METHODS
 from crawlproj.cache.keys.traits import split_cookie
@@ -107,6 +107,9 @@ class Forms:
         ]
         parts: list[Field] = []
         for name, value in [*steps.all_fields(request), *headers]:
+            if (login := address.traits.get(name.lower(), "")).startswith(tokens.MARK):
+                parts.append((name, login))
+                continue
             is_token = bool(TOKEN.search(name))
             others = reversed(self._recent) if is_token or looks_generated(value) else ()
             for page in (parent, *others):

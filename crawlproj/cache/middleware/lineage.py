@@ -15,7 +15,7 @@ from crawlproj.cache.middleware.scopes import Scope
 _NOT_INHERITED = frozenset(
     [
         *(forms.SOURCE, forms.REBUILD, forms.REBUILT),
-        *(repeats.ANSWERED, repeats.TRAIL, repeats.AGAIN),
+        *(repeats.ANSWERED, repeats.TRAIL, repeats.AGAIN, repeats.NOT_ALONE),
         *(sessions.AFTER_KEY, sessions.HOP_KEY, redirects.HOPS, replay.POSTPONED),
     ]
 )
@@ -44,18 +44,28 @@ class LineageMiddleware(Companion):
         scope = cache.scopes.current()
         if wanted := parent.meta.get(forms.REBUILD):  # The rest of its output has been given.
             result = _only_rebuilt(result, wanted)
+        traits, first, number = cache.keys.traits, None, 0
         async for value in result:
+            number += 1
+            if first and number == 2:
+                first.meta[repeats.NOT_ALONE] = True
             if isinstance(value, Request):
-                _descend(value, parent, scope)
+                # An ignored timestamp gets a repeat past the duplicate filter too.
+                may_repeat = value.dont_filter or bool(traits.ignored)
+                _descend(value, parent, scope, may_repeat)
+                traits.tokens.pass_on(value)
+                if may_repeat and number > 1:
+                    value.meta[repeats.NOT_ALONE] = True
+                first = value if may_repeat and number == 1 else None
                 if value.method not in SAFE_METHODS:
                     value.meta[forms.SOURCE] = source = source or cache.remember_source(response)
             yield value
         scope.is_running = False
 
 
-def _descend(request: Request, parent: Request, scope: Scope) -> None:
+def _descend(request: Request, parent: Request, scope: Scope, may_repeat: bool) -> None:
     meta, is_rebuilt = request.meta, forms.REBUILD in parent.meta
-    trail = repeats.trail_after(parent) if request.dont_filter else None
+    trail = repeats.trail_after(parent) if may_repeat else None
     for name in _NOT_INHERITED.intersection(meta):
         del meta[name]
     if scope.after:

@@ -16,9 +16,9 @@ from crawlproj.cache.entry import Entry, Ref
 from crawlproj.cache.finder import FAILURE, Found
 from crawlproj.cache.judge import has_live_results
 from crawlproj.cache.keys import Address, Keys, echoes, vary
-from crawlproj.cache.keys.traits import split_cookie
+from crawlproj.cache.keys.traits import LOGIN, split_cookie
 from crawlproj.cache.keys.words import digest
-from crawlproj.cache.middleware import redirects
+from crawlproj.cache.middleware import redirects, repeats
 from crawlproj.cache.middleware.failsafe import FailSafeCache
 from crawlproj.cache.middleware.forms import Forms
 from crawlproj.cache.middleware.lookup import Lookup
@@ -49,7 +49,8 @@ class Recorder:
 
     async def step_of(self, request: Request, response: Response, address: Address) -> str:
         """Name the step that the session takes, if any. The pages that led to it stay live."""
-        kind = steps.kind_of(request, response, redirects.leads_back(request, response))
+        leads_back = redirects.leads_back(request, response)
+        kind = steps.kind_of(request, response, leads_back, LOGIN in address.traits)
         if kind in ("login", "action"):
             name, sources = self._forms.name_step(request, address, kind)
             for ref in sources if not self._rules.offline else ():
@@ -57,7 +58,7 @@ class Recorder:
         elif kind == "preference":
             lines = response.headers.getlist(b"Set-Cookie")
             cookies = (split_cookie(line.decode("latin-1")) for line in lines)
-            name = digest(steps.preferences(request.url, cookies))
+            name = digest(steps.preferences(request, cookies))
         else:
             name = address.name
         return f"{kind}:{name}" if kind else ""
@@ -84,13 +85,19 @@ class Recorder:
             return False
         old = lookup.found.entry
         entry.step, entry.vary = step, self._vary(request, lookup, entry)
+        if old and repeats.is_next_batch(request, old.repeats):
+            entry.repeats = old.repeats + 1
         entry.no_reuse = (
             steps.NO_REUSE.get(step.partition(":")[0])
             or ("source" if old and old.no_reuse == "source" else "")
+            or ("batches" if entry.repeats else "")
             or ("browser" if has_live_results(request) else "")
             or ("policy" if verdict == "replay" else "")
         )
-        lookup.in_cache = await self._cache.write(lookup.found.ref.key, entry)
+        await self.end_failure(lookup)
+        lookup.in_cache = await self._cache.write(
+            lookup.found.ref.key, entry, is_first=not old, is_new_version=bool(entry.repeats)
+        )
         return True
 
     async def store_failure(self, request: Request, lookup: Lookup) -> None:
@@ -104,19 +111,27 @@ class Recorder:
             return
         good, ref = lookup.found, lookup.address.variant(FAILURE)
         entry.anonymous = False  # An error page makes a poor dictionary.
-        if await self._cache.write(ref.key, entry):
+        follows_good = bool(good.entry and not good.entry.failed)
+        if await self._cache.write(ref.key, entry, is_new_version=follows_good):
             lookup.found, lookup.in_cache = Found(ref, entry), True
             if good.entry:
                 await self._cache.amend(good.ref, failed=True)
 
+    async def end_failure(self, lookup: Lookup) -> None:
+        """The spider is given the page again, so the failure in its place has ended."""
+        if lookup.found.entry and lookup.found.entry.failed:
+            await self._cache.amend(lookup.address.variant(FAILURE), ended=time.time())
+            await self._cache.amend(lookup.found.ref, failed=False)
+
     async def renew(self, lookup: Lookup, old: Entry, reply: Response) -> Entry:
         entry = policy.renewed(old, convert.header_pairs(reply.headers), time.time())
+        await self.end_failure(lookup)
         await self._cache.write(lookup.found.ref.key, echoes.hide(entry, lookup.address.ignored))
         return entry
 
     async def adopted(self, request: Request, lookup: Lookup, entry: Entry) -> Entry:
         """Give a page of version 1, or an imported one, the traits of the request that found it."""
-        address = lookup.address
+        address, found = lookup.address, entry
         step = await self.step_of(request, convert.to_response(entry), address)
         no_reuse = entry.no_reuse or steps.NO_REUSE.get(step.partition(":")[0], "")
         entry = replace(entry, step=step, no_reuse=no_reuse)
@@ -127,9 +142,8 @@ class Recorder:
                 address.traits,
                 self._vary(request, lookup, entry) if entry.vary else {},
             )
-            await self._cache.write(
-                lookup.found.ref.key, echoes.hide(entry, address.ignored), counted=False
-            )
+            hidden = echoes.hide(entry, address.ignored)
+            await self._cache.edit(lookup.found.ref, lambda now: hidden if now == found else now)
         return entry
 
     async def invalidate(self, request: Request, response: Response) -> None:

@@ -5,6 +5,7 @@ from scrapy import Request
 from crawlproj.cache.middleware.scopes import Scopes
 
 ANSWERED, TRAIL, AGAIN = "_cache_answered", "_cache_trail", "_cache_again"
+NOT_ALONE = "_cache_not_alone"  # The callback that made the request had other output too.
 _TRAIL_LENGTH = 12
 
 
@@ -33,7 +34,12 @@ class Repeats:
             scope.answered.add(name)
 
 
+def is_next_batch(request: Request, earlier_batches: int) -> bool:
+    """Whether the answers before this one gave rows or links, which the last alone would lose."""
+    return AGAIN in request.meta and (NOT_ALONE in request.meta or earlier_batches > 0)
+
+
 def trail_after(parent: Request) -> list[list[str]]:
-    """For a request that skips the duplicate filter. Any other is no deliberate repeat."""
+    """For a request that can pass the duplicate filter twice. No other is a deliberate repeat."""
     older, last = parent.meta.get(TRAIL, ([], []))
     return [[*older, *last][-_TRAIL_LENGTH:], list(dict.fromkeys(parent.meta.get(ANSWERED, ())))]

@@ -9,6 +9,7 @@ from crawlproj.cache.entry import Ref
 from crawlproj.cache.finder import Finder, Found, is_one_off
 from crawlproj.cache.keys import Address
 from crawlproj.cache.keys.traits import AFTER, LOGIN
+from crawlproj.cache.middleware.failsafe import FailSafeCache
 from crawlproj.cache.middleware.redirects import pass_filter_once
 from crawlproj.cache.middleware.sessions import Sessions
 
@@ -21,6 +22,7 @@ class Replay:
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
         self._one_offs: set[bytes] = set()
+        self._batches_left: dict[bytes, int] = {}
         self._last_found = time.monotonic()
 
     async def find(self, finder: Finder, request: Request, address: Address, own: Found) -> Found:
@@ -40,6 +42,15 @@ class Replay:
         if any(is_one_off(value, value) for value in (found.entry.traits or {}).values()):
             self._one_offs.add(found.ref.key)
         return found
+
+    async def next_batch(self, cache: FailSafeCache, last: Found, again: bool) -> Found:
+        """Give the answers of a page that was asked for in batches, in their order."""
+        assert last.entry
+        left = self._batches_left.get(last.ref.key, 0) - 1 if again else last.entry.repeats
+        self._batches_left[last.ref.key] = left
+        if left <= 0:
+            return last
+        return Found(last.ref, await cache.version_before(last.ref, last.entry, left), "batches")
 
     def postponed(self, request: Request, found: Found) -> Request | None:
         """Put a request last in the queue if it has overtaken the login that it came after."""

@@ -1,6 +1,5 @@
 """Chooses entries. The parsers take what people type, and raise ValueError with the cause."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +7,6 @@ from urllib.parse import urlsplit
 
 from crawlproj.cache import policy
 from crawlproj.cache.entry import Entry, Info
-
-_UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +25,10 @@ class Filter:
     @property
     def is_set(self) -> bool:
         return self != EVERYTHING
+
+    def for_any_version(self) -> "Filter":
+        """Only the conditions that all versions of a page meet or fail together."""
+        return Filter(host=self.host, url=self.url, method=self.method, key=self.key)
 
     def matches(self, page: Info | Entry, rules: policy.Rules, now: float) -> bool:
         age = now - page.validated
@@ -81,13 +82,6 @@ def parse_status(text: str) -> range:
     if not re.fullmatch(r"[1-9](\d\d|xx)", text := text.lower()):
         raise ValueError(f"{text!r} is not a status such as 404 or 3xx")
     return range(int(text.replace("x", "0")), int(text.replace("x", "9")) + 1)
-
-
-def parse_age(text: str) -> float:
-    match = re.fullmatch(r"(\d+\.?\d*) ?([a-z]*)", text.strip())
-    if not match or match[2] not in _UNITS or float(match[1]) == math.inf:
-        raise ValueError(f"{text!r} is not an age such as 90s, 30m, 12h, 7d or 2w")
-    return float(match[1]) * _UNITS[match[2]]
 
 
 def parse_key(text: str) -> str:

@@ -16,7 +16,7 @@ from crawlproj.cache.entry import Entry, Info, is_variant
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.finder import Finder, Found, why_missing
 from crawlproj.cache.judge import Judge
-from crawlproj.cache.keys.traits import AFTER, LOGIN, cookie_identity
+from crawlproj.cache.keys.traits import AFTER, LOGIN, USER, cookie_identity
 from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.filters import Filter
@@ -66,7 +66,8 @@ async def find_page(catalog: Catalog, question: Question) -> Found | None:
         if (found := await finder.own(request, address)).entry:
             return found
         if not question.is_bare and project.has_true_keys:
-            found = await finder.nearest(request, address, _is_session)
+            is_vague = not question.headers and not question.meta
+            found = await finder.nearest(request, address, _is_untold if is_vague else _is_session)
             return found if found.entry else None
     infos = await entries_at(catalog, question)
     for info in sorted(infos, key=lambda info: not policy.is_lasting(info.status)):
@@ -96,7 +97,8 @@ async def _explain(catalog: Catalog, question: Question, stored: Found | None) -
         return miss("HTTPCACHE_ENABLED")
     if not scrapy_policy.wants_request(request):
         return miss("HTTPCACHE_POLICY")
-    if stored and (question.key or not project.has_true_keys):
+    is_by_body = question.body is not None and not question.headers
+    if stored and (question.key or is_by_body or not project.has_true_keys):
         found = stored
     elif not (found := await finder.own(request, address)).entry or rules.offline:
         cause, found = found.cause, await finder.latest(found, address)
@@ -129,7 +131,8 @@ def request_for(project: ProjectCache, question: Question) -> Request:
         given = " ".join([redact(url), *(line.partition(":")[0] for line in question.headers)])
         raise SetupError(f"Give a whole URL, and headers as 'Name: value'. Got: {given}") from None
     if body:
-        request.headers.setdefault("Content-Type", "application/x-www-form-urlencoded")
+        kind = "json" if body.startswith(("{", "[")) else "x-www-form-urlencoded"
+        request.headers.setdefault("Content-Type", f"application/{kind}")
     project.keys.traits.note_arrival(request)
     defaults = settings.getdict("DEFAULT_REQUEST_HEADERS") | {"User-Agent": settings["USER_AGENT"]}
     user, password, domain = (settings[f"HTTPAUTH_{name}"] for name in ("USER", "PASS", "DOMAIN"))
@@ -151,7 +154,7 @@ async def variant_of(catalog: Catalog, info: Info) -> str | None:
     """None for a plain GET, whose entry need not be read."""
     if info.method == "GET" and not is_variant(info.key):
         return None
-    [entry] = await catalog.storage.read_many([info.ref])
+    entry = await catalog.entry(info)
     return describe_variant(entry) if isinstance(entry, Entry) else "damaged"
 
 
@@ -168,6 +171,18 @@ def describe_variant(entry: Entry) -> str:
 
 def _is_session(ref: object, trait: str, stored: str, mine: str) -> bool:
     return trait in (LOGIN, AFTER)
+
+
+def _is_untold(ref: object, trait: str, stored: str, mine: str) -> bool:
+    return trait not in USER
+
+
+async def url_of_entry(catalog: Catalog, key: str | None) -> str:
+    if not key:
+        raise SetupError("Give a URL, or --entry with an id that `cache ls` shows.")
+    if not (info := await anext(catalog.scan(Filter(key=key)), None)):
+        raise SetupError(f"There is no entry {key} in the cache at {catalog.store.name}")
+    return info.url
 
 
 async def _with_spider_settings(catalog: Catalog, stored: Found | None) -> ProjectCache:

@@ -1,5 +1,6 @@
 """Counts pages and bytes."""
 
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -14,6 +15,9 @@ class Figures:
     expired: int = 0
     raw_bytes: int = 0
     stored_bytes: int = 0
+    versions: int = 0  # Earlier ones, which the figures above leave out.
+    version_raw_bytes: int = 0
+    version_bytes: int = 0
 
 
 @dataclass
@@ -37,6 +41,14 @@ async def count_pages(catalog: Catalog, chosen: Filter = EVERYTHING) -> Stats:
             figures.expired += expired
             figures.raw_bytes += info.raw_size
             figures.stored_bytes += info.stored_size
+    now, rules = time.time(), catalog.project.rules
+    if not chosen.key and await catalog.storage.has_versions():
+        async for info in catalog.store.history.scan():
+            if chosen.matches(info, rules, now):
+                for figures in (total, hosts[host_of(info.url)], statuses[info.status]):
+                    figures.versions += 1
+                    figures.version_raw_bytes += info.raw_size
+                    figures.version_bytes += info.stored_size
     sizes = [dictionary.size for dictionary in await catalog.store.dictionaries()]
     return Stats(
         total, len(sizes), sum(sizes), dict(sorted(hosts.items())), dict(sorted(statuses.items()))

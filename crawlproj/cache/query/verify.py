@@ -1,32 +1,44 @@
-"""Checks every entry of a cache, and can remove what is damaged."""
+"""Checks every entry of a cache and its earlier versions, and can remove what is damaged."""
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from crawlproj.cache.entry import Entry, Info
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.filters import Filter
+from crawlproj.cache.storage.timeline import Timeline
+from crawlproj.utils.times import timestamp
+
+
+@dataclass
+class Checked:
+    entries: int = 0
+    versions: int = 0
 
 
 async def check_entries(
     catalog: Catalog, chosen: Filter, on_damage: Callable[[str, str], None], *, repair: bool = False
-) -> int:
-    """Call `on_damage` with the place and the cause of each fault. Return the entries checked."""
-    store, began, checked = catalog.store, time.time(), 0
+) -> Checked:
+    """Call `on_damage` with the place and the cause of each fault."""
+    store, began, checked = catalog.store, time.time(), Checked()
     faults = await store.faults()
     for fault in faults:
         on_damage("the store", fault)
     if faults and repair:
         await store.rebuild()
     try:
+        has_versions = await catalog.storage.has_versions()
         async for batch in catalog.entries(chosen):
-            checked += len(batch)
+            checked.entries += len(batch)
             for info, entry in batch:
                 if cause := await _damage(catalog, info, entry, began):
                     on_damage(info.url, cause)
-                    if repair:
-                        await store.delete([info.ref])
+                if has_versions:
+                    checked.versions += await _check_versions(catalog, info, on_damage, repair)
+                if cause and repair:
+                    await _remove(catalog, info)
     except CacheDamaged:
         if repair or not faults:  # Otherwise it has just been reported.
             raise
@@ -38,8 +50,52 @@ async def _damage(catalog: Catalog, info: Info, entry: Entry | CacheDamaged, beg
         # A running crawl may have been replacing it just then.
         [again] = await catalog.storage.read_many([info.ref])
         return str(again) if isinstance(again, CacheDamaged) else ""
-    listed = info.url, info.method, info.status, info.validated, info.raw_size
-    if listed == (entry.url, entry.method, entry.status, entry.validated, len(entry.body)):
+    if _agree(info, entry):
         return ""
     rewritten = entry.validated > began - 60 and entry.validated > info.validated
     return "" if rewritten else "its listing does not match its content"
+
+
+def _agree(info: Info, entry: Entry) -> bool:
+    listed = info.url, info.method, info.status, info.stored, info.validated, info.raw_size
+    return listed == Info.of(info.key, entry, b"", b"")[1:7]
+
+
+async def _check_versions(
+    catalog: Catalog, page: Info, on_damage: Callable[[str, str], None], repair: bool
+) -> int:
+    timeline = await catalog.storage.timeline(page.ref)
+    damaged = await _unreadable(timeline)
+    if damaged:  # A running crawl may have been pruning them just then.
+        timeline = await catalog.storage.timeline(page.ref)
+        damaged = await _unreadable(timeline)
+    for info, cause in damaged.items():
+        on_damage(page.url, f"its version of {timestamp(info.stored)}: {cause}")
+    if repair:
+        await catalog.storage.delete_versions([*damaged, *timeline.doubles])
+    return len(timeline.earlier) + len(timeline.stranded)
+
+
+async def _unreadable(timeline: Timeline) -> dict[Info, str]:
+    damaged = {}
+    for info in (*timeline.earlier, *timeline.stranded):
+        try:
+            if not _agree(info, await timeline.read(info)):
+                damaged[info] = "its listing does not match its content"
+        except CacheDamaged as error:
+            damaged[info] = str(error)
+    return damaged
+
+
+async def _remove(catalog: Catalog, page: Info) -> None:
+    """Its newest sound version takes its place, marked as ended, so that the rest can be found."""
+    storage = catalog.storage
+    timeline = await storage.timeline(page.ref)
+    if timeline.current and timeline.earlier:  # Only its listing is wrong.
+        await storage.store.put(*await storage.encode(page.key, timeline.current))
+    elif timeline.earlier:
+        newest = await timeline.read(timeline.earlier[0])
+        await storage.write(page.key, replace(newest, ended=newest.ended or time.time()))
+        await storage.delete_versions(timeline.earlier[:1])
+    else:
+        await storage.store.delete([page.ref])

@@ -8,9 +8,10 @@ import json
 import math
 import struct
 import sys
+from collections.abc import Callable
 from dataclasses import fields
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Final
 
 from crawlproj.cache.entry import Entry
 from crawlproj.cache.errors import CacheDamaged
@@ -20,9 +21,17 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+Compress = Callable[[bytes], bytes]
+ZstdDict = zstd.ZstdDict
+
 VERSION = 2
 MAX_DICTIONARY_SIZE = 128 * 1024
+BEST_LEVEL = 19
 _LEVEL = 3
+_WHOLE_VERSION_LEVEL = 9  # One version in 32 is whole, and it outweighs the other 31.
+_LARGEST_WINDOW_LOG = 27  # The most that zstd decodes by default.
+_TRAINED_SIZE = 110 * 1024
+_WHOLE_FRAME: Final = zstd.ZstdCompressor.FLUSH_FRAME
 _PACKED = b"\x89CP%c" % VERSION
 _PLAIN = b"crawlproj-entry %d " % VERSION
 _CHECKSUM_SIZE = 8
@@ -45,17 +54,22 @@ _PRIMER = (
     b'"vary":{},"kind":"html","encoding":null,"protocol":"HTTP/1.1","stored":1,"validated":1,'
     b'"revision":0}\n'
 )
+_VERSION_PRIMER = (
+    b'"],["Server","nginx"],["Date","Mon, Tue, Wed, Thu, Fri, Sat, Sun, 01 Jan 2027 00:00 GMT"]],'
+    b'"kind":"html","protocol":"HTTP/1.1","stored":17,"validated":18,"ended":18,"ip_address":"1'
+    b'","traits":null}\n{"url":'
+)
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 _from_json = json.JSONDecoder().decode
 
 
 class Dictionary:
-    """A page's content, which other pages of its site are compressed against."""
+    """What other pages of a site are compressed against: a page's content, or a trained one."""
 
-    def __init__(self, content: bytes) -> None:
-        self.content = content
-        self.name = hashlib.sha256(content).digest()[:16]
-        self.zstd = zstd.ZstdDict(_PRIMER + content, is_raw=True)
+    def __init__(self, content: bytes, *, trained: bool = False) -> None:
+        self.content, self._trained = content, trained
+        # Another hash for a trained one, so that no page can pass for it.
+        self.name = hashlib.sha512(content).digest()[:16] if trained else name_of(content)
 
     @classmethod
     def from_page(cls, body: bytes) -> "Dictionary":
@@ -65,19 +79,37 @@ class Dictionary:
         return cls(body)
 
     @classmethod
+    def train(cls, payloads: list[bytes]) -> "Dictionary | None":
+        """None if zstd finds too little to learn from."""
+        try:
+            return cls(zstd.train_dict(payloads, _TRAINED_SIZE).dict_content, trained=True)
+        except zstd.ZstdError:
+            return None
+
+    @classmethod
     def decode(cls, name: bytes, data: bytes) -> "Dictionary":
-        dictionary = cls(_decompress(data, MAX_DICTIONARY_SIZE, None))
-        if dictionary.name != name:
-            raise CacheDamaged("a dictionary does not match its hash")
-        return dictionary
+        content = _decompress(data, MAX_DICTIONARY_SIZE, None)
+        for trained in (False, True):
+            if (dictionary := cls(content, trained=trained)).name == name:
+                return dictionary
+        raise CacheDamaged("a dictionary does not match its hash")
 
     @cached_property
     def encoded(self) -> bytes:
-        return zstd.compress(self.content, _LEVEL)
+        return zstd.compress(self.content, BEST_LEVEL if self._trained else _LEVEL)
 
     @cached_property
-    def compressor(self) -> zstd.ZstdCompressor:
-        return zstd.ZstdCompressor(_LEVEL, zstd_dict=self.zstd.as_digested_dict)
+    def tables(self) -> ZstdDict:
+        return self.new_zstd()
+
+    def new_zstd(self) -> ZstdDict:
+        if self._trained:
+            return ZstdDict(self.content)
+        return ZstdDict(_PRIMER + self.content, is_raw=True)
+
+
+def name_of(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:16]
 
 
 def payload(entry: Entry) -> bytes:
@@ -90,15 +122,39 @@ def payload(entry: Entry) -> bytes:
     return _to_json(said).encode() + b"\n" + entry.body
 
 
-def compress(data: bytes, dictionary: Dictionary | None) -> bytes:
-    if dictionary is None:
-        return zstd.compress(data, _LEVEL)
-    return dictionary.compressor.compress(data, zstd.ZstdCompressor.FLUSH_FRAME)
+def compressor(dictionary: Dictionary | None, level: int = _LEVEL) -> Compress:
+    """It holds a megabyte or more, and takes as long to make as ten pages take to compress."""
+    tables = dictionary.new_zstd().as_digested_dict if dictionary else None
+    return partial(zstd.ZstdCompressor(level, zstd_dict=tables).compress, mode=_WHOLE_FRAME)
 
 
-def seal_packed(key: bytes, frame: bytes, size: int, dictionary: Dictionary | None) -> bytes:
-    rest = _HEAD.pack(dictionary.name if dictionary else _NO_DICTIONARY, size) + frame
+def seal_packed(key: bytes, frame: bytes, size: int, dictionary: bytes) -> bytes:
+    rest = _HEAD.pack(dictionary or _NO_DICTIONARY, size) + frame
     return _PACKED + _checksum(key, rest) + rest
+
+
+def pack_version(data: bytes, url: str, base: bytes | None) -> tuple[bytes, bytes]:
+    """Compress the payload of an earlier version against `base`, which is a later one's body.
+
+    Return the frame and the base's name, which is empty if the two share too little.
+    """
+    if base is None:
+        return zstd.compress(data, _WHOLE_VERSION_LEVEL), b""
+    size, parameter = len(data) + len(base), zstd.CompressionParameter
+    options: dict[int, int] = {
+        parameter.compression_level: _LEVEL,
+        parameter.window_log: min(size.bit_length() + 10, _LARGEST_WINDOW_LOG),
+        parameter.enable_long_distance_matching: size > 2**20,
+        parameter.checksum_flag: True,  # So that a wrong base can't give a wrong page.
+    }
+    delta = zstd.compress(data, options=options, zstd_dict=_prefix(url, base))
+    if len(delta) * 20 > len(data) and len(whole := zstd.compress(data, _LEVEL)) * 0.9 < len(delta):
+        return whole, b""
+    return delta, name_of(base)
+
+
+def decode_version(blob: bytes, url: str, base: bytes | None) -> Entry:
+    return _decode(blob, None if base is None else _prefix(url, base))
 
 
 def seal_plain(key: bytes, data: bytes) -> bytes:
@@ -122,6 +178,14 @@ def check(key: bytes, blob: bytes) -> tuple[bytes, int]:
 
 def decode(blob: bytes, dictionary: Dictionary | None) -> Entry:
     """Read a blob that has passed `check`."""
+    return _decode(blob, dictionary.tables if dictionary else None)
+
+
+def _prefix(url: str, base: bytes) -> tuple[ZstdDict, int]:
+    return ZstdDict(_PRIMER + _VERSION_PRIMER + ascii(url).encode() + base, is_raw=True).as_prefix
+
+
+def _decode(blob: bytes, dictionary: Any) -> Entry:
     if blob.startswith(_PLAIN_FORMS):
         data = blob.partition(b"\n")[2]
     else:
@@ -148,9 +212,9 @@ def _checksum(key: bytes, data: bytes) -> bytes:
     return digest.digest()[:_CHECKSUM_SIZE]
 
 
-def _decompress(frame: bytes, limit: int, dictionary: Dictionary | None) -> bytes:
-    decompressor = zstd.ZstdDecompressor(dictionary.zstd if dictionary else None)
+def _decompress(frame: bytes, limit: int, dictionary: Any) -> bytes:
     try:
+        decompressor = zstd.ZstdDecompressor(dictionary)
         data = decompressor.decompress(frame, limit + 1)
     except (zstd.ZstdError, OverflowError) as error:
         raise CacheDamaged(str(error)) from None

@@ -1,77 +1,53 @@
-"""Chooses the dictionary that a site's next page is compressed with."""
+"""Loads and stores dictionaries. Only the last few stay in memory, however many sites there are."""
 
+import time
+
+from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.storage import codec
-from crawlproj.cache.storage.codec import Dictionary
+from crawlproj.cache.storage.codec import Compress, Dictionary
+from crawlproj.cache.stores.base import Store
 
-_KEPT = 3  # A site has a few templates in use at once, such as lists and details.
-_TRIAL_PAGES = 16
-_REST_PAGES = 24
-_RECHECK_PAGES = 8
-_SMALLEST_PAGE = 512
-_LARGEST_TRIAL = 1024 * 1024
-_ROW_COST = 100
+_LOADED = 128
+_COMPRESSORS = 48
+_RESTORE_SECS = 1
 
 
-class SiteDictionaries:
-    """The dictionaries of one site.
+class Dictionaries:
+    def __init__(self, store: Store) -> None:
+        from cachetools import LRUCache
 
-    A recent page is tried as a candidate beside the ones in use, and is taken once it would have
-    saved its own stored size. So robots.txt is never taken, and a new template soon is. Trained
-    dictionaries were rejected: on the country pages they gave four times the size of a raw page.
-    """
+        self._store = store
+        self._loaded: LRUCache[bytes, Dictionary] = LRUCache(_LOADED)
+        self._compressors: LRUCache[bytes, Compress] = LRUCache(_COMPRESSORS)
+        self._written: LRUCache[bytes, tuple[bytes, float]] = LRUCache(_LOADED)
 
-    def __init__(self) -> None:
-        self._kept: list[Dictionary] = []  # Most recently used first.
-        self._candidate: Dictionary | None = None
-        self._saved = self._trials = self._rest = self._pages = 0
-        self._last_size = 1
+    def at_hand(self, name: bytes) -> Dictionary | None:
+        return self._loaded.get(name)
 
-    def use(self, dictionary: Dictionary) -> None:
-        if not self._kept or self._kept[0] is not dictionary:
-            others = [kept for kept in self._kept if kept.name != dictionary.name]
-            self._kept = [dictionary, *others][:_KEPT]
+    async def load(self, name: bytes, data: bytes | None = None) -> Dictionary:
+        """`data` is the encoded form of one that is not stored yet."""
+        if not (dictionary := self._loaded.get(name)):
+            if (data := data or await self._store.get_dictionary(name)) is None:
+                raise CacheDamaged("its dictionary is missing")
+            dictionary = self._loaded[name] = Dictionary.decode(name, data)
+            dictionary.encoded = data
+        return dictionary
 
-    def compress(self, payload: bytes, sample: bytes) -> tuple[bytes, Dictionary | None]:
-        """Compress `payload`. `sample` is content that may become a dictionary, or is empty."""
-        if len(payload) > _LARGEST_TRIAL:
-            return codec.compress(payload, None), None
-        frame, chosen = self._best(payload)
-        if self._candidate:
-            tried = codec.compress(payload, self._candidate)
-            self._saved += max(0, len(frame) - len(tried))
-            self._trials += 1
-            if self._saved > self._cost(self._candidate):
-                frame, chosen, self._candidate = tried, self._candidate, None
-        if chosen:
-            self.use(chosen)
-        if len(sample) >= _SMALLEST_PAGE:
-            self._consider(sample)
-        return frame, chosen
+    def compress(self, payload: bytes, dictionary: Dictionary | None) -> bytes:
+        name = dictionary.name if dictionary else b""
+        if not (compress := self._compressors.get(name)):
+            compress = self._compressors[name] = codec.compressor(dictionary)
+        return compress(payload)
 
-    def _best(self, payload: bytes) -> tuple[bytes, Dictionary | None]:
-        chosen = self._kept[0] if self._kept else None
-        frame = codec.compress(payload, chosen)
-        # Like pages come in runs, so the others are tried only now and then, or on a change.
-        self._pages += 1
-        if self._pages % _RECHECK_PAGES == 0 or not 0.75 < len(frame) / self._last_size < 1.33:
-            for other in self._kept[1:]:
-                if len(tried := codec.compress(payload, other)) < len(frame):
-                    frame, chosen = tried, other
-        self._last_size = len(frame)
-        return frame, chosen
+    async def keep(self, dictionary: Dictionary) -> None:
+        """Writing it again marks it as recent for `prune`, and replaces a lost or damaged copy."""
+        now = time.time()
+        _, last = self._written.get(dictionary.name, (None, 0))
+        if not 0 <= now - last < _RESTORE_SECS:
+            await self._store.put_dictionary(dictionary.name, dictionary.encoded, now)
+            self._written[dictionary.name] = dictionary.encoded, now
 
-    def _consider(self, sample: bytes) -> None:
-        if self._candidate:
-            if self._saved * _TRIAL_PAGES >= self._cost(self._candidate) * self._trials:
-                return
-            # Preparing a dictionary costs as much as compressing ten pages.
-            self._candidate, self._rest = None, _REST_PAGES if self._kept else 0
-        if self._rest:
-            self._rest -= 1
-        else:
-            self._candidate = Dictionary.from_page(sample)
-            self._saved = self._trials = 0
-
-    @staticmethod
-    def _cost(dictionary: Dictionary) -> int:
-        return len(dictionary.encoded) + _ROW_COST
+    async def restore(self) -> None:
+        """Store again any that was deleted while entries were being written with it."""
+        for name, (data, _) in list(self._written.items()):
+            await self._store.put_dictionary(name, data, time.time())

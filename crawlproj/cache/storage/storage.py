@@ -1,130 +1,232 @@
-"""Reads and writes whole entries: a store, the codec and the dictionaries together."""
+"""Pages with their versions.
 
-import time
-from collections.abc import Sequence
+Every change writes the earlier versions first, and then swaps the current copy if nobody else has.
+So a kill or a lost race leaves at worst a spare record, which readers pass over.
+"""
+
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
-from urllib.parse import urlsplit
+from functools import partial
+from typing import Any, NamedTuple
 
 from crawlproj.cache.entry import Entry, Info, Ref
-from crawlproj.cache.errors import CacheDamaged, CacheError
-from crawlproj.cache.storage import codec
-from crawlproj.cache.storage.codec import Dictionary
-from crawlproj.cache.storage.dictionaries import SiteDictionaries
-from crawlproj.cache.stores.base import Store
+from crawlproj.cache.errors import CacheDamaged, CacheUnavailable
+from crawlproj.cache.storage import captures
+from crawlproj.cache.storage.pages import Pages, TooLarge
+from crawlproj.cache.storage.timeline import Timeline, family_of
+from crawlproj.cache.stores.base import BATCH, VERSION, Store, same_head
 
-_SITES = 32
-_LOADED = 128
-_RESTORE_SECS = 1
-_ROOM_FOR_FIELDS = 1024 * 1024
+_TRIES = 100
+_BODIES_BYTES = 32_000_000
 
 
-class TooLarge(CacheError):
-    """The entry unpacks to more than the reader accepts."""
+class Change(NamedTuple):
+    current: Entry | None  # None leaves the current copy as it is.
+    outdated: Sequence[Info] = ()  # Records to delete afterwards.
 
 
-class Storage:
-    def __init__(self, store: Store) -> None:
+class Storage(Pages):
+    def __init__(self, store: Store, *, history: bool = True, as_of: float | None = None) -> None:
         from cachetools import LRUCache
 
-        self.store = store
-        self._sites: LRUCache[str, SiteDictionaries] = LRUCache(_SITES)
-        self._loaded: LRUCache[bytes, Dictionary] = LRUCache(_LOADED)
-        self._written: LRUCache[bytes, tuple[Dictionary, float]] = LRUCache(_LOADED)
+        super().__init__(store)
+        self.keeps_history, self.as_of = history, as_of
+        self.bytes_written = 0
+        self._bodies: LRUCache[bytes, bytes] = LRUCache(_BODIES_BYTES, lambda b: len(b) + 200)
 
     async def read(self, ref: Ref) -> Entry | None:
         [blob] = await self.store.get([ref])
-        return None if blob is None else await self.decode(ref, blob)
+        return await self.answer(ref, blob)
 
-    async def read_many(self, refs: Sequence[Ref]) -> list[Entry | CacheDamaged | None]:
-        """Like `read`, but damage is returned in its entry's place."""
-        try:
-            blobs = await self.store.get(refs)
-        except CacheDamaged as error:
-            if len(refs) == 1:
-                return [error]
-            return [(await self.read_many([ref]))[0] for ref in refs]
-        results: list[Entry | CacheDamaged | None] = []
-        for ref, blob in zip(refs, blobs, strict=True):
-            try:
-                results.append(None if blob is None else await self.decode(ref, blob))
-            except CacheDamaged as error:
-                results.append(error)
-        return results
-
-    async def decode(self, ref: Ref, blob: bytes, max_size: int = 0) -> Entry:
-        name, size = codec.check(ref.key, blob)
-        if max_size and size > max_size + _ROOM_FOR_FIELDS:
+    async def answer(self, ref: Ref, blob: bytes | None, max_size: int = 0) -> Entry | None:
+        """What the page says now, or said at `as_of`. `blob` is its current record."""
+        if blob is None:
+            return None
+        if (when := self.as_of) is None:
+            entry = await self.decode(ref, blob, max_size)
+            return None if entry.ended else entry
+        then = await self._intact(ref, blob)
+        if not then or then.stored > when:
+            timeline = await self.timeline(ref)
+            then = await timeline.read(info) if (info := timeline.at(when)) else None
+            if not timeline.current and (not then or then.ended <= when):
+                await self.decode(ref, blob)  # It may have been the answer, so name its damage.
+        if not then or 0 < then.ended <= when:
+            return None
+        if max_size and len(then.body) > max_size:
             raise TooLarge
-        dictionary = (self._loaded.get(name) or await self._load(name, ref.url)) if name else None
-        entry = codec.decode(blob, dictionary)
-        if max_size and len(entry.body) > max_size:
-            raise TooLarge
-        return entry
+        return replace(then, validated=min(then.validated, when), ended=0)
 
-    async def write(self, key: bytes, entry: Entry) -> Info:
-        await self.store.upgrade()
-        payload, dictionary = codec.payload(entry), None
-        if self.store.compress:
-            sample = entry.body if entry.anonymous else b""
-            frame, dictionary = self._site(entry.url).compress(payload, sample)
-            blob = codec.seal_packed(key, frame, len(payload), dictionary)
-        else:
-            blob = codec.seal_plain(key, payload)
-        if dictionary:
-            await self._keep(dictionary)
-        info = Info(
-            key,
-            entry.url,
-            entry.method,
-            entry.status,
-            entry.stored,
-            entry.validated,
-            len(entry.body),
-            len(blob),
-            dictionary.name if dictionary else b"",
-        )
-        await self.store.put(info, blob)
-        return info
+    async def timeline(self, ref: Ref) -> Timeline:
+        [blob] = await self.store.get([ref])
+        for _ in range(_TRIES):
+            timeline = await self._timeline(ref, await self._intact(ref, blob))
+            before, [blob] = blob, await self.store.get([ref])
+            if same_head(before, blob):
+                return timeline
+        raise _too_busy(ref)
+
+    async def has_versions(self) -> bool:
+        if self.store.version < VERSION:
+            await self.store.open()  # A writer may have upgraded it since.
+        return self.store.version == VERSION and bool(await anext(self.store.history.scan(), None))
+
+    async def write(
+        self, key: bytes, entry: Entry, *, is_first: bool = False, is_new_version: bool = False
+    ) -> None:
+        """Make a download the current copy. `is_first` saves a read if there is likely none."""
+        ref = Ref(key, entry.url)
+
+        async def plan(old: Entry | None) -> Change:
+            if old and old.is_same_answer(entry) and not (old.ended or is_new_version):
+                sightings = [when for when in old.sightings if when < entry.validated]
+                stored = min(old.stored, entry.validated)
+                return Change(replace(entry, stored=stored, sightings=sightings))
+            return await self._succeed(ref, old, entry, keep=self.keeps_history)
+
+        await self._change(ref, plan, is_first=is_first)
 
     async def amend(self, ref: Ref, **changes: Any) -> None:
         """Change what is noted about the current copy, if there is one."""
-        if (entry := await self.read(ref)) and (changed := replace(entry, **changes)) != entry:
-            await self.write(ref.key, changed)
+        await self.edit(ref, partial(replace, **changes))
+
+    async def edit(self, ref: Ref, edit: Callable[[Entry], Entry]) -> None:
+        """Change the current copy, if there is one, with no new version."""
+
+        async def plan(old: Entry | None) -> Change:
+            if not old or (new := edit(old)) == old:
+                return Change(None)
+            return Change(new) if new.body == old.body else await self._succeed(ref, old, new)
+
+        await self._change(ref, plan)
+
+    async def add_capture(self, key: bytes, capture: Entry) -> bool:
+        """Put a copy of any date among the page's versions. Return whether it told anything new."""
+        ref, is_news = Ref(key, capture.url), False
+
+        async def plan(old: Entry | None) -> Change:
+            nonlocal is_news
+            is_news = not old or old.validated < capture.validated
+            if not old or not self.keeps_history:
+                return await self._succeed(ref, old, capture) if is_news else Change(None)
+            change = await self._fit(await self._timeline(ref, old), capture)
+            is_news = change is not None
+            return change or Change(None)
+
+        await self._change(ref, plan)
+        return is_news
 
     async def delete(self, refs: Sequence[Ref]) -> None:
+        """Delete pages and their versions. Those go first, since the page is what finds them."""
+        if await self.has_versions():
+            for ref in refs:
+                await self.delete_versions(await self.store.history.starting_with(family_of(ref)))
         await self.store.delete(refs)
 
-    async def set_aside(self, ref: Ref, aside: Ref) -> None:
-        """Take the current copy away, and keep it at `aside` for a replay alone."""
-        if ref != aside and (entry := await self.read(ref)):
-            await self.write(aside.key, replace(entry, no_reuse="failure", anonymous=False))
-            await self.store.delete([ref])
+    async def delete_versions(self, infos: Sequence[Info]) -> None:
+        oldest_first = [info.ref for info in sorted(infos, key=lambda info: info.stored)]
+        for start in range(0, len(infos), BATCH):
+            await self.store.history.delete(oldest_first[start : start + BATCH])
 
-    async def finish_writing(self) -> None:
-        """Store again any dictionary that was deleted while entries were being written with it."""
-        for dictionary, _ in list(self._written.values()):
-            await self.store.put_dictionary(dictionary.name, dictionary.encoded, time.time())
+    async def _change(
+        self, ref: Ref, plan: Callable[[Entry | None], Awaitable[Change]], *, is_first: bool = False
+    ) -> None:
+        await self.store.upgrade()
+        for attempt in range(_TRIES):
+            [blob] = [None] if is_first and not attempt else await self.store.get([ref])
+            current, outdated = await plan(await self._intact(ref, blob))
+            if current:
+                info, new_blob = await self.encode(ref.key, current)
+                if not await self.store.swap(info, new_blob, blob):
+                    continue
+                self.bytes_written += info.stored_size
+            if outdated:
+                await self.delete_versions(outdated)
+            return
+        raise _too_busy(ref)
 
-    async def _keep(self, dictionary: Dictionary) -> None:
-        # Writing it again marks it as recent for `prune`, and replaces a lost or damaged copy.
-        now = time.time()
-        _, last = self._written.get(dictionary.name, (None, 0))
-        if not 0 <= now - last < _RESTORE_SECS:
-            await self.store.put_dictionary(dictionary.name, dictionary.encoded, now)
-            self._written[dictionary.name] = dictionary, now
+    async def _succeed(
+        self, ref: Ref, old: Entry | None, new: Entry, *, keep: bool = False
+    ) -> Change:
+        """Prepare for `new` to replace `old`, whose body the earlier versions may need."""
+        if not old:
+            return Change(new)
+        timeline = await self._timeline(ref, old)
+        if keep:
+            await self._archive(timeline, _ended_by(old, new), new)
+            return Change(new, timeline.doubles)
+        needy = [i for i in timeline.earlier if timeline.base_of(i) is timeline.top]
+        rewritten = []
+        for info in needy if old.body != new.body else ():
+            with suppress(CacheDamaged):
+                if (await timeline.write(await timeline.read(info), new.body)).key != info.key:
+                    rewritten.append(info)
+        return Change(new, rewritten)
 
-    async def _load(self, name: bytes, url: str) -> Dictionary:
-        data = await self.store.get_dictionary(name)
-        if data is None:
-            raise CacheDamaged("its dictionary is missing")
-        dictionary = Dictionary.decode(name, data)
-        self._loaded[name] = dictionary
-        self._site(url).use(dictionary)  # A later crawl goes on with the earlier one's dictionary.
-        return dictionary
+    async def _archive(self, timeline: Timeline, old: Entry, new: Entry) -> None:
+        assert timeline.top
+        info = await timeline.write(old, new.body if timeline.has_room_on(timeline.top) else None)
+        self.bytes_written += info.stored_size
 
-    def _site(self, url: str) -> SiteDictionaries:
-        host = urlsplit(url).netloc
-        if host not in self._sites:
-            self._sites[host] = SiteDictionaries()
-        return self._sites[host]
+    async def _fit(self, timeline: Timeline, capture: Entry) -> Change | None:
+        before = next((i for i in timeline.versions if i.stored <= capture.stored), None)
+        after = next((i for i in reversed(timeline.versions) if i.stored > capture.stored), None)
+        earlier, later = [await _readable(timeline, info) for info in (before, after)]
+        if (fit := captures.fit(capture, earlier, later)) == (earlier, [], later):
+            return None
+        if earlier and not fit.earlier:  # The capture splits it, and its tail takes its place.
+            after, later, before = before, earlier, None
+        if before is timeline.top and fit.earlier and fit.between:
+            await self._archive(timeline, _ended_by(fit.earlier, capture), capture)
+            return Change(capture, timeline.doubles)
+        has_room = after and later and timeline.has_room_on(after, len(fit.between))
+        base, written = later.body if later and has_room else None, set()
+        for entry in reversed(fit.between):
+            written.add((await timeline.write(entry, base)).key)
+            base = entry.body if has_room else None
+        current, outdated = None, []
+        for info, old, new in ((before, earlier, fit.earlier), (after, later, fit.later)):
+            if info and new and new != old:
+                if info is timeline.top:
+                    current = new
+                    continue
+                own_base = await _readable(timeline, timeline.base_of(info))
+                written.add((await timeline.write(new, own_base.body if own_base else None)).key)
+                outdated.append(info)
+        return Change(current, [info for info in outdated if info.key not in written])
+
+    async def _timeline(self, ref: Ref, current: Entry | None) -> Timeline:
+        if self.store.version < VERSION:
+            await self.store.open()  # A writer may have upgraded it since.
+        history, is_old = self.store.history, self.store.version < VERSION
+        listed = [] if is_old else await history.starting_with(family_of(ref))
+        return Timeline(history, ref, current, listed, self._bodies)
+
+    async def _intact(self, ref: Ref, blob: bytes | None) -> Entry | None:
+        with suppress(CacheDamaged):
+            return None if blob is None else await self.decode(ref, blob)
+        return None
+
+
+def _ended_by(old: Entry, new: Entry) -> Entry:
+    """`old` as an earlier version. Its times go before the new one's, whatever a clock said."""
+    last = math.nextafter(new.stored, 0)
+    return replace(
+        old,
+        stored=min(old.stored, last),
+        sightings=[when for when in old.sightings if when < last],
+        validated=min(old.validated, last),
+        ended=min(old.ended or new.stored, new.stored),
+    )
+
+
+async def _readable(timeline: Timeline, info: Info | None) -> Entry | None:
+    with suppress(CacheDamaged):
+        return await timeline.read(info) if info else None
+    return None
+
+
+def _too_busy(ref: Ref) -> CacheUnavailable:
+    return CacheUnavailable(f"Other writers keep changing the stored copy of {ref.url}")

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 from crawlproj.cache import policy
 from crawlproj.cache.entry import Info
+from crawlproj.cache.storage.storage import Storage
 from crawlproj.cache.stores.base import Store, batches
 
 # A writer may hold a dictionary that no stored entry names yet.
 DICTIONARY_GRACE_SECS = 3600
+# A writer marks it again this often, and stores it again if it has gone.
+IN_USE_SECS = 2
 _EVICTED_PER_SCAN = 50_000
 
 
@@ -18,31 +21,44 @@ class Pruned:
     past_retention: int = 0
     over_size_cap: int = 0
     dictionaries: int = 0
+    versions: int = 0  # Earlier ones of the pages that stay.
 
 
-async def prune(store: Store, rules: policy.Rules, now: float) -> Pruned:
-    pruned = Pruned()
+async def prune(storage: Storage, rules: policy.Rules, now: float) -> Pruned:
+    """A version needs only later ones, so deleting the oldest first strands none."""
+    store, pruned = storage.store, Pruned()
     await store.set_retention(rules.retention)
     if rules.retention:
         old = (i async for i in store.scan() if policy.is_past_retention(rules, i.validated, now))
-        pruned.past_retention = await delete(store, old)
-    while rules.max_bytes and (evicted := await _evict_oldest(store, rules.max_bytes)):
-        pruned.over_size_cap += evicted
+        pruned.past_retention = await delete(storage, old)
+    has_versions = await storage.has_versions()
+    if has_versions and (rules.retention or rules.history_secs or not rules.history):
+        old = (i async for i in store.history.scan() if policy.is_past_history(rules, i, now))
+        pruned.versions = await _delete_versions(storage, old)
+    while rules.max_bytes:
+        versions, pages = await _over_the_cap(store, rules.max_bytes, has_versions)
+        if not versions and not pages:
+            break
+        await storage.delete_versions(versions)
+        pruned.versions += len(versions)
+        pruned.over_size_cap += await delete(storage, _each(pages))
     pruned.dictionaries = await drop_dictionaries(store, now - DICTIONARY_GRACE_SECS)
     return pruned
 
 
-async def delete(store: Store, infos: AsyncIterator[Info]) -> int:
+async def delete(storage: Storage, infos: AsyncIterator[Info]) -> int:
     deleted = 0
     async for batch in batches(infos):
-        await store.delete([info.ref for info in batch])
+        await storage.delete([info.ref for info in batch])
         deleted += len(batch)
     return deleted
 
 
-async def clear(store: Store, now: float) -> int:
-    deleted = await delete(store, store.scan())
-    await drop_dictionaries(store, now)
+async def clear(storage: Storage, now: float) -> int:
+    if await storage.has_versions():
+        await _delete_versions(storage, storage.store.history.scan())
+    deleted = await delete(storage, storage.store.scan())
+    await drop_dictionaries(storage.store, now)
     return deleted
 
 
@@ -56,21 +72,41 @@ async def drop_dictionaries(store: Store, unused_since: float) -> int:
     return len(unused)
 
 
-async def _evict_oldest(store: Store, max_bytes: int) -> int:
-    """One round of eviction, in bounded memory."""
+async def _delete_versions(storage: Storage, infos: AsyncIterator[Info]) -> int:
+    deleted = 0
+    async for batch in batches(infos):
+        await storage.delete_versions(batch)
+        deleted += len(batch)
+    return deleted
+
+
+async def _over_the_cap(
+    store: Store, max_bytes: int, has_versions: bool
+) -> tuple[list[Info], list[Info]]:
+    """One round of eviction, in bounded memory. No page goes while an earlier version is left."""
     sizes = {d.name: d.size for d in await store.dictionaries()}
+    total, pages = await _weigh(store.scan(), sizes)
+    more, versions = await _weigh(store.history.scan(), {}) if has_versions else (0, [])
+    excess, doomed = total + more - max_bytes, []
+    for info in versions or pages:
+        if excess <= 0:
+            break
+        excess -= info.stored_size
+        doomed.append(info)
+    return (doomed, []) if versions else ([], doomed)
+
+
+async def _weigh(infos: AsyncIterator[Info], sizes: dict[bytes, int]) -> tuple[int, list[Info]]:
+    """The size of them all with their dictionaries, and the oldest of them, in order."""
     total = 0
-    oldest: list[tuple[float, Info]] = []
-    async for info in store.scan():
+    oldest: list[tuple[float, float, Info]] = []
+    async for info in infos:
         total += info.stored_size + sizes.pop(info.dictionary, 0)
         push = heapq.heappush if len(oldest) < _EVICTED_PER_SCAN else heapq.heappushpop
-        push(oldest, (-info.validated, info))
+        push(oldest, (-info.validated, -info.stored, info))
+    return total, [info for *_, info in sorted(oldest, reverse=True)]
 
-    async def excess(total: int) -> AsyncIterator[Info]:
-        for _, info in sorted(oldest, reverse=True):
-            if total <= max_bytes:
-                return
-            total -= info.stored_size
-            yield info
 
-    return await delete(store, excess(total))
+async def _each(infos: list[Info]) -> AsyncIterator[Info]:
+    for info in infos:
+        yield info

@@ -105,6 +105,10 @@ class Store(Shelf):
         """Give the space of deleted entries back to the system."""
         return
 
+    async def repack(self) -> None:
+        """Like `compact`, after most entries have shrunk."""
+        await self.compact()
+
     async def faults(self) -> list[str]:
         """Describe damage to the store's own structure."""
         try:

@@ -27,10 +27,11 @@ class SqliteShelf(Shelf):
     def __init__(self, file: SqliteFile, table: str) -> None:
         self._file, self._table = file, table
         self._get = f"SELECT CAST(entry AS BLOB) FROM {table} WHERE key = ? AND revision = 0"
-        self._put = (
+        insert = (
             f"INSERT INTO {table} ({INFO_COLUMNS}, entry) VALUES ({', '.join('?' * 10)}) "
-            f"ON CONFLICT (key, revision) DO UPDATE SET {_UPDATES}"
+            "ON CONFLICT (key, revision) DO "
         )
+        self._add, self._put = f"{insert}NOTHING", f"{insert}UPDATE SET {_UPDATES}"
 
     async def get(self, refs: Sequence[Ref]) -> list[bytes | None]:
         return await self._file.run(lambda db: [self._read(db, ref) for ref in refs])
@@ -39,6 +40,11 @@ class SqliteShelf(Shelf):
         await self._file.change(self._put, *info, blob)
 
     async def swap(self, info: Info, blob: bytes, old: bytes | None) -> bool:
+        if old is None:
+            return await self._file.run(
+                lambda db: db.execute(self._add, (*info, blob)).rowcount > 0
+            )
+
         def swap(db: sqlite3.Connection) -> bool:
             if unchanged := same_head(self._read(db, info.ref), old):
                 db.execute(self._put, (*info, blob))
@@ -92,6 +98,8 @@ class SqliteStore(SqliteShelf, Store):
         self._file.close()
 
     async def add_records(self, records: Sequence[CallbackRecord]) -> None:
+        if self._file.is_read_only():  # It can still be crawled offline.
+            return
         sql = "INSERT OR REPLACE INTO crawlproj_takes VALUES (?, ?, ?, ?, ?)"
         await self._file.run(lambda db: db.executemany(sql, records), transaction=True)
 
@@ -124,6 +132,9 @@ class SqliteStore(SqliteShelf, Store):
 
     async def compact(self) -> None:
         await self._file.compact()
+
+    async def repack(self) -> None:
+        await self._file.repack()
 
     async def faults(self) -> list[str]:
         if faults := await self._file.faults():

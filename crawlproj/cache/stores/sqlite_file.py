@@ -117,6 +117,19 @@ class SqliteFile:
             await self.run(lambda db: db.executescript("PRAGMA incremental_vacuum(2000)"))
         await self.query("PRAGMA wal_checkpoint(TRUNCATE)")
 
+    async def repack(self) -> None:
+        """Rows that have shrunk leave gaps inside blocks, which only VACUUM closes."""
+
+        def vacuum(db: sqlite3.Connection) -> None:
+            # The lock fails if another process has the file open, and so no crawl waits.
+            with suppress(sqlite3.OperationalError):
+                db.execute("PRAGMA locking_mode = EXCLUSIVE")
+                db.executescript("BEGIN EXCLUSIVE; COMMIT; VACUUM")
+
+        await self.run(vacuum)
+        self.close()
+        await self.compact()
+
     async def faults(self) -> list[str]:
         try:
             rows = await self.query("PRAGMA integrity_check(5)")
@@ -141,8 +154,24 @@ class SqliteFile:
         except (OSError, sqlite3.Error) as error:
             raise CacheUnavailable(f"Can't rebuild {self.path}: {error}") from None
 
+    def is_read_only(self) -> bool:
+        return self.path.exists() and not all(
+            os.access(path, os.W_OK) for path in (self.path, self.path.parent)
+        )
+
     def _open(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self.path, timeout=0.02, isolation_level=None)
+        options = ""
+        if self.is_read_only():
+            # SQLite would make -wal and -shm files to read it. That fails in a read-only folder,
+            # and beside a read-only file it leaves ones that block every later write.
+            has_log, has_index = (Path(f"{self.path}-{end}").exists() for end in ("wal", "shm"))
+            options = "?immutable=1"
+            if has_log:
+                options = "?mode=ro" if has_index else "?mode=ro&vfs=unix-none"
+        uri = self.path.absolute().as_uri() + options
+        connection = sqlite3.connect(uri, timeout=0.02, isolation_level=None, uri=True)
+        if "vfs" in options:
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # The index stays in memory.
         connection.text_factory = lambda data: data.decode(errors="replace")
         return connection
 

@@ -1,6 +1,7 @@
 """A page from another archive, on its way into the cache."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from scrapy import Request
 from scrapy.http import Response
@@ -20,11 +21,25 @@ class Damaged(Exception):
     """A record that can't be trusted. The message says where and why."""
 
 
+class Known:
+    """A record that only repeats what another record of our own export says."""
+
+
+class Original(NamedTuple):
+    """How a WARC `revisit` record names the capture whose body it shares. Any part may be empty."""
+
+    url: str
+    when: float
+    has_headers: bool  # Whether the revisit has a status and headers of its own.
+
+
 @dataclass
 class Imported:
     key: bytes
     entry: Entry
     records: list[CallbackRecord] = field(default_factory=list)
+    digest: str = ""  # Of the body, as the archive gives it.
+    refers_to: Original | None = None  # If so, `entry` lacks its body.
 
 
 def max_size(project: ProjectCache) -> int:

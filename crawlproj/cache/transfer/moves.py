@@ -4,39 +4,50 @@ import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 from crawlproj.cache.entry import CallbackRecord, Entry, Ref
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.filters import Filter
+from crawlproj.cache.query.history import oldest_first
 from crawlproj.cache.storage import Storage
 from crawlproj.cache.stores.base import Store
-from crawlproj.cache.transfer.imported import Damaged, Imported
+from crawlproj.cache.transfer.imported import Damaged, Imported, Known
+from crawlproj.cache.transfer.revisits import Revisits
 from crawlproj.cache.transfer.scrapy_cache import read_folder
 from crawlproj.cache.transfer.warc_in import read_warc
 from crawlproj.cache.transfer.warc_out import WarcFile
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.files import replacing
+from crawlproj.utils.times import timestamp
 
 
 class Transfer:
-    """`tally` counts `done`, `already_there`, `not_cacheable`, `filtered_out` and `damaged`."""
+    """`tally` counts `done`, `already_there`, `not_cacheable`, `filtered_out`, `no_original` and
+    `damaged`. `versions` counts the earlier versions that a copy or an export took along.
+    """
 
     def __init__(self, catalog: Catalog, chosen: Filter, on_damage: Callable[[str], None]) -> None:
         self._catalog, self._chosen, self._on_damage = catalog, chosen, on_damage
         self.tally: Counter[str] = Counter()
+        self.versions = 0
 
     async def copy_to(self, store: Store) -> None:
         if store.name in (self._catalog.store.name, "memory://"):
             raise SetupError(f"Can't copy to {store.name}. Give the URL of another lasting cache.")
         async with store:
-            target = Storage(store)
+            target = Storage(store, history=self._catalog.project.rules.history)
+            has_versions = target.keeps_history and await self._catalog.storage.has_versions()
             async for pages in self._stored_pages():
                 await self._add(target, pages)
+                for page in pages if has_versions else ():
+                    async for version in self._earlier(page):
+                        self.versions += await target.add_capture(page.key, version)
             await target.finish_writing()
 
-    async def export_to(self, path: Path) -> None:
+    async def export_to(self, path: Path, *, all_versions: bool = False) -> None:
         if not path.name.lower().endswith((".warc", ".warc.gz")):
             raise SetupError(f"{path} must end in .warc.gz or .warc")
         keys = self._catalog.project.keys
@@ -46,7 +57,14 @@ class Transfer:
                 async for pages in self._stored_pages():
                     for page in pages:
                         is_plain = keys.is_plain(Ref(page.key, page.entry.url))
-                        warc.add(page.entry, None if is_plain else page.key, page.records)
+                        key = None if is_plain else page.key
+                        if not all_versions:
+                            warc.add(page.entry, key, page.records)
+                            continue
+                        async for version in self._earlier(page):
+                            warc.add_captures(version, key, [])
+                            self.versions += 1
+                        warc.add_captures(page.entry, key, page.records)
                     self.tally["done"] += len(pages)
                 if not self.tally["done"] and path.exists():
                     raise SetupError(f"No page matches, so {path} is left as it is")
@@ -58,16 +76,27 @@ class Transfer:
     async def import_from(self, path: Path) -> None:
         catalog, now = self._catalog, time.time()
         try:
-            for page in self._foreign_pages(path):
-                if isinstance(page, Damaged):
-                    self._damaged(str(page))
-                elif page is None:
-                    self.tally["not_cacheable"] += 1
-                elif not self._chosen.matches(page.entry, catalog.project.rules, now):
-                    self.tally["filtered_out"] += 1
-                else:
-                    await self._add(catalog.storage, [page])
-                catalog.on_progress(self.tally.total())
+            with closing(Revisits()) as revisits:
+                for page in self._foreign_pages(path):
+                    if isinstance(page, Damaged):
+                        self._damaged(str(page))
+                    elif page is None:
+                        self.tally["not_cacheable"] += 1
+                    elif isinstance(page, Known):
+                        self.tally["already_there"] += 1
+                    elif not self._chosen.matches(page.entry, catalog.project.rules, now):
+                        self.tally["filtered_out"] += 1
+                    elif page.refers_to:
+                        revisits.postpone(page)
+                    else:
+                        revisits.note_original(page)
+                        await self._add(catalog.storage, [page])
+                    catalog.on_progress(self.tally.total())
+                async for filled in revisits.filled(catalog):
+                    if filled:
+                        await self._add(catalog.storage, [filled])
+                    else:
+                        self.tally["no_original"] += 1
         except OSError as error:
             raise SetupError(f"Can't read {path}: {error.strerror}") from None
         await catalog.storage.finish_writing()
@@ -76,7 +105,7 @@ class Transfer:
                 f"{path} holds no pages: it is no WARC file or cache of Scrapy's with any"
             )
 
-    def _foreign_pages(self, path: Path) -> Iterator[Imported | Damaged | None]:
+    def _foreign_pages(self, path: Path) -> Iterator[Imported | Known | Damaged | None]:
         project = self._catalog.project
         if not path.is_dir():
             yield from read_warc(project, path)
@@ -100,15 +129,20 @@ class Transfer:
             if pages:
                 yield pages
 
+    async def _earlier(self, page: Imported) -> AsyncIterator[Entry]:
+        """The versions before `page`, oldest first."""
+        timeline = await self._catalog.storage.timeline(Ref(page.key, page.entry.url))
+        for info in oldest_first(timeline):
+            if info.stored < page.entry.stored:
+                try:
+                    yield await timeline.read(info)
+                except CacheDamaged as error:
+                    self._damaged(f"{info.url}: its version of {timestamp(info.stored)}: {error}")
+
     async def _add(self, target: Storage, pages: list[Imported]) -> None:
-        """Store each page, unless the target's copy is as new."""
         for page in pages:
-            [present] = await target.read_many([Ref(page.key, page.entry.url)])
-            if isinstance(present, Entry) and present.validated >= page.entry.validated:
-                self.tally["already_there"] += 1
-            else:
-                await target.write(page.key, page.entry)
-                self.tally["done"] += 1
+            is_news = await target.add_capture(page.key, page.entry)
+            self.tally["done" if is_news else "already_there"] += 1
         if records := [record for page in pages for record in page.records]:
             await target.store.add_records(records)
 

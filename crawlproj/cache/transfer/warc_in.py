@@ -21,7 +21,7 @@ from warcio.bufferedreaders import ChunkedDataException, ChunkedDataReader
 from crawlproj.cache import convert
 from crawlproj.cache.entry import KEY_SIZE, CallbackRecord
 from crawlproj.cache.project import ProjectCache
-from crawlproj.cache.transfer.imported import Damaged, Imported, imported, max_size
+from crawlproj.cache.transfer.imported import Damaged, Imported, Known, Original, imported, max_size
 from crawlproj.cache.transfer.warc_out import EXTRA_HEADER, EXTRA_VERSION
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import describe
@@ -40,30 +40,29 @@ class Record:
     body: bytes
 
 
-def read_warc(project: ProjectCache, path: Path) -> Iterator[Imported | Damaged | None]:
+def read_warc(project: ProjectCache, path: Path) -> Iterator[Imported | Known | Damaged | None]:
     """wget writes a request before its response, and warcio writes it after."""
     waiting: Record | None = None
     for record in _records(path, max_size(project)):
         if isinstance(record, Damaged):
             yield record
         elif waiting and _are_a_pair(waiting, record):
-            pair = (waiting, record) if record.kind == "response" else (record, waiting)
+            pair = (waiting, record) if record.kind != "request" else (record, waiting)
             yield _convert(project, *pair)
             waiting = None
         else:
-            if waiting and waiting.kind == "response":
+            if waiting and waiting.kind != "request":
                 yield _convert(project, None, waiting)
             waiting = record
-    if waiting and waiting.kind == "response":
+    if waiting and waiting.kind != "request":
         yield _convert(project, None, waiting)
 
 
 def _are_a_pair(first: Record, second: Record) -> bool:
     ids = {record.warc["WARC-Record-ID"] for record in (first, second)}
     links = {record.warc["WARC-Concurrent-To"] for record in (first, second)} - {None}
-    return (
-        first.kind != second.kind and first.url == second.url and (not links or bool(links & ids))
-    )
+    has_one_request = (first.kind == "request") != (second.kind == "request")
+    return has_one_request and first.url == second.url and (not links or bool(links & ids))
 
 
 def _records(path: Path, limit: int) -> Iterator[Record | Damaged]:
@@ -106,6 +105,8 @@ def _next(reader: Any, limit: int) -> Record | Damaged | None:
     reader.read_to_end()
     if record.raw_stream.limit:
         raise ValueError("the record is cut short")
+    if record.rec_type == "revisit":
+        return Record("revisit", url, record.rec_headers, record.http_headers, b"")
     if not wanted:
         return None
     if len(body) > limit:
@@ -130,13 +131,15 @@ def _find(file: IO[bytes], magic: bytes, start: int) -> int | None:
 
 def _convert(
     project: ProjectCache, asked: Record | None, answered: Record
-) -> Imported | Damaged | None:
+) -> Imported | Known | Damaged | None:
     try:
         request = Request(answered.url)
         if asked:
             method, headers = asked.http.protocol, Headers(asked.http.headers)
             request = request.replace(method=method, headers=headers, body=_body(asked))
         extra = json.loads(answered.warc[EXTRA_HEADER] or "{}")
+        if answered.kind == "revisit":
+            return Known() if extra else _revisit(project, request, answered)
         request.method = str(extra.get("method", request.method))
         status, headers = int(answered.http.get_statuscode()), Headers(answered.http.headers)
         if extra:  # The body is as it was stored, whatever the headers say.
@@ -144,11 +147,32 @@ def _convert(
         response = convert.guess_response(answered.url, status, headers, _body(answered))
         when = datetime.fromisoformat(answered.warc["WARC-Date"]).timestamp()
         page = imported(project, request, response, when, is_ours=bool(extra))
-        return _restored(page, extra) if page and extra else page
+        if page and extra:
+            page = _restored(page, extra)
+        return page and replace(page, digest=answered.warc["WARC-Payload-Digest"] or "")
     except Damaged as error:
         return error
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
         return Damaged(f"{answered.url}: {describe(e)}")
+
+
+def _revisit(project: ProjectCache, request: Request, record: Record) -> Imported | None:
+    status = int(record.http.get_statuscode()) if record.http else 304
+    headers = Headers(record.http.headers if status != 304 else {})
+    for name in (b"Content-Encoding", b"Content-Length"):
+        headers.pop(name, None)
+    response = convert.guess_response(record.url, 200 if status == 304 else status, headers, b"")
+    when = datetime.fromisoformat(record.warc["WARC-Date"]).timestamp()
+    url, date = (record.warc[f"WARC-Refers-To-{name}"] for name in ("Target-URI", "Date"))
+    original = Original(
+        (url or record.url).strip("<>"),
+        datetime.fromisoformat(date).timestamp() if date else 0,
+        has_headers=status != 304,
+    )
+    page = imported(project, request, response, when)
+    return page and replace(
+        page, digest=record.warc["WARC-Payload-Digest"] or "", refers_to=original
+    )
 
 
 def _body(record: Record) -> bytes:
@@ -193,6 +217,9 @@ def _restored(page: Imported, extra: dict[str, Any]) -> Imported:
             step=str(extra["step"]),
             no_reuse=str(extra["no_reuse"]),
             failed=bool(extra["failed"]),
+            sightings=[t for t in map(float, extra["sightings"]) if stored < t < validated],
+            repeats=int(extra["repeats"]),
+            ended=float(extra["ended"]),
         )
     records = [
         CallbackRecord(key, str(s), str(c), float(run), str(n)) for s, c, run, n in extra["takes"]

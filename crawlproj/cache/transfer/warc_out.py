@@ -17,6 +17,7 @@ from crawlproj.cache.storage import codec
 # Holds what HTTP records can't, so that our own import loses nothing. Other readers ignore it.
 EXTRA_HEADER = "Crawlproj-Entry"
 EXTRA_VERSION = 2
+_REPEAT = json.dumps({"version": EXTRA_VERSION})
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -28,29 +29,56 @@ class WarcFile:
 
     def add(self, entry: Entry, key: bytes | None, records: list[CallbackRecord]) -> None:
         """`key` is None if an importer can work it out from the URL."""
+        self._add(entry, key, records, entry.validated)
+
+    def add_captures(self, entry: Entry, key: bytes | None, records: list[CallbackRecord]) -> None:
+        """A response for when the version was first seen, and a revisit for each later time."""
+        first = self._add(entry, key, records, entry.stored).rec_headers
+        for when in sorted({*entry.sightings, entry.validated} - {entry.stored}):
+            revisit = self._writer.create_revisit_record(
+                first["WARC-Target-URI"],
+                first["WARC-Payload-Digest"],
+                first["WARC-Target-URI"],
+                first["WARC-Date"],
+                http_headers=_answer(entry),
+                warc_headers_dict={"WARC-Date": _date(when), EXTRA_HEADER: _REPEAT},
+            )
+            revisit.rec_headers.add_header("WARC-Refers-To", first["WARC-Record-ID"])
+            self._writer.write_record(revisit)
+
+    def _add(
+        self, entry: Entry, key: bytes | None, records: list[CallbackRecord], when: float
+    ) -> Any:
         extra = {name: getattr(entry, name) for name in codec.FIELDS}
         extra |= {
             "version": EXTRA_VERSION,
             "key": key and key.hex(),
             "takes": [t[1:] for t in records],
         }
-        date = datetime.fromtimestamp(entry.validated, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         url, parts = _one_line(entry.url), urlsplit(entry.url)
         target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         host = [("Host", parts.netloc.rpartition("@")[2])]
         asked = StatusAndHeaders(f"{entry.method} {target} HTTP/1.1", host, is_http_request=True)
-        status = f"{entry.status} {responses.get(entry.status, 'Unknown')}"
-        answered = StatusAndHeaders(status, _headers(entry), protocol="HTTP/1.1")
-        fields = {"WARC-Date": date, EXTRA_HEADER: json.dumps(extra, separators=(",", ":"))}
+        fields = {"WARC-Date": _date(when), EXTRA_HEADER: json.dumps(extra, separators=(",", ":"))}
+        response = self._record(url, "response", _answer(entry), entry.body, fields)
         self._writer.write_request_response_pair(
-            self._record(url, "request", asked, b"", {}),
-            self._record(url, "response", answered, entry.body, fields),
+            self._record(url, "request", asked, b"", {}), response
         )
+        return response
 
     def _record(self, url: str, kind: str, http: Any, body: bytes, fields: dict[str, str]) -> Any:
         return self._writer.create_warc_record(
             url, kind, BytesIO(body), len(body), warc_headers_dict=fields, http_headers=http
         )
+
+
+def _date(when: float) -> str:
+    return datetime.fromtimestamp(when, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def _answer(entry: Entry) -> StatusAndHeaders:
+    status = f"{entry.status} {responses.get(entry.status, 'Unknown')}"
+    return StatusAndHeaders(status, _headers(entry), protocol="HTTP/1.1")
 
 
 def _headers(entry: Entry) -> list[tuple[str, str]]:

@@ -1,0 +1,81 @@
+"""Gives each WARC `revisit` record its body, which is in another record or in the cache."""
+
+import base64
+import hashlib
+import json
+import sqlite3
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import replace
+
+from scrapy import Request
+
+from crawlproj.cache.entry import Entry, Ref
+from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.query.catalog import Catalog
+from crawlproj.cache.storage import codec
+from crawlproj.cache.transfer.imported import Imported, Original
+
+
+class Revisits:
+    """They wait for the import's end, since an original may come later, or in another file."""
+
+    def __init__(self) -> None:
+        self._db = sqlite3.connect("")  # A temporary file keeps memory flat.
+        self._db.execute("CREATE TABLE originals (digest PRIMARY KEY, key, url, body)")
+        self._db.execute("CREATE TABLE revisits (key, entry, digest, original)")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def note_original(self, page: Imported) -> None:
+        if page.digest:
+            name = codec.name_of(page.entry.body)
+            row = page.digest, page.key, page.entry.url, name
+            self._db.execute("INSERT OR REPLACE INTO originals VALUES (?, ?, ?, ?)", row)
+
+    def postpone(self, page: Imported) -> None:
+        blob = codec.seal_plain(page.key, codec.payload(page.entry))
+        row = page.key, blob, page.digest, json.dumps(page.refers_to)
+        self._db.execute("INSERT INTO revisits VALUES (?, ?, ?, ?)", row)
+
+    async def filled(self, catalog: Catalog) -> AsyncIterator[Imported | None]:
+        """None for one whose original is nowhere."""
+        for key, blob, digest, named in self._db.execute("SELECT * FROM revisits"):
+            entry, original = codec.decode(blob, None), Original(*json.loads(named))
+            if not (found := await self._find(catalog, Ref(key, entry.url), digest, original)):
+                yield None
+                continue
+            if not original.has_headers:
+                entry = replace(entry, status=found.status, headers=found.headers, vary=found.vary)
+            entry = replace(entry, body=found.body, kind=found.kind, encoding=found.encoding)
+            yield Imported(key, entry)
+
+    async def _find(
+        self, catalog: Catalog, own: Ref, digest: str, original: Original
+    ) -> Entry | None:
+        with suppress(CacheDamaged):
+            sql = "SELECT key, url, body FROM originals WHERE digest = ?"
+            for key, url, name in self._db.execute(sql, [digest]).fetchall():
+                if entry := await (await catalog.storage.timeline(Ref(key, url))).with_body(name):
+                    return entry
+            ref = own
+            with suppress(ValueError):
+                address = catalog.project.keys.address(Request(original.url))
+                ref = own if address.url == own.url else Ref(address.old_key, address.url)
+            timeline = await catalog.storage.timeline(ref)
+            if (info := timeline.at(original.when)) and original.when <= info.validated:
+                return await timeline.read(info)
+            # WARC 1.0 names only the digest. That finds a body which was sent uncompressed.
+            for info in timeline.versions if digest else ():
+                if _has_digest((entry := await timeline.read(info)).body, digest):
+                    return entry
+        return None
+
+
+def _has_digest(body: bytes, digest: str) -> bool:
+    algorithm, _, given = digest.lower().partition(":")
+    if (algorithm := algorithm.replace("-", "")) not in ("md5", "sha1", "sha256", "sha512"):
+        return False
+    found = hashlib.new(algorithm, body).digest()
+    return given.rstrip("=") in (found.hex(), base64.b32encode(found).decode().lower().rstrip("="))
