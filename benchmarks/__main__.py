@@ -15,6 +15,9 @@ MODULES = {
     "latency": "scaling",
     "filters": "memory",
     "commands": "memory",
+    "history": "history",
+    "recompress": "history",
+    "sites": "history",
 }
 
 
@@ -27,6 +30,8 @@ def main() -> None:
     practice = [sys.executable, "-m", "crawlproj", "practice"]
     add("--site", type=shlex.split, default=practice, help="a command to use as `scrapy practice`")
     add("--chart", type=Path, metavar="FILE.svg", help="draw the comparison")
+    add("--versions", type=Path, metavar="FILE.tar.xz", help="for history: <page>/<time>.html")
+    add("--html", type=Path, action="append", metavar="FOLDER", help="for recompress (may repeat)")
     options = parser.parse_args()
     if unknown := set(options.names) - MODULES.keys():
         parser.error(f"there is no benchmark {min(unknown)!r}")

@@ -163,6 +163,7 @@ DAYS = """
         async def crawl(self, **settings):
             own, found = scrapy.utils.project.get_project_settings(), {}
             own.setdict(settings | {"HTTPCACHE_URL": self.cache, "EXTENSIONS": {}}, "cmdline")
+            own["METAREFRESH_ENABLED"] = False  # One page would lead to the real site.
             await AsyncCrawlerRunner(own).crawl(Pages, start_urls=self.urls.split(), found=found)
             return found
 

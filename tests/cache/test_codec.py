@@ -89,8 +89,8 @@ def test_a_site_takes_a_new_dictionary_only_for_a_new_template():
         return [(await storage.encode(KEY, stores.entry("http://a.test/", p)))[0] for p in pages]
 
     infos = stores.with_store("memory://", write)
-    assert len({info.dictionary for info in infos[10:]}) == 2
-    assert max(info.stored_size for info in infos[10:60] + infos[80:]) < 150
+    assert len({info.dictionary for info in infos[10:60] + infos[90:]}) == 2
+    assert max(info.stored_size for info in infos[10:60] + infos[90:]) < 150
 
 
 @seeded

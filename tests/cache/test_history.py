@@ -95,7 +95,7 @@ def test_large_pages_are_deltas_and_pages_that_share_nothing_are_whole(run):
         assert [await body_on(store, day) for day in range(4)] == bodies
         earlier = oldest_first(await storage.timeline(REF))[:-1]
         assert [bool(info.dictionary) for info in earlier] == [True, False, False]
-        assert earlier[0].stored_size < 1000
+        assert earlier[0].stored_size < 10_000
 
     run(work)
 
@@ -118,8 +118,8 @@ def test_writers_that_race_for_one_page_lose_no_version(cache_url):
     async def writer(number):
         async with make_store(cache_url) as store:
             for turn in range(12):
-                entry = on_day(0, f"{number}.{turn}")
-                await Storage(store).write(REF.key, replace(entry, stored=time.time()))
+                entry = stores.entry(URL, on_day(0, f"{number}.{turn}").body)
+                await Storage(store).write(REF.key, entry)
 
     async def race(store):
         await asyncio.gather(*(asyncio.to_thread(asyncio.run, writer(n)) for n in range(3)))

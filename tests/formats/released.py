@@ -40,7 +40,9 @@ def serve(site, project, day=1):
 
     def page(hit):
         headers = {"Vary": "X-Shop"} if "varied" in hit.path else {}
-        return Reply(f"<html>{template}<p>day {day}, answer {len(site.log)}</p>", headers=headers)
+        return Reply(
+            f"<html>{template}<p>day {day}, answer {site.log.index(hit) + 1}</p>", headers=headers
+        )
 
     routes = country_routes(40) | {"/moved": redirect("/there", 301), "/gone": Reply("no", 404)}
     site.routes = {ORIGIN + path: reply for path, reply in routes.items()}

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from crawlproj.cache.entry import Entry, Info, Ref
 from crawlproj.cache.errors import CacheDamaged, CacheUnavailable
+from crawlproj.cache.policy import CLOCK_SKEW_SECS
 from crawlproj.cache.storage import captures
 from crawlproj.cache.storage.pages import Pages, TooLarge
 from crawlproj.cache.storage.timeline import Timeline, family_of
@@ -25,6 +26,7 @@ _BODIES_BYTES = 32_000_000
 class Change(NamedTuple):
     current: Entry | None  # None leaves the current copy as it is.
     outdated: Sequence[Info] = ()  # Records to delete afterwards.
+    is_last: bool = True
 
 
 class Storage(Pages):
@@ -80,11 +82,15 @@ class Storage(Pages):
         ref = Ref(key, entry.url)
 
         async def plan(old: Entry | None) -> Change:
-            if old and old.is_same_answer(entry) and not (old.ended or is_new_version):
-                sightings = [when for when in old.sightings if when < entry.validated]
-                stored = min(old.stored, entry.validated)
-                return Change(replace(entry, stored=stored, sightings=sightings))
-            return await self._succeed(ref, old, entry, keep=self.keeps_history)
+            if not old:
+                return Change(entry)
+            if old.validated > entry.validated + CLOCK_SKEW_SECS:
+                # A step of its own, so that every writer gives the version the same first time.
+                return Change(_seen_before(old, entry.stored), is_last=False)
+            new = _seen_after(entry, old.validated)
+            if old.is_same_answer(new) and not (old.ended or is_new_version):
+                return Change(replace(new, stored=old.stored, sightings=old.sightings))
+            return await self._succeed(ref, old, new, keep=self.keeps_history)
 
         await self._change(ref, plan, is_first=is_first)
 
@@ -136,7 +142,7 @@ class Storage(Pages):
         await self.store.upgrade()
         for attempt in range(_TRIES):
             [blob] = [None] if is_first and not attempt else await self.store.get([ref])
-            current, outdated = await plan(await self._intact(ref, blob))
+            current, outdated, is_last = await plan(await self._intact(ref, blob))
             if current:
                 info, new_blob = await self.encode(ref.key, current)
                 if not await self.store.swap(info, new_blob, blob):
@@ -144,7 +150,8 @@ class Storage(Pages):
                 self.bytes_written += info.stored_size
             if outdated:
                 await self.delete_versions(outdated)
-            return
+            if is_last:
+                return
         raise _too_busy(ref)
 
     async def _succeed(
@@ -155,7 +162,7 @@ class Storage(Pages):
             return Change(new)
         timeline = await self._timeline(ref, old)
         if keep:
-            await self._archive(timeline, _ended_by(old, new), new)
+            await self._archive(timeline, old, new)
             return Change(new, timeline.doubles)
         needy = [i for i in timeline.earlier if timeline.base_of(i) is timeline.top]
         rewritten = []
@@ -167,6 +174,7 @@ class Storage(Pages):
 
     async def _archive(self, timeline: Timeline, old: Entry, new: Entry) -> None:
         assert timeline.top
+        old = replace(old, ended=min(old.ended or new.stored, new.stored))
         info = await timeline.write(old, new.body if timeline.has_room_on(timeline.top) else None)
         self.bytes_written += info.stored_size
 
@@ -179,7 +187,7 @@ class Storage(Pages):
         if earlier and not fit.earlier:  # The capture splits it, and its tail takes its place.
             after, later, before = before, earlier, None
         if before is timeline.top and fit.earlier and fit.between:
-            await self._archive(timeline, _ended_by(fit.earlier, capture), capture)
+            await self._archive(timeline, fit.earlier, capture)
             return Change(capture, timeline.doubles)
         has_room = after and later and timeline.has_room_on(after, len(fit.between))
         base, written = later.body if later and has_room else None, set()
@@ -210,16 +218,16 @@ class Storage(Pages):
         return None
 
 
-def _ended_by(old: Entry, new: Entry) -> Entry:
-    """`old` as an earlier version. Its times go before the new one's, whatever a clock said."""
-    last = math.nextafter(new.stored, 0)
-    return replace(
-        old,
-        stored=min(old.stored, last),
-        sightings=[when for when in old.sightings if when < last],
-        validated=min(old.validated, last),
-        ended=min(old.ended or new.stored, new.stored),
-    )
+def _seen_before(entry: Entry, when: float) -> Entry:
+    """Mend the times of a copy that was stored while a clock was ahead."""
+    last = math.nextafter(when, 0)
+    return replace(entry, stored=min(entry.stored, last), sightings=[], validated=last)
+
+
+def _seen_after(entry: Entry, when: float) -> Entry:
+    """Of two workers, the one that writes last may have downloaded first."""
+    first = math.nextafter(when, math.inf)
+    return replace(entry, stored=max(entry.stored, first), validated=max(entry.validated, first))
 
 
 async def _readable(timeline: Timeline, info: Info | None) -> Entry | None:

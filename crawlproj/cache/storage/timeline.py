@@ -5,8 +5,9 @@ version can be put in anywhere, and the oldest can be dropped, with no other one
 """
 
 import hashlib
+import math
 import struct
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import MutableMapping
 from contextlib import suppress
 
@@ -108,34 +109,35 @@ class Timeline:
     def _link(self, listed: list[Info]) -> None:
         """Give each delta the nearest later version that has the body which it needs."""
         holders: dict[bytes, Info] = {}
-        seen: set[tuple[float, bytes]] = set()
+        waiting: defaultdict[tuple[float, bytes], list[Info]] = defaultdict(list)
+        for info in sorted(listed, key=lambda info: -info.stored):
+            waiting[info.stored, _tag(info)].append(info)
 
         def take(info: Info, tag: bytes, base: Info | None) -> None:
             self._roots[info.key] = self._roots[base.key] if base else info.key
             if base:
                 self._bases[info.key] = base
             holders[tag] = info
-            seen.add((info.stored, tag))
             self.versions.append(info)
 
-        waiting = sorted(listed, key=lambda info: (-info.stored, -info.validated))
+        def distance(info: Info) -> float:
+            """Of two records of one version, every process must keep the same one."""
+            base = holders.get(info.dictionary[:_TAG])
+            return base.stored if base else math.inf if info.dictionary else -math.inf
+
         if self.top and self.current:
-            tag = codec.name_of(self.current.body)[:_TAG] if listed else b""
-            take(self.top, tag, None)
+            take(self.top, tag := codec.name_of(self.current.body)[:_TAG] if listed else b"", None)
             # A writer stores the old copy as a version before it replaces it.
-            waiting = [i for i in waiting if (i.stored, _tag(i)) != (self.top.stored, tag)]
+            waiting.pop((self.top.stored, tag), None)
+        left = None
         # More than one round only if a clock was ahead, so that a delta seems later than its base.
-        while len(waiting) != len(self.stranded):
-            waiting, self.stranded = self.stranded or waiting, []
-            for info in waiting:
-                if (info.stored, _tag(info)) in seen:
-                    self.doubles.append(info)
-                elif (base := holders.get(info.dictionary[:_TAG])) or not info.dictionary:
-                    take(info, _tag(info), base)
-                else:
-                    self.stranded.append(info)
-            if not self.stranded:
-                break
+        while waiting and len(waiting) != left:
+            left = len(waiting)
+            for version, records in list(waiting.items()):
+                if distance(best := min(records, key=distance)) < math.inf:
+                    take(best, version[1], holders.get(best.dictionary[:_TAG]))
+                    self.doubles += [info for info in waiting.pop(version) if info is not best]
+        self.stranded = [info for records in waiting.values() for info in records]
 
 
 def _tag(info: Info) -> bytes:
