@@ -3,6 +3,8 @@
 import importlib
 import re
 import shlex
+from datetime import UTC, datetime
+from string import Template
 
 from scrapy.settings import default_settings
 
@@ -20,14 +22,32 @@ def blocks(name, language):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.S)
 
 
-def test_the_command_examples_run_and_print_what_they_show(project):
-    examples = "".join(blocks("commands.md", "console")).split("$ scrapy ")[1:]
-    assert len(examples) > 10
+def run_examples(project, name):
+    """Each command exits with 0, unless the lines shown below it end with another code."""
+    examples, variables = re.split(r"^\$ ", "".join(blocks(name, "console")), flags=re.M)[1:], {}
+    assert len(examples) > 5
     for command, *shown in map(str.splitlines, examples):
-        result = project.run(*shlex.split(command))
-        assert result.code == 0, result.err
+        if assignment := re.fullmatch(r"(\w+)=\$\(date .*\)", command):
+            variables[assignment[1]] = datetime.now(UTC).isoformat()
+            continue
+        program, *arguments = shlex.split(Template(command).substitute(variables))
+        result, code = project.run(*arguments), 0
+        if shown and (ending := re.fullmatch(r"\(exit code (\d)\)", shown[-1])):
+            code, shown = int(ending[1]), shown[:-1]
+        assert (program, result.code) == ("scrapy", code), result.err
         for line in shown:
             assert line in result.out + result.err
+
+
+def test_the_command_examples_run_and_print_what_they_show(project):
+    run_examples(project, "commands.md")
+
+
+def test_the_history_examples_run(project, monkeypatch, capsys):
+    run_examples(project, "history.md")
+    monkeypatch.setenv("CRAWLPROJ_HTTPCACHE_URL", f"sqlite:///{project.cache_file}")
+    exec(*blocks("history.md", "python"))
+    assert capsys.readouterr().out.splitlines()[2:] == ["16,250,798"]
 
 
 def test_the_example_spider_works(project, site):

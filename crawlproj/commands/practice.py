@@ -24,6 +24,8 @@ class Command(ScrapyCommand):
         add("--port", type=int, default=0, help="default: any free one")
         add("--countries", type=int, default=252, metavar="N", help="default: %(default)s")
         add("--latency", type=float, default=0, metavar="SECS", help="the wait before each reply")
+        add("--day", type=int, default=1, metavar="N", help="each day changes a few countries")
+        add("--bad-day", action="store_true", help="put most index pages under maintenance")
         add("--log", type=Path, metavar="FILE", help="write one JSON line for each request")
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
@@ -34,7 +36,9 @@ class Command(ScrapyCommand):
         if args:
             raise UsageError(f"Unknown arguments: {' '.join(args)}")
         try:
-            with PracticeServer(opts.port, opts.countries, opts.latency, opts.log) as server:
+            with PracticeServer(
+                opts.port, opts.countries, opts.latency, opts.log, opts.day, opts.bad_day
+            ) as server:
                 print(server.url, flush=True)
                 say(f"The films are at {server.url}{MOVIES_PATH[1:]}. Press Ctrl-C to stop.")
                 with suppress(KeyboardInterrupt):

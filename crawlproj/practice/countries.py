@@ -6,6 +6,7 @@ from functools import cache
 from html import escape
 from importlib.resources import files
 
+from crawlproj.practice.edition import Edition
 from crawlproj.practice.layout import PREFIX, page
 
 Facts = dict[str, str]
@@ -33,15 +34,19 @@ def facts(number: int) -> Facts:
     return real | {"iso": f"{real['iso']}{copy}", "country": f"{real['country']} {copy}"}
 
 
-def country_page(path: str, size: int) -> bytes | None:
-    """The page at `path` on a site of `size` countries, or None if there is none."""
+def country_page(path: str, edition: Edition) -> bytes | None:
+    """The page at `path` or None if there is none."""
     if match := _VIEW.fullmatch(path):
         number = int(match[1])
-        return _view(facts(number), number, PREFIX) if 1 <= number <= size else None
+        if not edition.has(number):
+            return None
+        country = facts(number)
+        population = str(int(country["population"]) + edition.growth(number))
+        return _view(country | {"population": population}, number, PREFIX)
     if match := _INDEX.fullmatch(path):
-        return _index(int(match[1] or 0), size)
+        return _index(int(match[1] or 0), edition)
     if match := _GROUP.fullmatch(path):
-        return _group(match[1], match[2], size)
+        return _group(match[1], match[2], edition)
     if _CLOSED.fullmatch(path):
         return page("Closed", path, "<p>This atlas has no accounts, no search and no editing.</p>")
     if path.startswith("/trap/"):
@@ -51,23 +56,25 @@ def country_page(path: str, size: int) -> bytes | None:
     return None
 
 
-def _index(number: int, size: int) -> bytes | None:
-    last = (size - 1) // PER_INDEX
+def _index(number: int, edition: Edition) -> bytes | None:
+    last = (edition.last_number - 1) // PER_INDEX
     if number > last:
         return None
+    if edition.is_bad and number:
+        return b"<title>Maintenance</title><p>The atlas will be back soon.</p>"
     first = number * PER_INDEX + 1
     # Indexes also form a tree: with Next links alone a crawler could fetch only one at a time.
     children = range(number * _BRANCHES + 1, (number + 1) * _BRANCHES + 1)
     targets = [(number - 1, "Previous"), (number + 1, "Next")]
     targets += [(child, f"Page {child}") for child in children]
     links = "\n".join(_link(f"{PREFIX}/index/{n}", text) for n, text in targets if 0 <= n <= last)
-    places = _places(list(range(first, min(first + PER_INDEX, size + 1))))
+    places = _places(list(filter(edition.has, range(first, first + PER_INDEX))))
     content = f'{places}\n<nav id="pagination" class="pages">\n{links}\n</nav>'
     return page(f"Countries, page {number}", f"{PREFIX}/index/{number}", content)
 
 
-def _group(field: str, code: str, size: int) -> bytes:
-    numbers = [n for n, row in enumerate(_table()[:size], 1) if row[field] == code]
+def _group(field: str, code: str, edition: Edition) -> bytes:
+    numbers = [n for n, row in enumerate(_table(), 1) if row[field] == code and edition.has(n)]
     return page(f"{field.title()} {code}", f"{PREFIX}/{field}/{code}", _places(numbers))
 
 

@@ -18,6 +18,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple, Self, TextIO
 
+from crawlproj.practice.edition import Edition
 from crawlproj.practice.site import find
 
 # The target may be a whole URL (RFC 9112, section 3.2.2), as it is from a client of a proxy.
@@ -42,15 +43,20 @@ class PracticeServer:
     """
 
     def __init__(
-        self, port: int = 0, countries: int = 252, latency: float = 0.0, log: Path | None = None
+        self,
+        port: int = 0,
+        countries: int = 252,
+        latency: float = 0.0,
+        log: Path | None = None,
+        day: int = 1,
+        bad_day: bool = False,
     ) -> None:
         if not 0 <= port <= 65535:
             raise ValueError(f"port must be between 0 and 65535, not {port}")
-        if countries < 1:
-            raise ValueError(f"countries must be 1 or more, not {countries}")
+        self.edition = Edition(countries, day, bad_day)
         if not 0 <= latency < math.inf:
             raise ValueError(f"latency must be a finite number of seconds from 0, not {latency}")
-        self.port, self.countries, self.latency, self.log = port, countries, latency, log
+        self.port, self.latency, self.log = port, latency, log
         self._log_file: TextIO | None = None
         self._running: ExitStack | None = None
 
@@ -109,7 +115,7 @@ class PracticeServer:
 
     async def _answer(self, request: _Request, writer: asyncio.StreamWriter) -> bool:
         """Send the reply, and say whether the connection stays open."""
-        status, headers, body = _respond(request, self.countries)
+        status, headers, body = _respond(request, self.edition)
         if self._log_file:
             entry = {"time": time.time(), "path": request.target, "status": status.value}
             self._log_file.write(json.dumps(entry) + "\n")
@@ -140,12 +146,12 @@ async def _read_request(reader: asyncio.StreamReader) -> _Request:
     return _Request(match[1], match[2], headers, keep_alive=not (has_body or closing))
 
 
-def _respond(request: _Request, countries: int) -> tuple[HTTPStatus, dict[str, str], bytes]:
+def _respond(request: _Request, edition: Edition) -> tuple[HTTPStatus, dict[str, str], bytes]:
     if request is _MALFORMED:
         return _error(HTTPStatus.BAD_REQUEST)
     if request.method not in ("GET", "HEAD"):
         return _error(HTTPStatus.METHOD_NOT_ALLOWED, Allow="GET, HEAD")
-    if not (document := find(request.target.partition("?")[0], countries)):
+    if not (document := find(request.target.partition("?")[0], edition)):
         return _error(HTTPStatus.NOT_FOUND)
     content_type, body = document
     etag = f'"{zlib.crc32(body):08x}"'

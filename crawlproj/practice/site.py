@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from crawlproj.practice.countries import country_page
+from crawlproj.practice.edition import Edition
 from crawlproj.practice.movies import movie_page
 
 ROBOTS = b"User-agent: *\nDisallow: /trap\n"
@@ -13,10 +14,10 @@ class Document(NamedTuple):
     body: bytes
 
 
-def find(path: str, countries: int) -> Document | None:
+def find(path: str, edition: Edition) -> Document | None:
     if path == "/robots.txt":
         return Document("text/plain", ROBOTS)
-    if body := country_page(path, countries):
+    if body := country_page(path, edition):
         return Document("text/html; charset=utf-8", body)
     if body := movie_page(path):
         return Document("text/html", body)  # The real sites name no charset either.

@@ -1,6 +1,6 @@
 """Starts the bundled practice site, and sends its requests there."""
 
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -8,10 +8,9 @@ from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 
 from crawlproj.practice import COUNTRIES_PATH, HOST, MOVIES_PATH
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.settings import read_flag, read_number
 from crawlproj.utils.terminal import say
-
-if TYPE_CHECKING:
-    from crawlproj.practice.server import PracticeServer
 
 __all__ = ["COUNTRIES_PATH", "MOVIES_PATH", "ORIGIN", "SETTINGS", "PracticeMiddleware"]
 
@@ -26,9 +25,18 @@ class PracticeMiddleware:
     def __init__(self, crawler: Crawler) -> None:
         if not getattr(crawler.spider, "is_practice", False):
             raise NotConfigured
-        self._server: PracticeServer | None = None
-        self._port = 0
-        if not crawler.settings.getbool("HTTPCACHE_IGNORE_MISSING"):
+        settings, self._port = crawler.settings, 0
+        if not settings.getbool("HTTPCACHE_IGNORE_MISSING"):
+            from crawlproj.practice.server import PracticeServer
+
+            day, is_bad = (
+                read_number(settings, "PRACTICE_DAY", 1),
+                read_flag(settings, "PRACTICE_BAD_DAY"),
+            )
+            try:
+                self._server = PracticeServer(day=int(day), bad_day=is_bad)
+            except ValueError as error:
+                raise SetupError(f"PRACTICE_DAY: {error}") from None
             crawler.signals.connect(self._start, signals.engine_started)
             crawler.signals.connect(self._stop, signals.spider_closed)
 
@@ -48,12 +56,8 @@ class PracticeMiddleware:
         request.meta.pop("proxy", None)
 
     def _start(self) -> None:
-        from crawlproj.practice.server import PracticeServer
-
-        self._server = PracticeServer()
         self._port = self._server.start()
         say("No start_url was given, so this crawls the bundled practice site, on loopback.")
 
     def _stop(self) -> None:
-        if self._server:
-            self._server.stop()
+        self._server.stop()

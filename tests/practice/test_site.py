@@ -8,6 +8,7 @@ from crawlproj.parsing.countries import parse_country
 from crawlproj.parsing.links import extract_links
 from crawlproj.parsing.movies import parse_movie
 from crawlproj.practice import COUNTRIES_PATH, HOST, MOVIES_PATH
+from crawlproj.practice.edition import Edition
 from crawlproj.practice.films import FILMS
 from crawlproj.practice.site import find
 
@@ -16,7 +17,7 @@ INDEX_OR_VIEW = r"/places/default/(index|view)"
 
 
 def links(path, size=252):
-    body = find(path, size).body
+    body = find(path, Edition(size)).body
     urls = map(urlsplit, extract_links(body, SITE + path))
     return [url.path for url in urls if url.hostname == HOST]
 
@@ -32,7 +33,11 @@ def levels(start, follow, size=252):
 
 
 def crawl(start, follow, size=252):
-    return {path: find(path, size).body for level in levels(start, follow, size) for path in level}
+    return {
+        path: find(path, Edition(size)).body
+        for level in levels(start, follow, size)
+        for path in level
+    }
 
 
 @pytest.mark.parametrize("size", [1, 10, 11, 252, 600])
@@ -46,7 +51,7 @@ def test_every_country_is_linked_once_under_its_own_name_and_code(size):
 
 def test_a_country_is_displayed_as_on_the_original_site():
     path = next(path for path in crawl(COUNTRIES_PATH, INDEX_OR_VIEW) if "Namibia" in path)
-    body = find(path, 252).body
+    body = find(path, Edition(252)).body
     assert b'<td class="w2p_fw">825,418 square kilometres</td>' in body
     assert b"GeoNames" in body
     assert b"CC BY 4.0" in body
@@ -69,16 +74,16 @@ def test_no_link_is_dead_and_the_decoys_are_there():
 
 def test_robots_txt_forbids_the_trap_alone():
     robots = RobotFileParser()
-    robots.parse(find("/robots.txt", 252).body.decode().splitlines())
+    robots.parse(find("/robots.txt", Edition(252)).body.decode().splitlines())
     forbidden = [path for path in links("/") if not robots.can_fetch("any", path)]
     assert forbidden == ["/trap/view/Atlantis-0", "/trap/index/0"]
     assert robots.crawl_delay("any") is None
-    assert parse_country(find(forbidden[0], 252).body, SITE).country == "Atlantis"
+    assert parse_country(find(forbidden[0], Edition(252)).body, SITE).country == "Atlantis"
 
 
 @pytest.mark.parametrize("path", ["view/X-0", "view/X-253", "index/26", "index/" + "9" * 5000, "x"])
 def test_there_is_nothing_past_the_end(path):
-    assert find(f"/places/default/{path}", 252) is None
+    assert find(f"/places/default/{path}", Edition(252)) is None
 
 
 def test_every_film_is_linked_and_reads_back():
@@ -96,7 +101,7 @@ def test_every_film_is_linked_and_reads_back():
 
 
 def test_movie_pages_declare_gb2312_but_need_gbk():
-    content_type, body = find(MOVIES_PATH, 252)
+    content_type, body = find(MOVIES_PATH, Edition(252))
     assert content_type == "text/html"
     assert b"charset=gb2312" in body
     assert "invented" in body.decode("gbk")
