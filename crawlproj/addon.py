@@ -6,10 +6,12 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from crawlproj.frontier import bloom
+from crawlproj.run import Addon as RunAddon
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.scrapy_internals import is_tool
 from crawlproj.utils.settings import (
     FINAL_PRIORITY,
+    add_components,
     read_as_of,
     read_flag,
     replace_middleware,
@@ -25,13 +27,12 @@ _REPLACEMENTS = {
     f"{_STOCK}.cookies.CookiesMiddleware": "crawlproj.middlewares.PastedCookiesMiddleware",
 }
 _MIDDLEWARES = {
-    "crawlproj.run.losses.LossMiddleware": 10,
     "crawlproj.politeness.backoff.BackoffMiddleware": 560,  # Sees a 429 before the retries do.
     "crawlproj.politeness.throttle.ThrottleMiddleware": 950,  # Past the cache: hits never wait.
     "crawlproj.spiders.practice.PracticeMiddleware": 955,
 }
 _PROXY_MIDDLEWARE = {"crawlproj.politeness.proxies.ProxyMiddleware": 960}
-_EXTENSIONS = {"crawlproj.frontier.job.Job": 0, "crawlproj.run.progress.Progress": 0}
+_EXTENSIONS = {"crawlproj.frontier.job.Job": 0}
 _SWITCHES = {
     "scrapy.extensions.telnet.TelnetConsole": "TELNETCONSOLE_ENABLED",
     "scrapy.extensions.remote_control.RemoteControl": "REMOTE_CONTROL_ENABLED",
@@ -45,8 +46,9 @@ _DEFAULTS: dict[str, Any] = {
 }
 
 
-class ProjectAddon:
+class ProjectAddon(RunAddon):
     def update_settings(self, settings: BaseSettings) -> None:
+        super().update_settings(settings)
         defaults = dict(_DEFAULTS)
         if read_flag(settings, "BLOOM_ENABLED"):
             bloom.plan_for(settings)  # An error in a scheduler's constructor gets buried.
@@ -66,18 +68,13 @@ class ProjectAddon:
 
         for stock, ours in _REPLACEMENTS.items():
             replace_middleware(settings, load_object(stock), load_object(ours))
-        _add(settings, "DOWNLOADER_MIDDLEWARES", _MIDDLEWARES)
+        add_components(settings, "DOWNLOADER_MIDDLEWARES", _MIDDLEWARES)
         if settings.getlist("PROXIES"):
-            _add(settings, "DOWNLOADER_MIDDLEWARES", _PROXY_MIDDLEWARE)
-        _add(settings, "EXTENSIONS", _EXTENSIONS)
+            add_components(settings, "DOWNLOADER_MIDDLEWARES", _PROXY_MIDDLEWARE)
+        add_components(settings, "EXTENSIONS", _EXTENSIONS)
         # Scrapy imports an extension before it finds it turned off, and these two are slow to load.
         base = settings.getdict("EXTENSIONS_BASE")
         used = {
             path: n for path, n in base.items() if settings.getbool(_SWITCHES.get(path, ""), True)
         }
         settings.set("EXTENSIONS_BASE", used, "addon")
-
-
-def _add(settings: BaseSettings, name: str, components: dict[str, int]) -> None:
-    for path, position in components.items():
-        settings.setdefault_in_component_priority_dict(name, load_object(path), position)

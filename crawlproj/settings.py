@@ -19,6 +19,8 @@ HTTPCACHE_RETENTION_SECS = 0
 # Output. Setting a URL turns that pipeline on.
 OUTPUT_DIR = "output"
 CSV_EXCEL = True
+# Keep the last good CSV, and exit with 1, if pages changed and rows or fields fell sharply.
+RUN_CHECKS = True
 # MONGO_URL = "mongodb://127.0.0.1:27017/crawlproj"
 # MYSQL_URL = "mysql://root@127.0.0.1:3306/crawlproj"
 ITEM_PIPELINES = {

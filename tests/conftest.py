@@ -6,6 +6,7 @@ import pytest
 from tests.support import services
 from tests.support.probe import Probe
 from tests.support.project import Project
+from tests.support.shop import Shop
 from tests.support.site import Site
 
 BACKENDS = ["sqlite", "file", "mongodb", "mysql"]
@@ -61,6 +62,11 @@ def foreign(make_project):
 @pytest.fixture
 def probe(foreign, site):
     return Probe(foreign, site)
+
+
+@pytest.fixture
+def shop(project, site):
+    return Shop(project, site)
 
 
 @pytest.fixture(scope="session")

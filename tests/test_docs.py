@@ -43,6 +43,10 @@ def test_the_command_examples_run_and_print_what_they_show(project):
     run_examples(project, "commands.md")
 
 
+def test_the_schedule_examples_run(project):
+    run_examples(project, "schedule.md")
+
+
 def test_the_history_examples_run(project, monkeypatch, capsys):
     run_examples(project, "history.md")
     monkeypatch.setenv("CRAWLPROJ_HTTPCACHE_URL", f"sqlite:///{project.cache_file}")
@@ -70,7 +74,10 @@ def test_the_notebook_example_works(tmp_path, monkeypatch, capsys):
 
 def test_the_reference_has_every_setting_meta_key_stat_and_public_name():
     settings = set(
-        re.findall(r'"((?:HTTPCACHE|OUTPUT|CSV|BACKOFF|REDIS|BLOOM|MONGO|MYSQL)_[A-Z_]+)"', SOURCE)
+        re.findall(
+            r'"((?:HTTPCACHE|OUTPUT|CSV|BACKOFF|REDIS|BLOOM|MONGO|MYSQL|RUN|PRACTICE)_[A-Z_]+)"',
+            SOURCE,
+        )
     )
     stats = set(
         re.findall(r'"((?:httpcache|pages|politeness|backoff|proxies|bloom|reparse)/\w+)"', SOURCE)

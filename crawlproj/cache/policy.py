@@ -32,6 +32,7 @@ CAUSES = {
     "variant": "stored for another header, proxy or user",
     "vary": "stored for another value of a header that Vary names",
     "failure": "an error or a ban page",
+    "doubted": "a page that gave the last run less than it should",
     "invalidated": "changed since by a POST, PUT or DELETE",
     "policy": "not reusable under HTTPCACHE_POLICY",
     "media": "a file past FILES_EXPIRES or IMAGES_EXPIRES",

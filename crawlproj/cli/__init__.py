@@ -1,1 +1,1 @@
-"""The arguments and the printing of `scrapy cache`."""
+"""The arguments and the printing of `scrapy cache`, `runs` and `changes`."""

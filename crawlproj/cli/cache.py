@@ -2,23 +2,18 @@
 
 import argparse
 import asyncio
-import io
-import os
-import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from scrapy.settings import Settings
 
-from crawlproj.cache.errors import CacheDamaged, CacheError
 from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.query.catalog import open_catalog
 from crawlproj.cache.query.filters import parse_pattern
 from crawlproj.cli import cleaning, history, listing, page, transfer
 from crawlproj.cli.context import Context
 from crawlproj.cli.filters import add_filter_options, typed
-from crawlproj.run.launch import report_error
-from crawlproj.utils.errors import SetupError
+from crawlproj.cli.frame import exit_code_of
 from crawlproj.utils.settings import read_when
 from crawlproj.utils.terminal import say
 
@@ -91,21 +86,7 @@ def add_subcommands(parser: argparse.ArgumentParser) -> None:
 
 def run_subcommand(settings: Settings, opts: argparse.Namespace) -> int:
     """Return the exit code."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        code = asyncio.run(_run(settings, opts))
-        sys.stdout.flush()
-    except CacheDamaged as error:
-        return report_error(f"The cache is damaged: {error}. Run: scrapy cache verify --repair")
-    except (SetupError, CacheError) as error:
-        return report_error(error)
-    except KeyboardInterrupt:
-        return report_error("Interrupted.")
-    except BrokenPipeError:  # As with `| head`. Python would complain again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-    return code
+    return exit_code_of(lambda: asyncio.run(_run(settings, opts)))
 
 
 async def _run(settings: Settings, opts: argparse.Namespace) -> int:

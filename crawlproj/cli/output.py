@@ -6,6 +6,8 @@ from typing import Any
 
 from crawlproj.utils.text import printable
 
+_LONGEST_VALUE = 100
+
 
 def print_fields(fields: dict[str, Any]) -> None:
     rows = [
@@ -48,3 +50,9 @@ class JsonArray:
 def short_id(key: bytes) -> str:
     """The end of the key, since the variants of a page share its start."""
     return key.hex()[-8:]
+
+
+def short(value: object) -> str:
+    """A value as it would be written in JSON, cut to fit a line."""
+    text = "(empty)" if value is None else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."

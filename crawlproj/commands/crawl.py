@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import time
 
 from scrapy.commands import crawl
 from scrapy.exceptions import UsageError
@@ -12,14 +13,22 @@ from crawlproj.utils.workers import worker_file
 class Command(crawl.Command):
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
-        parser.add_argument(
-            "--workers", type=int, metavar="N", help="run N local processes on REDIS_URL"
-        )
-        parser.add_argument(
-            "--as-of", metavar="WHEN", help="crawl offline, with the pages as they were then"
+        add = parser.add_argument
+        add("--workers", type=int, metavar="N", help="run N local processes on REDIS_URL")
+        add("--as-of", metavar="WHEN", help="crawl offline, with the pages as they were then")
+        add("--accept", action="store_true", help="take a fall in rows or fields as real")
+        add("--fail-on", choices=["stale"], help="exit with 1 if old copies stood in for the site")
+        add(
+            "--json", action="store_true", help="also print the summary as JSON, on standard output"
         )
 
     def process_options(self, args: list[str], opts: argparse.Namespace) -> None:
+        from crawlproj.run.feeds import add_parquet
+        from crawlproj.run.record.verdict import ACCEPT
+
+        assert self.settings is not None
+        add_parquet(self.settings)
+        self.settings.set(ACCEPT, opts.accept, "cmdline")
         if opts.as_of is not None:
             opts.set.append(f"HTTPCACHE_AS_OF={opts.as_of}")
         super().process_options(args, opts)
@@ -31,14 +40,17 @@ class Command(crawl.Command):
         if len(args) != 1:
             raise UsageError(f"Name one spider. Got: {' '.join(args) or 'none'}")
         assert self.crawler_process
+        began, reporter = time.monotonic(), launch.Reporter(opts.json, opts.fail_on == "stale")
         try:
             crawler = launch.create_crawler(self.crawler_process, args[0])
+            launch.ensure_addon(crawler.settings)
             if opts.workers is None or worker_file():
-                self.exitcode = launch.run_and_report(self.crawler_process, crawler, opts.spargs)
+                summary = launch.run(self.crawler_process, crawler, opts.spargs)
             else:
                 from crawlproj.run.workers import Workers
 
                 # Scrapy has taken the command's name out of `sys.argv`.
-                self.exitcode = Workers(crawler, sys.argv[1:]).run(opts.workers)
+                summary = Workers(crawler, sys.argv[1:]).run(opts.workers)
+            self.exitcode = reporter.report(summary, time.monotonic() - began)
         except SetupError as error:
-            self.exitcode = launch.report_error(error)
+            self.exitcode = reporter.refuse(args[0], error)

@@ -27,6 +27,13 @@ class Command(BaseRunSpiderCommand):
         add("--json", action="store_true", help="print the summary or the diff as JSON")
         add_filter_options(parser)
 
+    def process_options(self, args: list[str], opts: argparse.Namespace) -> None:
+        from crawlproj.run.feeds import add_parquet
+
+        assert self.settings is not None
+        add_parquet(self.settings)
+        super().process_options(args, opts)
+
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawlproj.cache import CacheError, SetupError
         from crawlproj.reparse.command import reparse

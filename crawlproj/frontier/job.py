@@ -12,7 +12,7 @@ from scrapy import Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
-from crawlproj.run.outcome import JOB_ROWS_FILE, Tally, outcome_of
+from crawlproj.run.outcome import JOB_ROWS_FILE, JOB_STAGE_FILE, Tally, outcome_of
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.files import make_folder, write_file
 from crawlproj.utils.terminal import say
@@ -27,6 +27,8 @@ _DISCARDED = (
     BLOOM_FILE,
     JOB_ROWS_FILE,
     f"{JOB_ROWS_FILE}-journal",
+    JOB_STAGE_FILE,
+    f"{JOB_STAGE_FILE}-journal",
 )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from itemadapter import is_item
 
-from crawlproj.pipelines.rows import plain, to_json
+from crawlproj.run.rows import plain, to_json
 
 # Spreadsheets skip leading white space, and East Asian ones take full-width signs too.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@＝＋－＠]")

@@ -16,9 +16,10 @@ from scrapy.crawler import Crawler
 from scrapy.utils.defer import deferred_from_coro
 
 from crawlproj.pipelines.cells import cell
-from crawlproj.pipelines.rows import content_key, key_field, key_of, output_path, row_of
 from crawlproj.pipelines.spool import Spool
 from crawlproj.run.outcome import JOB_ROWS_FILE, SharedCrawl, outcome_of
+from crawlproj.run.record.recorder import RunRecorder
+from crawlproj.run.rows import content_key, key_field, key_of, output_path, row_of
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import read_flag
 from crawlproj.utils.text import count
@@ -82,7 +83,9 @@ class CsvPipeline:
                 self._stop(error)
                 raise
 
-    def publish(self, reason: str) -> None:
+    async def publish(self, reason: str) -> None:
+        if recorder := self._crawler.get_item_pipeline(RunRecorder):
+            await recorder.conclude(reason)  # A suspect run must not replace the file.
         spool, self._spool = self._spool, None
         if spool is None:
             return

@@ -5,14 +5,15 @@ import logging
 import os
 import time
 from abc import ABC, abstractmethod
+from datetime import UTC, datetime
 from typing import Any, ClassVar, NamedTuple, Self
 
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
-from crawlproj.pipelines import rows
-from crawlproj.pipelines.rows import Row
+from crawlproj.run import rows
 from crawlproj.run.outcome import outcome_of
+from crawlproj.run.rows import Row
 from crawlproj.utils.errors import DatabaseError, DatabaseUnavailable, SetupError
 from crawlproj.utils.settings import read_as_of, read_number, server_url
 from crawlproj.utils.text import count, describe, redact_server
@@ -20,6 +21,7 @@ from crawlproj.utils.text import count, describe, redact_server
 logger = logging.getLogger(__name__)
 
 TIMEOUT_SECS = 10
+LAST_SEEN = "_last_seen"
 _BATCH = 200
 _FLUSH_SECS = 1
 _RETRY_GAP_SECS = 0.5
@@ -134,7 +136,8 @@ class DatabasePipeline(ABC):
         try:
             while True:
                 try:
-                    await self.upsert(batch)
+                    seen = {LAST_SEEN: datetime.now(UTC)}
+                    await self.upsert([Keyed(key, row | seen) for key, row in batch])
                 except DatabaseUnavailable as error:
                     if time.monotonic() >= deadline or not engine.running:
                         self._gave_up = time.monotonic(), str(error)

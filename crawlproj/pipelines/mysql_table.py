@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from crawlproj.pipelines.database import Keyed
-from crawlproj.pipelines.rows import to_json
+from crawlproj.run.rows import to_json
 from crawlproj.utils.errors import DatabaseError, SetupError
 from crawlproj.utils.mysql import Cursor, MysqlClient, quote
 

@@ -41,6 +41,7 @@ _OFFLINE = {
         "scrapy.downloadermiddlewares.defaultheaders.DefaultHeadersMiddleware": 400,
         "scrapy.downloadermiddlewares.useragent.UserAgentMiddleware": 500,
     },
+    "_RUN_OFF_RECORD": True,
     "PROXIES": [],
     "JOBDIR": None,
     "REDIS_URL": "",

@@ -12,10 +12,10 @@ from scrapy.crawler import Crawler
 
 from crawlproj.cli.output import JsonArray
 from crawlproj.pipelines.cells import cell, unguarded
-from crawlproj.pipelines.rows import key_field, output_path, row_of
 from crawlproj.pipelines.spool import Spool
 from crawlproj.reparse.runner import OPTIONS
 from crawlproj.run.outcome import Tally, outcome_of
+from crawlproj.run.rows import key_field, output_path, row_of
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import count, printable
 

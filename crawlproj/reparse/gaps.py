@@ -10,7 +10,7 @@ from scrapy.crawler import Crawler
 
 from crawlproj.cache.keys import Keys
 from crawlproj.cache.stores.base import Store
-from crawlproj.pipelines.rows import output_path
+from crawlproj.run.rows import output_path
 from crawlproj.utils.sites import site_of
 
 

@@ -1,1 +1,5 @@
-"""One run of a spider: its outcome, progress, summary and workers."""
+"""One run: its outcome, summary, workers and record. `Addon` brings them to any project."""
+
+from crawlproj.run.addon import Addon
+
+__all__ = ["Addon"]

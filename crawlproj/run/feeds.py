@@ -1,18 +1,35 @@
 """Makes a failed `-o` or `-O` feed fail the run, which Scrapy only logs."""
 
+import importlib.util
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from scrapy.crawler import Crawler
 from scrapy.extensions.feedexport import FeedExporter
+from scrapy.settings import BaseSettings
 
 from crawlproj.run.outcome import outcome_of
 from crawlproj.utils.errors import SetupError
 
 
+def add_parquet(settings: BaseSettings) -> None:
+    if "parquet" not in settings["FEED_EXPORTERS"]:
+        settings["FEED_EXPORTERS"]["parquet"] = "crawlproj.run.parquet.ParquetExporter"
+
+
+def _check_parquet(path: Path, options: dict[str, Any]) -> None:
+    if not importlib.util.find_spec("pyarrow"):
+        raise SetupError('A Parquet feed needs pyarrow: pip install "crawlproj[parquet]"')
+    if not options.get("overwrite") and path.is_file() and path.stat().st_size:
+        raise SetupError(f"Rows can't be appended to a Parquet file. -O replaces {path}.")
+
+
 def check_feed_paths(crawler: Crawler) -> None:
-    for uri in map(str, crawler.settings.getdict("FEEDS")):
-        if "%" in uri or ":" in uri[2:]:  # A template, or not a local file.
+    for place, options in crawler.settings.getdict("FEEDS").items():
+        if options.get("format") == "parquet":
+            _check_parquet(Path(str(place)), options)
+        if "%" in (uri := str(place)) or ":" in uri[2:]:  # A template, or not a local file.
             continue
         path = Path(uri)
         try:

@@ -2,24 +2,35 @@
 
 import asyncio
 import gc
-import time
+import json
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from scrapy.crawler import Crawler, CrawlerProcessBase
+from scrapy.settings import BaseSettings
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
+from crawlproj.run.addon import Addon
 from crawlproj.run.feeds import check_feed_paths, judge_feeds
 from crawlproj.run.outcome import outcome_of
 from crawlproj.run.progress import tell_parent
+from crawlproj.run.record.arguments import GIVEN
 from crawlproj.run.summary import Summary
-from crawlproj.utils.settings import load_spider
+from crawlproj.utils.settings import FINAL_PRIORITY, has_addon, load_spider
 from crawlproj.utils.terminal import say
+from crawlproj.utils.text import redact
 from crawlproj.utils.workers import worker_file
 
 
 def create_crawler(process: CrawlerProcessBase, name: str) -> Crawler:
     return process.create_crawler(load_spider(process.spider_loader, name))
+
+
+def ensure_addon(settings: BaseSettings) -> None:
+    """So that a project needs only our commands, and no other line in its settings."""
+    if not has_addon(settings, "crawlproj.run.Addon"):
+        settings.set("ADDONS", settings.getdict("ADDONS") | {Addon: 1000}, FINAL_PRIORITY)
 
 
 def run(process: CrawlerProcessBase, crawler: Crawler, arguments: dict[str, Any]) -> Summary:
@@ -29,6 +40,7 @@ def run(process: CrawlerProcessBase, crawler: Crawler, arguments: dict[str, Any]
     gc.set_threshold(20_000, 10, 10)
     outcome_of(crawler).leave_report_to_command()
     check_feed_paths(crawler)
+    crawler.settings.set(GIVEN, dict(arguments), FINAL_PRIORITY)
     errors: list[Failure] = []
     crawl = process.crawl(crawler, **arguments)
     if isinstance(crawl, Deferred):
@@ -44,15 +56,32 @@ def run(process: CrawlerProcessBase, crawler: Crawler, arguments: dict[str, Any]
     return Summary.of(crawler)
 
 
-def run_and_report(process: CrawlerProcessBase, crawler: Crawler, arguments: dict[str, Any]) -> int:
-    """Return the exit code."""
-    began = time.monotonic()
-    summary = run(process, crawler, arguments)
-    if path := worker_file():
-        tell_parent(path, summary)
-    else:
-        say(summary.text(time.monotonic() - began))
-    return summary.exit_code
+@dataclass(frozen=True)
+class Reporter:
+    as_json: bool = False
+    fails_on_stale: bool = False
+
+    def report(self, summary: Summary, seconds: float) -> int:
+        """Return the exit code."""
+        if path := worker_file():
+            tell_parent(path, summary)
+            return summary.exit_code
+        if self.fails_on_stale and summary.counts["stale"]:
+            summary.errors.append(
+                "Old copies stood in for a failing site, and --fail-on stale is given."
+            )
+        say(summary.text(seconds))
+        if self.as_json:
+            more = {"seconds": round(seconds, 3), "exit_code": summary.exit_code}
+            print(json.dumps(asdict(summary) | more))
+        return summary.exit_code
+
+    def refuse(self, name: str, error: Exception) -> int:
+        """Report a crawl that could not start."""
+        if self.as_json and not worker_file():
+            summary = Summary(name, errors=[redact(str(error))])
+            print(json.dumps(asdict(summary) | {"seconds": 0, "exit_code": 1}))
+        return report_error(error)
 
 
 def report_error(error: Exception | str) -> int:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import traceback
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +18,13 @@ from twisted.python.failure import Failure
 from crawlproj.cache.policy import is_transient
 from crawlproj.run.errors import Forbidden, HostGivenUp
 from crawlproj.run.outcome import outcome_of
-from crawlproj.utils.scrapy_internals import download_task, is_dropped_on_purpose, is_tool
+from crawlproj.run.record.recorder import RunRecorder
+from crawlproj.utils.scrapy_internals import (
+    download_task,
+    is_dropped_on_purpose,
+    is_from_scrapy_itself,
+    is_tool,
+)
 from crawlproj.utils.text import describe
 
 _GONE = (404, 410)
@@ -27,6 +33,7 @@ _GONE = (404, 410)
 class LossMiddleware:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._outcome = crawler, outcome_of(crawler)
+        self._is_first = True
         if is_tool(crawler.settings):
             self._outcome.narrow("it was no whole crawl")
             self._outcome.leave_report_to_command()
@@ -40,16 +47,38 @@ class LossMiddleware:
 
     async def process_request(self, request: Request) -> None:
         # `process_exception` never sees an error that is raised on the way back. The task does.
-        if request.callback is not NO_CALLBACK and (task := download_task()):
+        if task := download_task():
             task.add_done_callback(partial(self._ended, request))
+        if self._is_first and request.callback is not NO_CALLBACK:
+            self._is_first = False
+            if is_tool(self._crawler.settings, request):
+                self._outcome.narrow("it was no whole crawl")
+
+    @cached_property
+    def _recorder(self) -> RunRecorder | None:
+        return self._crawler.get_item_pipeline(RunRecorder)
 
     def _ended(self, request: Request, task: asyncio.Task[Any]) -> None:
         if task.cancelled():
             return
+        is_for_spider = request.callback is not NO_CALLBACK
         if error := task.exception():
-            self._failed(request, error)
-        elif isinstance(response := task.result(), Response):
-            self._answered(request, response)
+            if is_for_spider:
+                self._failed(request, error)
+            return
+        result = task.result()
+        if self._recorder and not is_from_scrapy_itself(request):
+            self._record(self._recorder, request, result)
+        if is_for_spider and isinstance(result, Response):
+            self._answered(request, result)
+
+    def _record(self, recorder: RunRecorder, request: Request, result: Request | Response) -> None:
+        if isinstance(result, Response):
+            recorder.take_answer(request, result.status, result.body)
+        elif result.meta.get("redirect_times", 0) > request.meta.get("redirect_times", 0):
+            reason = result.meta["redirect_reasons"][-1]  # A status, or "meta refresh".
+            target = result.url.partition("?")[0].encode()
+            recorder.take_answer(request, reason if isinstance(reason, int) else 302, target)
 
     def _answered(self, request: Request, response: Response) -> None:
         status = response.status
@@ -81,10 +110,10 @@ class LossMiddleware:
             self._outcome.lose(request.url, describe(error))
 
     def _spider_error(self, failure: Failure, response: object) -> None:
-        self._outcome.lose(_url(response), f"the parser failed: {describe_bug(failure.value)}")
+        self._outcome.lose(url_of(response), f"the parser failed: {describe_bug(failure.value)}")
 
     def _item_error(self, failure: Failure, response: object) -> None:
-        self._outcome.lose(_url(response), f"a pipeline failed: {describe_bug(failure.value)}")
+        self._outcome.lose(url_of(response), f"a pipeline failed: {describe_bug(failure.value)}")
 
     def _closed(self, reason: str) -> None:
         self._outcome.closed(reason)
@@ -141,6 +170,6 @@ def describe_bug(error: BaseException | None) -> str:
     return describe(error) + place
 
 
-def _url(source: object) -> str:
+def url_of(source: object) -> str:
     """The URL of a response, or of the request that a failure is for."""
     return str(getattr(getattr(source, "request", None) or source, "url", "start()"))

@@ -11,6 +11,7 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider
 
+from crawlproj.run.record.runs import Run
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import printable, redact
 
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 EXAMPLES = 10
 JOB_ROWS_FILE = "rows.sqlite"
+JOB_STAGE_FILE = "run.sqlite"
 
 
 @dataclass
@@ -69,6 +71,7 @@ class Outcome:
         self.rejected = 0  # Items that a database did not take.
         self.rejected_in_all = 0  # With those of earlier parts and other workers, once known.
         self.shared: SharedCrawl | None = None
+        self.run: Run | None = None  # As it went on record.
         self.refusal: SetupError | None = None
         self.is_reported = False  # Whether a command will print the summary.
 
@@ -94,6 +97,14 @@ class Outcome:
 
     def closed(self, reason: str) -> None:
         self.reason = reason
+
+    def recorded(self, run: Run, changes: str) -> None:
+        self.run = run
+        if changes:
+            self.note("changes", changes)
+        if run.result == "suspect":
+            self.narrow("the run is suspect")
+            self.note("findings", "\n".join(map(printable, run.findings)))
 
     def leave_report_to_command(self) -> None:
         self.is_reported = True

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import asdict, dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from scrapy.crawler import Crawler
 
@@ -21,6 +21,7 @@ _COUNTERS = {
     "damaged": "httpcache/damaged",
     "unstored": "httpcache/store_error",
 }
+_OF_THE_RUN = ("number", "result", "baseline", "row_count", "added", "changed", "gone")
 _REMARKS = {
     "stale": "served from an expired copy, as the site failed",
     "damaged": "damaged in the cache",
@@ -40,6 +41,7 @@ class Summary:
     reason: str | None = None
     all_items: int = 0  # With those of earlier parts of the crawl, and of other workers.
     not_reused: dict[str, int] = field(default_factory=dict)  # Downloads of stored pages, by cause.
+    run: dict[str, Any] | None = None  # Its number, its result and what it changed.
 
     @classmethod
     def of(cls, crawler: Crawler) -> Self:
@@ -64,6 +66,7 @@ class Summary:
             outcome.reason,
             max(counts["items"] + outcome.earlier_items, shared_items),
             {c: n for c in CAUSES if (n := crawler.stats.get_value(f"httpcache/not_reused/{c}"))},
+            {name: getattr(outcome.run, name) for name in _OF_THE_RUN} if outcome.run else None,
         )
 
     @classmethod
@@ -82,7 +85,7 @@ class Summary:
                 getattr(total, tally).extend(getattr(worker, tally))
             total.errors += [error for error in worker.errors if error not in total.errors]
             total.notes |= worker.notes
-            total.reason = worker.reason or total.reason
+            total.reason, total.run = worker.reason or total.reason, worker.run or total.run
         for worker in workers:
             if worker.reason == "finished":  # It has the whole crawl's figures, from Redis.
                 total.reason, total.lost, total.all_items = (
@@ -90,6 +93,7 @@ class Summary:
                     worker.lost,
                     worker.all_items,
                 )
+                total.run, total.notes = worker.run, total.notes | worker.notes
                 # A killed worker's last items were scraped twice.
                 total.counts["items"] = min(total.counts["items"], worker.all_items)
         return total
@@ -106,7 +110,8 @@ class Summary:
     @property
     def exit_code(self) -> int:
         ended_well = self.all_items > 0 if self.reason == "finished" else self.reason in _LIMITS
-        return int(not ended_well or bool(self.lost.count or self.errors))
+        is_suspect = self.run is not None and self.run["result"] == "suspect"
+        return int(not ended_well or is_suspect or bool(self.lost.count or self.errors))
 
     def line(self) -> str:
         return (

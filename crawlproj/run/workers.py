@@ -14,8 +14,8 @@ from scrapy.crawler import Crawler
 from crawlproj.run.progress import REFRESH_SECS
 from crawlproj.run.summary import Summary
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.settings import read_as_of, server_url
-from crawlproj.utils.terminal import StatusLine, say
+from crawlproj.utils.settings import has_addon, read_as_of, server_url
+from crawlproj.utils.terminal import StatusLine
 from crawlproj.utils.text import count
 from crawlproj.utils.workers import WORKER_VARIABLE
 
@@ -24,6 +24,8 @@ _RESTARTS_PER_WORKER = 10
 
 class Workers:
     def __init__(self, crawler: Crawler, arguments: list[str]) -> None:
+        if not has_addon(crawler.settings, "crawlproj.addon.ProjectAddon"):
+            raise SetupError("--workers needs crawlproj's own scheduler, which ProjectAddon sets")
         if not server_url(crawler.settings, "REDIS_URL"):
             raise SetupError("--workers needs REDIS_URL, for the queue that the workers share")
         if read_as_of(crawler.settings) is not None:
@@ -36,11 +38,10 @@ class Workers:
         self._files: list[Path] = []  # In the order in which the workers ended.
         self._stops = self._deaths = 0
 
-    def run(self, number: int) -> int:
-        """Return the exit code."""
+    def run(self, number: int) -> Summary:
         if number < 1:
             raise SetupError(f"--workers must be 1 or more, not {number}")
-        began, line = time.monotonic(), StatusLine()
+        line = StatusLine()
         for name in (signal.SIGINT, signal.SIGTERM):
             signal.signal(name, self._on_signal)
         with tempfile.TemporaryDirectory(prefix="crawlproj-") as folder:
@@ -56,8 +57,7 @@ class Workers:
             raise SetupError(summary.errors[0])
         if self._deaths:
             summary.notes["workers"] = f"{count(self._deaths, 'worker')} died on the way."
-        say(summary.text(time.monotonic() - began))
-        return summary.exit_code
+        return summary
 
     def _on_signal(self, *_: object) -> None:
         self._stops += 1

@@ -13,6 +13,7 @@ from scrapy.spiderloader import SpiderLoaderProtocol
 from scrapy.utils.misc import load_object
 
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.runs_file import end_of_run
 from crawlproj.utils.times import parse_age, parse_moment
 
 # For a value that is derived from the user's. At their own priority it would be overwritten, since
@@ -51,6 +52,8 @@ def read_when(settings: BaseSettings, value: object, name: str) -> float:
     if isinstance(value, datetime):
         return value.timestamp()
     try:
+        if re.fullmatch(r"[0-9]{1,7}", str(value).strip()):
+            return end_of_run(settings, int(str(value)))
         return parse_moment(str(value))
     except ValueError as error:
         raise SetupError(f"{name}: {error}") from None
@@ -109,3 +112,14 @@ def read_names(settings: BaseSettings, name: str, default: Sequence[str] = ()) -
         return [each.strip() for each in names if each.strip()]
     except (TypeError, AttributeError):
         raise SetupError(f"{name} must be a list of names, not {settings[name]!r}") from None
+
+
+def add_components(settings: BaseSettings, name: str, components: dict[str, int]) -> None:
+    for path, position in components.items():
+        settings.setdefault_in_component_priority_dict(name, load_object(path), position)
+
+
+def has_addon(settings: BaseSettings, path: str) -> bool:
+    listed = settings.getdict("ADDONS").items()
+    wanted = load_object(path)
+    return any(place is not None and issubclass(load_object(a), wanted) for a, place in listed)

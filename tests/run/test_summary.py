@@ -121,7 +121,11 @@ def test_a_start_url_that_gives_nothing(project, site, reply, cause):
         ("countries", {"starturl": "x"}, "no argument 'starturl'"),
         ("countries", {"OUTPUT_DIR": "scrapy.cfg/out"}, "Can't write to OUTPUT_DIR"),
         ("countries", {"HTTPCACHE_DIR": "../scrapy.cfg/cache"}, "Can't use the cache"),
-        ("countries", {"HTTPCACHE_EXPIRATION_SECS": "1h"}, "HTTPCACHE_EXPIRATION_SECS must be"),
+        (
+            "countries",
+            {"HTTPCACHE_EXPIRATION_SECS": "1 fortnight"},
+            "HTTPCACHE_EXPIRATION_SECS must be",
+        ),
         ("countries", {"HTTPCACHE_BAN_PATTERNS": "("}, "HTTPCACHE_BAN_PATTERNS"),
         ("countries", {"PROXIES": "http://ann:SE,CRET@x"}, "PROXIES: entry 1 is not"),
         ("countries", {"BLOOM_ENABLED": True, "BLOOM_ERROR_RATE": 2}, "BLOOM_ERROR_RATE"),

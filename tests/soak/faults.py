@@ -9,11 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from crawlproj.cache.stores import make_store
+from tests.soak.trial import signed
 from tests.support import stores
 from tests.support.databases import stored_rows
 from tests.support.fuzz import damaged
+from tests.support.site import Reply, redirect
 
 BACKENDS = ("sqlite", "file", "mongodb", "mysql")
+NOTICE = "<title>Maintenance</title>"
 
 
 def kill_a_crawl(trial, backend):
@@ -160,7 +163,37 @@ def cut_connections(trial, backend):
     return 4
 
 
+def have_bad_days(trial, backend):
+    """Whatever the site shows, the good CSV stays whole, and no run reports a false change."""
+    trial.use_cache(backend)
+    workers = trial.chance.choice([[], ["--workers", 2]])
+    if workers:
+        trial.use_redis()
+    trial.finish(*workers)
+    good, chance = dict(trial.site.routes), trial.chance
+    for _ in range(3):
+        reply = chance.choice([NOTICE, Reply("", 404), redirect("/soon"), None])
+        if reply:
+            victims = chance.sample(
+                [path for path in good if "/index/" in path], chance.randint(2, 6)
+            )
+        else:
+            victims = chance.sample([path for path in good if "/view/" in path], 70)
+        for path in victims:
+            blanked = good[path].body[:-64].decode().replace("places_country", "x")
+            text = blanked if reply is None else reply
+            trial.site.routes[path] = signed(path, text) if isinstance(text, str) else text
+        trial.site.routes["/soon"] = signed("/soon", NOTICE)
+        trial.end(run := trial.start(*workers, HTTPCACHE_REFRESH=True), must_succeed=False)
+        assert "is suspect" in run.err, run.err
+        trial.site.routes = dict(good)
+        assert "0 added, 0 changed, 0 gone" in trial.finish(*workers).err
+    trial.check_cache()
+    return 3
+
+
 SCENARIOS = [
+    *((have_bad_days, backend) for backend in BACKENDS),
     *((scenario, backend) for scenario in (kill_a_crawl, kill_workers) for backend in BACKENDS),
     *((scenario, backend) for scenario in (share_a_cache, cut_connections) for backend in BACKENDS),
     *((damage_entries_and_dictionaries, backend) for backend in BACKENDS),

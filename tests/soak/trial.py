@@ -33,7 +33,7 @@ class Trial:
         texts = {f"/view/{n}": country(f"C{n}", population=n) for n in range(PAGES)}
         texts |= {f"/index/{n}": links(*list(texts)[n::6]) for n in range(6)}
         texts["/"] = links(*(f"/index/{n}" for n in range(6)))
-        self.pages = {path: _signed(path, template + text) for path, text in texts.items()}
+        self.pages = {path: signed(path, template + text) for path, text in texts.items()}
         self.site = Site(routes={p: Reply(body, delay=0.04) for p, body in self.pages.items()})
         self.project = Project(folder)
         self.project.spiders(SPIDER)
@@ -88,7 +88,7 @@ class Trial:
 
         for entry in stores.with_store(self.cache, read_all):
             assert isinstance(entry, Entry), f"The cache holds damage: {entry}"
-            if entry.status == 200:
+            if entry.status == 200 and not entry.url.endswith("/soon"):
                 assert entry.body == self.pages[entry.url.removeprefix(self.site.url)]
 
     def close(self):
@@ -96,5 +96,5 @@ class Trial:
         self.site.close()
 
 
-def _signed(path, text):
+def signed(path, text):
     return (text + hashlib.sha256((path + text).encode()).hexdigest()).encode()

@@ -21,11 +21,14 @@ def mysql_rows(url, table):
         return json.loads(value) if isinstance(value, str) and value[:1] in ("[", "{") else value
 
     rows = mysql_query(url, f"SELECT * FROM `{table}`")
-    return [{name: native(value) for name, value in row.items() if name != "_key"} for row in rows]
+    return [
+        {name: native(value) for name, value in row.items() if name not in ("_key", "_last_seen")}
+        for row in rows
+    ]
 
 
 def stored_rows(url, table):
     if url.startswith("mysql"):
         return mysql_rows(url, table)
     with pymongo.MongoClient(url) as client:
-        return list(client.get_database()[table].find({}, {"_id": False}))
+        return list(client.get_database()[table].find({}, {"_id": False, "_last_seen": False}))

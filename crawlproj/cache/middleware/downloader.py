@@ -151,6 +151,13 @@ class CacheMiddleware:
                 self._cache.record(record_of(key, spider, request, response.status, self._started))
         self._forms.note_page(self._page(request, response))
 
+    def page_of(self, request: Request) -> tuple[bytes, str, bytes | None] | None:
+        """A name for the page that lasts from run to run, its stored URL, and any entry's key."""
+        if not (lookup := self._lookups.get(request)):
+            return None
+        key = lookup.found.ref.key if lookup.in_cache else None
+        return bytes.fromhex(lookup.address.name), lookup.address.url, key
+
     def remember_source(self, response: Response) -> list[str]:
         assert response.request
         return self._forms.remember(self._page(response.request, response))

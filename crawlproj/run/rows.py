@@ -9,6 +9,7 @@ from typing import Any
 from itemadapter import ItemAdapter, is_item
 from scrapy.crawler import Crawler
 
+from crawlproj.utils.runs_file import output_folder
 from crawlproj.utils.settings import read_as_of
 from crawlproj.utils.times import as_of_label
 
@@ -46,7 +47,13 @@ def to_json(value: Any) -> str:
 
 
 def key_field(crawler: Crawler) -> str | None:
-    return getattr(crawler.spider, "item_key", None)
+    return getattr(crawler.spider, "item_key", None) or crawler.settings["ITEM_KEY"] or None
+
+
+def field_names(crawler: Crawler, attribute: str) -> list[str]:
+    """A spider's list of fields, which `-a` gives as one string with commas."""
+    names = getattr(crawler.spider, attribute, None) or ()
+    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names)]
 
 
 def key_of(row: Row, field: str | None) -> str | int | None:
@@ -74,7 +81,7 @@ def table_name(crawler: Crawler) -> str:
 
 
 def output_path(crawler: Crawler, suffix: str) -> Path:
-    folder = Path(crawler.settings.get("OUTPUT_DIR") or "output").expanduser()
+    folder = output_folder(crawler.settings)
     if (as_of := read_as_of(crawler.settings)) is not None:
         suffix = f".{as_of_label(as_of)}{suffix}"
     return (folder / "practice" if is_practice(crawler) else folder) / (

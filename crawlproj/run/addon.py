@@ -1,0 +1,25 @@
+"""Gives any Scrapy project the summary, the record of runs and its checks."""
+
+from scrapy.settings import BaseSettings
+
+from crawlproj.run.feeds import add_parquet
+from crawlproj.utils.settings import add_components
+
+_COMPONENTS = {
+    "DOWNLOADER_MIDDLEWARES": {"crawlproj.run.losses.LossMiddleware": 10},
+    "SPIDER_MIDDLEWARES": {"crawlproj.run.record.recorder.OutputCounter": 10_000},
+    "ITEM_PIPELINES": {
+        "crawlproj.run.items.ItemChecks": 10_000,
+        "crawlproj.run.record.recorder.RunRecorder": 10_001,
+    },
+    "EXTENSIONS": {"crawlproj.run.progress.Progress": 0},
+}
+
+
+class Addon:
+    """The project's own pipelines, scheduler and feeds stay as they are."""
+
+    def update_settings(self, settings: BaseSettings) -> None:
+        for name, components in _COMPONENTS.items():
+            add_components(settings, name, components)
+        add_parquet(settings)

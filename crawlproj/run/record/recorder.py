@@ -1,0 +1,209 @@
+"""Follows a crawl, and puts it on record."""
+
+import asyncio
+import uuid
+import zlib
+from collections.abc import AsyncIterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import NotConfigured
+from scrapy.http import Response
+from scrapy.utils.defer import deferred_from_coro
+
+from crawlproj.cache.middleware import CacheMiddleware
+from crawlproj.run import rows
+from crawlproj.run.outcome import JOB_STAGE_FILE, outcome_of
+from crawlproj.run.record import findings
+from crawlproj.run.record.arguments import arguments_of, scrubbed, without_secrets
+from crawlproj.run.record.runs import Run, begin_run
+from crawlproj.run.record.stage import Page, Stage
+from crawlproj.run.record.verdict import Ending, Judge
+from crawlproj.utils import runs_file
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.scrapy_internals import is_tool, item_pipelines
+from crawlproj.utils.settings import read_as_of, server_url
+
+OFF_RECORD = "_RUN_OFF_RECORD"
+
+
+class RunRecorder:
+    """A pipeline, to be opened and flushed with the outputs. It takes rows after them all."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        if not is_recorded(crawler):
+            raise NotConfigured
+        self._crawler, self._outcome = crawler, outcome_of(crawler)
+        self._judge, self._path = Judge(crawler.settings), runs_file.runs_path(crawler.settings)
+        self._key_field = rows.key_field(crawler)
+        self._volatile = frozenset(rows.field_names(crawler, "volatile_fields"))
+        self._pages: WeakKeyDictionary[Request, Page] = WeakKeyDictionary()
+        self._stage: Stage | None = None
+        self._verdict: asyncio.Task[Run | None] | None = None
+        self._is_broken = False
+        crawler.signals.connect(self._take_item, signals.item_scraped)
+        crawler.signals.connect(self.conclude, signals.spider_closed)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def open_spider(self) -> None:
+        spider, outcome = self._crawler.spider, self._outcome
+        assert spider
+        with outcome.opening(), runs_file.explained(self._path):
+            self._db = runs_file.connect(self._path, create=True)
+            stage = Stage(self._db, self._stage_path())
+            own = uuid.uuid4().hex
+            self._crawl = str(stage.fact("crawl", outcome.shared.id if outcome.shared else own))
+            # A crawl that an earlier release began has rows that never came here.
+            self._is_whole = bool(stage.fact("whole", not outcome.earlier_items))
+            if outcome.shared and not outcome.shared.spool:
+                outcome.keeps_rows_in(str(stage.fact("id", own)))
+            begin_run(self._db, spider.name, without_secrets(arguments_of(spider)), self._crawl)
+            self._stage = stage
+
+    def take_answer(self, request: Request, status: int, content: bytes) -> None:
+        """`content` is the body or, for a redirect, where it leads."""
+        if not self._stage:
+            return
+        if self._cache and (known := self._cache.page_of(request)):
+            name, url, entry = known
+        else:
+            name, entry = self._crawler.request_fingerprinter.fingerprint(request)[:8], None
+            url = scrubbed(request.url)
+        digest = status << 32 | (zlib.crc32(content) if status < 400 else 0)
+        page = self._pages[request] = Page(name, url, entry, status, digest)
+        self._stage.add_page(page)
+        self._flush_if_full()
+
+    def take_output(self, request: Request, items: int, links: int) -> None:
+        if self._stage and (page := self._pages.get(request)):
+            page.items, page.links = items, links
+            page.doubted |= not items + links and "is_start_request" in request.meta
+            self._stage.add_page(page)
+
+    def doubt(self, request: Request) -> None:
+        if self._stage and (page := self._pages.get(request)):
+            page.doubted = True
+            self._stage.add_page(page)
+
+    def flush(self) -> None:
+        if self._stage:
+            counts = (self._crawler.stats.get_value(f"pages/{n}", 0) for n in ("fetched", "cached"))
+            with runs_file.explained(self._path):
+                self._stage.flush(*counts)
+
+    async def conclude(self, reason: str) -> Run | None:
+        """Whoever must know the result first, as the CSV does, may ask before the signal has."""
+        self._verdict = self._verdict or asyncio.create_task(self._conclude(reason))
+        return await self._verdict
+
+    @cached_property
+    def _cache(self) -> CacheMiddleware | None:
+        return self._crawler.get_downloader_middleware(CacheMiddleware)
+
+    def _stage_path(self) -> Path | None:
+        if shared := self._outcome.shared:
+            name = f".{rows.spider_name(self._crawler)}.{zlib.crc32(shared.server.encode()):08x}"
+            return rows.output_path(self._crawler, "").with_name(f"{name}.{shared.id}.run")
+        if jobdir := self._crawler.settings["JOBDIR"]:
+            return Path(jobdir, JOB_STAGE_FILE)
+        return None
+
+    def _take_item(self, item: Any, response: Any) -> None:
+        if not self._stage:
+            return
+        request, row = getattr(response, "request", None), rows.row_of(item)
+        page = self._pages.get(request) if isinstance(request, Request) else None
+        key = rows.key_of(row, self._key_field)
+        self._stage.add_row(key, row, page.url if page else "", self._volatile)
+        self._flush_if_full()
+
+    def _flush_if_full(self) -> None:
+        if self._stage and self._stage.is_full and not self._is_broken:
+            try:
+                self.flush()
+            except SetupError as error:
+                self._is_broken = True
+                self._outcome.fail(str(error))
+                deferred_from_coro(self._crawler.engine.close_spider_async(reason="output_failed"))
+
+    async def _conclude(self, reason: str) -> Run | None:
+        if not (stage := self._stage):
+            return None
+        try:
+            with runs_file.explained(self._path):
+                if self._outcome.refusal:
+                    self._db.execute(
+                        "DELETE FROM runs WHERE crawl = ? AND ended IS NULL", [self._crawl]
+                    )
+                    return None
+                self.flush()
+                run = await self._judge.conclude(self._db, stage, self._crawl, self._ending(reason))
+        except SetupError as error:
+            self._outcome.fail(str(error))
+            self._outcome.narrow("the run could not be checked")
+            return None
+        finally:
+            self._stage = None
+            self._db.close()
+        if reason == "finished":
+            stage.delete()
+        self._outcome.recorded(run, findings.changes_line(run))
+        return run
+
+    def _ending(self, reason: str) -> Ending:
+        outcome, settings = self._outcome, self._crawler.settings
+        elsewhere = outcome.shared and outcome.shared.all_spools - {outcome.shared.spool}
+        is_whole = self._is_whole and not (outcome.lost.count or outcome.narrowed or elsewhere)
+        others = [p for p in item_pipelines(self._crawler) if not _is_ours(p)]
+        databases = any(server_url(settings, name) for name in ("MONGO_URL", "MYSQL_URL"))
+        writes_more = bool(others or databases or settings.getdict("FEEDS"))
+        return Ending(reason, is_whole, outcome.lost, sorted(self._volatile), writes_more)
+
+
+class OutputCounter:
+    """A spider middleware, next to the spider, that counts what each page gave."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        if not is_recorded(crawler):
+            raise NotConfigured
+        self._crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    @cached_property
+    def _recorder(self) -> RunRecorder | None:
+        return self._crawler.get_item_pipeline(RunRecorder)
+
+    async def process_spider_output(
+        self, response: Response, result: AsyncIterator[Any]
+    ) -> AsyncIterator[Any]:
+        items = links = 0
+        try:
+            async for value in result:
+                if isinstance(value, Request):
+                    links += 1
+                elif value is not None:
+                    items += 1
+                yield value
+        finally:
+            if self._recorder and response.request:
+                self._recorder.take_output(response.request, items, links)
+
+
+def is_recorded(crawler: Crawler) -> bool:
+    """A look at the past or at one page says nothing about the site today."""
+    settings = crawler.settings
+    return not (settings[OFF_RECORD] or is_tool(settings) or read_as_of(settings) is not None)
+
+
+def _is_ours(pipeline: object) -> bool:
+    return type(pipeline).__module__.startswith("crawlproj.")

@@ -1,0 +1,145 @@
+"""Holds a run's rows and pages until its end, when they are compared with the last good run's."""
+
+import json
+import sqlite3
+import uuid
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from crawlproj.run.rows import Row, content_key, plain
+from crawlproj.utils.errors import SetupError
+
+_VERSION = 1
+_BUFFERED = 1000
+_BUFFERED_SIZE = 4_000_000
+_TABLES = (
+    "facts (name PRIMARY KEY, value)",
+    "fields (name TEXT UNIQUE)",
+    "rows (key TEXT PRIMARY KEY, url TEXT, filled TEXT, data TEXT)",
+    "pages (name PRIMARY KEY, url, entry, status, digest, items, links, doubted) WITHOUT ROWID",
+    "counts (process PRIMARY KEY, fetched, cached)",
+)
+_ADD_PAGE = """INSERT INTO stage.pages VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+    entry = excluded.entry, status = excluded.status, digest = excluded.digest,
+    items = max(items, excluded.items), links = max(links, excluded.links),
+    doubted = excluded.doubted"""
+_to_json = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), sort_keys=True, default=str
+).encode
+
+
+@dataclass(slots=True)
+class Page:
+    """An answer, and what the spider made of it."""
+
+    name: bytes  # The same in every run.
+    url: str
+    entry: bytes | None  # Its key in the cache.
+    status: int
+    digest: int
+    items: int = 0
+    links: int = 0
+    doubted: bool = False  # Whatever it used to give.
+
+
+class Stage:
+    """A second database on the record's connection. Processes can share one that has a path."""
+
+    def __init__(self, db: sqlite3.Connection, path: Path | None) -> None:
+        self._db, self._path, self._process = db, path, uuid.uuid4().hex
+        self._rows: list[tuple[str, str, str, str]] = []
+        self._pages: dict[bytes, Page] = {}
+        self._fields: dict[str, None] = {}
+        self._buffered_size = 0
+        db.execute("ATTACH ? AS stage", [str(path or "")])  # With no name it is a temporary file.
+        for table in _TABLES:
+            db.execute(f"CREATE TABLE IF NOT EXISTS stage.{table}")
+        if self.fact("version", _VERSION) != _VERSION:
+            raise SetupError(f"{path} was written by a newer release of crawlproj")
+
+    def fact(self, name: str, default: object) -> object:
+        """Its value, which is `default` unless another process or part has set it."""
+        self._db.execute("INSERT OR IGNORE INTO stage.facts VALUES (?, ?)", (name, default))
+        return self._db.execute("SELECT value FROM stage.facts WHERE name = ?", [name]).fetchone()[
+            0
+        ]
+
+    def add_row(self, key: object, row: Row, url: str, volatile: frozenset[str]) -> None:
+        """A row replaces an earlier one with its key. One with no key is known by its content."""
+        if not row.keys() <= self._fields.keys():
+            self._fields.update(dict.fromkeys(row))
+        filled = {n: v if type(v) is str else plain(v) for n, v in row.items() if is_filled(v)}
+        if key is None:
+            key = "#" + content_key({n: filled[n] for n in sorted(filled.keys() - volatile)})[:20]
+        texts = str(key), url, "\n".join(filled), _to_json(filled)
+        self._rows.append(texts if all(map(str.isascii, texts)) else tuple(map(_storable, texts)))  # type: ignore[arg-type]
+        self._buffered_size += len(texts[3])
+
+    def add_page(self, page: Page) -> None:
+        self._pages[page.name] = page
+
+    @property
+    def is_full(self) -> bool:
+        return (
+            len(self._rows) + len(self._pages) > _BUFFERED or self._buffered_size > _BUFFERED_SIZE
+        )
+
+    def flush(self, fetched: int, cached: int) -> None:
+        db, pages = self._db, self._pages.values()
+        if not self._rows and not pages:  # Another worker may have finished with the file.
+            return
+        with self._writing():
+            counts = self._process, fetched, cached
+            db.execute("INSERT OR REPLACE INTO stage.counts VALUES (?, ?, ?)", counts)
+            names = [(_storable(name),) for name in self._fields]
+            db.executemany("INSERT OR IGNORE INTO stage.fields VALUES (?)", names)
+            db.executemany("INSERT OR REPLACE INTO stage.rows VALUES (?, ?, ?, ?)", self._rows)
+            db.executemany(
+                _ADD_PAGE,
+                [
+                    (p.name, p.url, p.entry, p.status, p.digest, p.items, p.links, p.doubted)
+                    for p in pages
+                ],
+            )
+        self._rows, self._pages, self._buffered_size = [], {}, 0
+
+    def totals(self) -> tuple[int, int, int]:
+        """The pages fetched, the pages from the cache, and the rows."""
+        sql = "SELECT total(fetched), total(cached) FROM stage.counts"
+        [(fetched, cached)] = self._db.execute(sql)
+        [(rows,)] = self._db.execute("SELECT count(*) FROM stage.rows")
+        return int(fetched), int(cached), rows
+
+    def fields(self) -> dict[str, int]:
+        filled: Counter[str] = Counter()
+        for names, rows in self._db.execute("SELECT filled, count(*) FROM stage.rows GROUP BY 1"):
+            for name in names.split("\n"):
+                filled[name] += rows
+        known = self._db.execute("SELECT name FROM stage.fields ORDER BY rowid")
+        return {name: filled[name] for (name,) in known}
+
+    def delete(self) -> None:
+        if self._path:
+            with suppress(OSError):
+                self._path.unlink()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._db:
+            self._db.execute("BEGIN")  # IMMEDIATE would lock the record of runs too.
+            yield
+
+
+def is_filled(value: object) -> bool:
+    if isinstance(value, str):
+        return bool(value) and not value.isspace()
+    if isinstance(value, float):
+        return value == value
+    return value is not None and (not isinstance(value, list | dict | tuple | set) or bool(value))
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,129 @@
+"""A bad day never passes for good data, and the next run heals."""
+
+import re
+import shlex
+from types import SimpleNamespace
+
+import pytest
+
+from crawlproj.run.record.checks import Limits, falls
+from tests.support.shop import REFRESH
+from tests.support.site import Reply, redirect
+
+NOTICE = "<title>Maintenance</title>"
+
+
+def most_shelves(reply):
+    return lambda path: reply if re.fullmatch(r"/shelf/[1-9]", path) else None
+
+
+BAD_DAYS = {
+    "a notice": (most_shelves(NOTICE), "rows: 40 → 4", "+Maintenance"),
+    "404s": (most_shelves(Reply("", 404)), "(HTTP 404)", "+(HTTP 404)"),
+    "redirects": (
+        lambda path: NOTICE if path == "/soon" else most_shelves(redirect("/soon", 301))(path),
+        "(HTTP 301)",
+        "+(Location: /soon)",
+    ),
+    "new markup": (
+        lambda path: '<p class="cost">10</p>' if "/p/" in path else None,
+        "price: 100% → 0% filled",
+        '+<p class="cost">',
+    ),
+    "an empty start page": (lambda path: NOTICE, "(10 links → 0)", "+Maintenance"),
+}
+
+
+@pytest.mark.parametrize(("broken", "finding", "difference"), BAD_DAYS.values(), ids=BAD_DAYS)
+def test_a_bad_day_is_caught_explained_and_healed(shop, project, broken, finding, difference):
+    shop.crawl()
+    good, shop.broken = project.rows("shop.csv"), broken
+    said = shop.crawl(code=1, **REFRESH).err
+    assert finding in said and project.rows("shop.csv") == good
+    command = shlex.split(re.search("To see why: scrapy (.*)", said)[1])
+    assert difference in project.run(*command).out
+    assert "gone" not in [change for change, _ in shop.news()]
+    shop.crawl(code=1, HTTPCACHE_IGNORE_MISSING=True)
+    shop.crawl(code=1)
+    assert shop.site.paths()
+    shop.broken = lambda path: None
+    assert "Since run 1: 0 added, 0 changed, 0 gone" in shop.crawl().err
+    assert (project.rows("shop.csv"), project.outputs()) == (good, ["shop.csv"])
+    shop.crawl()
+    assert shop.site.paths() == []
+
+
+@pytest.mark.parametrize("reply", [NOTICE, Reply("", 404), redirect("/", 301)])
+def test_a_small_loss_is_asked_about_once_more_and_then_believed(shop, reply):
+    shop.crawl()
+    shop.broken = lambda path: reply if path == "/shelf/1" else None
+    assert "4 gone" in shop.crawl(**REFRESH).err
+    for asked in (["/shelf/1"], []):
+        shop.crawl()
+        assert shop.site.paths() == asked
+
+
+def test_a_start_page_that_gave_nothing_is_not_believed_even_in_a_first_run(shop):
+    shop.broken = lambda path: NOTICE
+    shop.crawl(code=1)
+    shop.broken = lambda path: None
+    shop.crawl()
+    assert len(shop.ids()) == 40
+
+
+def test_accept_takes_a_fall_as_real(shop):
+    shop.crawl()
+    shop.prices = dict.fromkeys(range(5), 10)
+    shop.crawl(code=1, **REFRESH)
+    assert len(shop.ids("shop.partial.csv")) == 5
+    assert "35 gone" in shop.crawl("--accept").err
+    shop.crawl(**REFRESH)
+    assert len(shop.ids()) == 5
+
+
+def test_an_edit_of_the_parser_raises_no_alarm(shop):
+    shop.crawl()
+    shop.spider(more='"price": None')
+    assert "40 changed" in shop.crawl(**REFRESH).err
+
+
+@pytest.mark.parametrize("settings", [{"RUN_CHECKS": False}, {"RUN_MAX_ROW_DROP": 0.95}])
+def test_the_checks_can_be_loosened(shop, settings):
+    shop.crawl()
+    shop.broken = most_shelves(NOTICE)
+    assert "36 gone" in shop.crawl(**REFRESH, **settings).err
+
+
+def test_a_required_field_is_a_failure_and_an_empty_key_a_warning(shop):
+    shop.spider("required_fields = ['price']")
+    shop.broken = lambda path: "<p>sold out</p>" if path == "/p/2" else None
+    assert "/p/2: an item lacks the required price" in shop.crawl(code=1).err
+    shop.broken = lambda path: None
+    shop.crawl()
+    assert shop.site.paths() == ["/p/2"]
+    shop.spider(more='"id": " " if response.url.endswith("/3") else response.url')
+    assert "/p/3: an item's key, id, is empty" in shop.crawl().err
+
+
+@pytest.mark.parametrize(
+    ("earlier", "now", "fallen"),
+    [
+        ([(100, 100)], (75, 75), []),
+        ([(100, 100)], (74, 74), ["rows: 100 → 74"]),
+        ([(12, 12)], (3, 3), []),
+        ([(100, 100), (50, 50), (100, 100)], (45, 45), []),
+        ([(100, 100)], (100, 50), []),
+        ([(100, 100)], (100, 49), ["f: 100% → 49% filled"]),
+        ([(3, 3)], (3, 0), ["f: 100% → 0% filled"]),
+        ([(100, 2)], (100, 0), []),
+        ([(100, 90), (100, 20)], (100, 15), []),
+        ([(100, None), (100, 100)], (100, 0), ["f: 100% → 0% filled"]),
+        ([], (0, 0), []),
+    ],
+)
+def test_what_counts_as_a_fall(earlier, now, fallen):
+    def fields(filled):
+        return {} if filled is None else {"f": filled}
+
+    recent = [SimpleNamespace(row_count=rows, fields=fields(filled)) for rows, filled in earlier]
+    assert list(map(str, falls(now[0], fields(now[1]), recent, Limits()))) == fallen
