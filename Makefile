@@ -10,7 +10,7 @@ crawl: $(INSTALLED)
 
 test: $(DEV_INSTALLED)
 	@$(BIN)/python -m compileall -q crawlproj # The tests start hundreds of processes.
-	$(BIN)/python -m pytest --numprocesses 3 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 4 $(ARGS)
 
 lint: $(DEV_INSTALLED)
 	$(BIN)/ruff check .

@@ -1,7 +1,13 @@
 """The records that the cache keeps."""
 
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+_TELLING = re.compile(
+    r"^(Content-(Type|Range)|Location|Link|Refresh)$"
+    r"|\b(Total|Totalpages|Pages|Next|Cursor|Pagination)\b"
+)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -35,11 +41,12 @@ class Entry:
 
     def is_same_answer(self, other: "Entry") -> bool:
         """Other headers, such as Date, differ on every download and make no new version."""
-        return (
-            (self.status, self.flags, self.body) == (other.status, other.flags, other.body)
-            and self.header("Location") == other.header("Location")
-            and self.header("Content-Type") == other.header("Content-Type")
-        )
+        mine, theirs = ((e.status, e.flags, e.body, e.telling_headers()) for e in (self, other))
+        return mine == theirs
+
+    def telling_headers(self) -> list[tuple[str, str]]:
+        """Those that say how to read the body or where to go on, as in a paged API."""
+        return sorted(pair for pair in self.headers if _TELLING.search(pair[0]))
 
     def header_lines(self, name: str) -> list[str]:
         return [value for key, value in self.headers if key == name]

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, MutableMapping
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple, Self
 
 from scrapy import Request
@@ -205,7 +205,9 @@ def _close(thread: LoopThread, storage: Storage) -> None:
 
 
 def _moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
+    """Rounded up, so that `as_of=version.first_seen` finds that version."""
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment + timedelta(microseconds=moment.timestamp() < seconds)
 
 
 def open_cache(

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 
 from crawlproj.cache.errors import CacheDamaged, CacheError
-from crawlproj.run.launch import report_error
+from crawlproj.cli.summary import report_error
 from crawlproj.utils.errors import SetupError
 
 

@@ -6,15 +6,16 @@ from typing import Any
 from crawlproj.cache.entry import Info
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.history import difference, oldest_first, timeline_of, versions_of
+from crawlproj.cache.query.page import describe_variant, failure_beside
 from crawlproj.cache.query.search import matches_in, stored_pages
 from crawlproj.cache.storage.timeline import Timeline
 from crawlproj.cli.context import Context
-from crawlproj.cli.output import JsonArray, table
+from crawlproj.cli.output import JsonArray, short_id, table
 from crawlproj.cli.page import not_stored, question_of
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import read_when
 from crawlproj.utils.terminal import say
-from crawlproj.utils.text import count, size
+from crawlproj.utils.text import count, printable, size
 from crawlproj.utils.times import timestamp
 
 _CHANGES = {"first": "", "text": "text changed", "source": "same text", "damaged": "damaged"}
@@ -94,7 +95,8 @@ async def grep(context: Context) -> int:
 
 
 async def _timeline(context: Context) -> Timeline:
-    timeline = await timeline_of(context.catalog, await question_of(context))
+    question = await question_of(context)
+    timeline = await timeline_of(context.catalog, question)
     context.status.clear()
     if not timeline:
         raise await not_stored(context)
@@ -102,6 +104,12 @@ async def _timeline(context: Context) -> Timeline:
         if not oldest_first(timeline):
             raise CacheDamaged("the page's only version can't be read")
         say("The current copy is damaged, and is left out.")
+    elif variant := describe_variant(timeline.current):
+        entry = f"{timeline.current.method} [{short_id(timeline.page.key)}] {variant}"
+        say(printable(f"This is the entry {entry}. --entry chooses another."))
+    failure = await failure_beside(context.catalog, question)
+    if failure and failure.key != timeline.page.key:
+        say(f"Its failures are kept apart: --entry {short_id(failure.key)} shows them.")
     return timeline
 
 

@@ -35,12 +35,13 @@ class Command(crawl.Command):
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawlproj.cache import SetupError
+        from crawlproj.cli.summary import Reporter
         from crawlproj.run import launch
 
         if len(args) != 1:
             raise UsageError(f"Name one spider. Got: {' '.join(args) or 'none'}")
         assert self.crawler_process
-        began, reporter = time.monotonic(), launch.Reporter(opts.json, opts.fail_on == "stale")
+        began, reporter = time.monotonic(), Reporter(opts.json, opts.fail_on == "stale")
         try:
             crawler = launch.create_crawler(self.crawler_process, args[0])
             launch.ensure_addon(crawler.settings)

@@ -26,8 +26,8 @@ class Command(ScrapyCommand):
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawlproj.cache import SetupError
         from crawlproj.cli.output import print_fields
+        from crawlproj.cli.summary import report_error
         from crawlproj.frontier.redis.server import RedisAway
-        from crawlproj.run.launch import report_error
 
         if len(args) != 2 or args[0] not in ("status", "reset"):
             raise UsageError

@@ -36,8 +36,8 @@ class Command(BaseRunSpiderCommand):
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawlproj.cache import CacheError, SetupError
+        from crawlproj.cli.summary import report_error
         from crawlproj.reparse.command import reparse
-        from crawlproj.run.launch import report_error
 
         if len(args) != 1:
             raise UsageError(f"Name one spider. Got: {' '.join(args) or 'none'}")

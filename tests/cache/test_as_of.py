@@ -42,14 +42,48 @@ def test_each_day_comes_back_as_it_was_and_nothing_is_changed(probe, site, cache
     assert (stores.infos(cache_url), len(site.log)) == before
 
 
-def test_a_failure_holds_only_for_as_long_as_the_spider_was_given_it(probe, site):
+def test_a_failure_holds_only_for_as_long_as_the_spider_was_given_it(probe, site, new_url):
     refused, days = Reply("refused", 403), []
     site.routes["/a"] = [refused, "good", refused, refused, "good"]
     for settings in ({}, {}, REFRESH, {}, REFRESH, REFRESH):  # The fourth is a hit.
         days.append((probe.bodies("/a", **settings), now()))
     assert [bodies for bodies, _ in days] == [["refused"], ["good"]] * 3
+    project, (copied, imported) = probe.project, (new_url("sqlite") for _ in range(2))
+    project.run("cache", "copy", copied)
+    project.run("cache", "export", "all.warc", "--all-versions")
+    project.run("cache", "import", "all.warc", HTTPCACHE_URL=imported)
     for bodies, when in days:
         assert probe.bodies("/a", HTTPCACHE_AS_OF=when) == bodies
+        for url in (default_cache(probe), copied, imported):
+            shown = "cache", "show", f"{site.url}/a", "--raw", "--as-of", when
+            assert [project.run(*shown, HTTPCACHE_URL=url).out] == bodies
+    assert "a failure that has ended" in project.run("cache", "ls").out
+    failures = project.run("cache", "history", f"{site.url}/a").err.split()[-3]
+    assert project.run("cache", "show", "--entry", failures, "--raw").out == "refused"
+
+
+def test_a_stand_in_ends_a_failure(probe, site):
+    site.routes["/a"] = ["good", Reply("refused", 403), Reply("down", 500)]
+    live = [probe.bodies("/a", RETRY_TIMES=0, **REFRESH) for _ in range(3)]
+    assert live == [["good"], ["refused"], ["good"]]
+    assert probe.bodies("/a", **OFFLINE) == probe.bodies("/a", HTTPCACHE_AS_OF=now()) == ["good"]
+
+
+def test_an_old_failure_does_not_answer_for_a_deleted_version(probe, site):
+    site.routes["/a"] = [Reply("refused", 403), "one", "two"]
+    days = [(probe.bodies("/a", HTTPCACHE_HISTORY=False, **REFRESH), now()) for _ in range(3)]
+    assert "not in the cache" in probe.bodies("/a", HTTPCACHE_AS_OF=days[1][1])[0]
+    assert "no answer to 1 request offline" in probe.result.err
+
+
+def test_a_paging_header_makes_a_version_and_a_request_id_does_not(probe, site):
+    heads = [{"Link": "<2>", "X-Id": "1"}, {"Link": "<2>", "X-Id": "2"}, {"Link": "<3>"}]
+    site.routes["/a"] = [Reply("[]", headers=head) for head in heads]
+    for _ in heads:
+        probe("/a", **REFRESH)
+    with open_cache(default_cache(probe)) as cache:
+        versions = cache.versions(f"{site.url}/a")
+    assert [version.response.headers["Link"] for version in versions] == [b"<2>", b"<3>"]
 
 
 def test_it_never_replaces_todays_output(project, site, new_url, redis):

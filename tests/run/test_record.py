@@ -181,7 +181,7 @@ ITEM_PIPELINES = {{Coded: 1000}}
     shop.prices[3] = 12
     assert "Since run 2: 0 added, 1 changed" in shop.crawl(**REFRESH).err
     assert (shop.news(), len(foreign.lines("rows.jsonl"))) == ([("changed", "P3")], 40)
-    foreign.run("parse", f"{site.url}/p/1", "--spider", "shop", "-c", "product", "--pipelines")
+    foreign.run("fetch", f"{site.url}/p/1", "--spider", "shop")
     shop.broken = lambda path: "<p>10</p>" if "/p/" in path else None
     assert "--as-of 3 --restore" in shop.crawl(code=1, **REFRESH).err
     assert (len(shop.runs()), foreign.outputs()) == (4, [])

@@ -1,5 +1,6 @@
 """The downloader middleware that serves and stores pages."""
 
+import logging
 import time
 from functools import cached_property, partial
 from typing import Self
@@ -33,7 +34,11 @@ from crawlproj.cache.scrapy_policy import ScrapyPolicy
 from crawlproj.cache.storage import TooLarge
 from crawlproj.cache.unpack import BrokenBody
 from crawlproj.utils.scrapy_internals import download_task, is_tool
+from crawlproj.utils.settings import has_addon
+from crawlproj.utils.text import count
 from crawlproj.utils.times import timestamp
+
+logger = logging.getLogger(__name__)
 
 
 class NotInCache(IgnoreRequest):
@@ -66,8 +71,11 @@ class CacheMiddleware:
         self._recorder = Recorder(
             crawler, self._cache, self.keys, rules, self._scrapy_policy, self._forms
         )
+        self._recorder.may_have_failures = not self._began_empty
         crawler.signals.connect(self._cache.open, signals.spider_opened)
         crawler.signals.connect(self._cache.close, signals.spider_closed)
+        if not has_addon(settings, "crawlproj.run.Addon"):
+            crawler.signals.connect(self._warn_of_misses, signals.spider_closed)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -139,6 +147,8 @@ class CacheMiddleware:
         lookup = self._lookups.get(request)
         if lookup and lookup.failure:
             await self._recorder.store_failure(request, lookup)
+        if lookup and "stale" in response.flags:
+            await self._recorder.end_failure(lookup)
         if lookup and lookup.in_cache:
             lookup.old, lookup.found = None, Found(lookup.found.ref)
             if lookup.stored_cookies:  # The jar has had its turn, so the spider may see them all.
@@ -371,6 +381,11 @@ class CacheMiddleware:
         return forms.Page(
             request, response, lookup.found.ref if lookup and lookup.in_cache else None
         )
+
+    def _warn_of_misses(self) -> None:
+        """Scrapy drops them without a word, and there is no summary to name them."""
+        if missed := self._stats.get_value("httpcache/ignore"):
+            logger.warning("The cache had no answer to %s offline.", count(missed, "request"))
 
     def _not_in_cache(self, why: str) -> NotInCache:
         self._stats.inc_value("httpcache/miss")

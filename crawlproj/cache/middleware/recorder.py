@@ -43,6 +43,7 @@ class Recorder:
         self._cache, self._keys, self._rules = cache, keys, rules
         self._scrapy_policy, self._forms, self._stats = scrapy_policy, forms, crawler.stats
         self._max_size = crawler.settings.getint("DOWNLOAD_MAXSIZE")
+        self.may_have_failures = True  # If not, a first copy needs no look for one to end.
 
     def max_size_of(self, request: Request) -> int:
         return int(request.meta.get("download_maxsize", self._max_size) or 0)
@@ -111,6 +112,7 @@ class Recorder:
             return
         good, ref = lookup.found, lookup.address.variant(FAILURE)
         entry.anonymous = False  # An error page makes a poor dictionary.
+        self.may_have_failures = True
         follows_good = bool(good.entry and not good.entry.failed)
         if await self._cache.write(ref.key, entry, is_new_version=follows_good):
             lookup.found, lookup.in_cache = Found(ref, entry), True
@@ -119,8 +121,10 @@ class Recorder:
 
     async def end_failure(self, lookup: Lookup) -> None:
         """The spider is given the page again, so the failure in its place has ended."""
-        if lookup.found.entry and lookup.found.entry.failed:
-            await self._cache.amend(lookup.address.variant(FAILURE), ended=time.time())
+        good, ref = lookup.found.entry, lookup.address.variant(FAILURE)
+        if good.failed if good else self.may_have_failures:
+            await self._cache.edit(ref, lambda e: replace(e, ended=e.ended or time.time()))
+        if good and good.failed:
             await self._cache.amend(lookup.found.ref, failed=False)
 
     async def renew(self, lookup: Lookup, old: Entry, reply: Response) -> Entry:

@@ -55,8 +55,8 @@ async def versions_of(timeline: Timeline) -> list[Version]:
 def lines_of(entry: Entry, *, source: bool = False) -> list[str]:
     """What a diff compares. That includes a status or a redirect, which the body may not show."""
     head = [f"(HTTP {entry.status})"] if entry.status != 200 else []
-    if location := entry.header("Location"):
-        head.append(f"(Location: {location})")
+    shown = (pair for pair in entry.telling_headers() if source or pair[0] == "Location")
+    head += [f"({name}: {value})" for name, value in shown]
     if (text := visible.source_text(entry)) is None:
         name = hashlib.sha256(entry.body).hexdigest()[:12]
         return [*head, f"({len(entry.body):,} bytes that are not text, with the SHA-256 {name}...)"]

@@ -14,7 +14,7 @@ from w3lib.http import basic_auth_header
 from crawlproj.cache import policy
 from crawlproj.cache.entry import Entry, Info, is_variant
 from crawlproj.cache.errors import CacheDamaged
-from crawlproj.cache.finder import Finder, Found, why_missing
+from crawlproj.cache.finder import FAILURE, Finder, Found, why_missing
 from crawlproj.cache.judge import Judge
 from crawlproj.cache.keys.traits import AFTER, LOGIN, USER, cookie_identity
 from crawlproj.cache.project import ProjectCache
@@ -63,17 +63,29 @@ async def find_page(catalog: Catalog, question: Question) -> Found | None:
     if not question.key:
         finder = Finder.of(project.keys, catalog.storage, offline=True)
         address = project.keys.address(request)
-        if (found := await finder.own(request, address)).entry:
+        found = await finder.own(request, address)
+        if catalog.as_of is not None:  # What a crawl as of then is given, even a failure.
+            found = await finder.latest(found, address)
+        if found.entry:
             return found
         if not question.is_bare and project.has_true_keys:
             is_vague = not question.headers and not question.meta
             found = await finder.nearest(request, address, _is_untold if is_vague else _is_session)
             return found if found.entry else None
     infos = await entries_at(catalog, question)
-    for info in sorted(infos, key=lambda info: not policy.is_lasting(info.status)):
+    for info in sorted(infos, key=lambda i: (not policy.is_lasting(i.status), i.method != "GET")):
         if entry := await catalog.storage.read(info.ref):
             return Found(info.ref, entry)
+    if question.key and infos and catalog.as_of is None:  # A failure that has ended.
+        [ended] = await catalog.storage.read_many([infos[0].ref])
+        return Found(infos[0].ref, ended) if isinstance(ended, Entry) else None
     return None
+
+
+async def failure_beside(catalog: Catalog, question: Question) -> Info | None:
+    """The entry that holds the failures which the spider was given in place of the page."""
+    ref = catalog.project.keys.address(request_for(catalog.project, question)).variant(FAILURE)
+    return next(iter(await catalog.store.starting_with(ref)), None)
 
 
 async def explain_page(catalog: Catalog, question: Question) -> Explanation:
@@ -154,7 +166,8 @@ async def variant_of(catalog: Catalog, info: Info) -> str | None:
     """None for a plain GET, whose entry need not be read."""
     if info.method == "GET" and not is_variant(info.key):
         return None
-    entry = await catalog.entry(info)
+    if (entry := await catalog.entry(info)) is None:
+        return "a failure that has ended"
     return describe_variant(entry) if isinstance(entry, Entry) else "damaged"
 
 

@@ -16,7 +16,7 @@ class Fit(NamedTuple):
 
 def fit(capture: Entry, earlier: Entry | None, later: Entry | None) -> Fit:
     """`earlier` is the last version first seen by the capture's time, and `later` is the next."""
-    if earlier and earlier.is_same_answer(capture):
+    if earlier and _goes_on(earlier, capture):
         return Fit(_joined(earlier, capture, later), [], later)
     if earlier and (earlier.stored == capture.stored or earlier.validated == capture.validated):
         return Fit(earlier, [], later)  # One moment has one version, and the first to come stays.
@@ -26,12 +26,17 @@ def fit(capture: Entry, earlier: Entry | None, later: Entry | None) -> Fit:
             between = [replace(head, ended=capture.stored), replace(capture, ended=tail[0])]
             return Fit(None, between, _seen(earlier, tail))
         earlier = head
-    if later and later.is_same_answer(capture):
+    if later and _goes_on(capture, later):
         return Fit(earlier, [], _seen(later, _times(capture) + _times(later)))
     if later:
         capture = _seen(capture, [t for t in _times(capture) if t < later.stored])
         capture.ended = capture.ended or later.stored
     return Fit(earlier, [capture], later)
+
+
+def _goes_on(first: Entry, second: Entry) -> bool:
+    """The same answer is a new version if the first is known to have ended before it."""
+    return first.is_same_answer(second) and not 0 < first.ended <= second.stored
 
 
 def _joined(version: Entry, capture: Entry, later: Entry | None) -> Entry:

@@ -91,7 +91,9 @@ def _records(path: Path, limit: int) -> Iterator[Record | Damaged]:
             except Exception as error:  # warcio raises all kinds on damage.
                 if "non-chunked gzip" in str(error):
                     raise SetupError(f"{path} was gzipped as a whole. Unpack it first.") from None
-                yield Damaged(f"{path}, byte {offset:,}: {describe(error)}")
+                is_telling = not isinstance(error, AttributeError | TypeError | LookupError)
+                cause = describe(error) if is_telling else "the record is cut short or damaged"
+                yield Damaged(f"{path}, byte {offset:,}: {cause}")
                 start = _find(file, magic, offset + 1)
 
 
