@@ -12,11 +12,13 @@ from benchmarks.harness import (
     ours,
     plain,
     plain_rows,
+    plain_with_cache,
     scratch,
     serving,
 )
 
 SIDES = {"plain": {}, "tuned": {"CONCURRENT_ITEMS": 1}}
+STOCK_WAYS = {"reparse of the plain spider": [], "The same with --jobs 2": ["--jobs", 2]}
 
 
 def compare(options: Namespace) -> None:
@@ -37,6 +39,11 @@ def compare(options: Namespace) -> None:
                     (folder / "ours/output/countries.csv").unlink()
                     seconds["reparse", "ours"].append(ours(folder / "ours", url, "reparse").seconds)
                     check(our_rows(folder / "ours") == rows, "reparse gave other rows")
+                plain_with_cache(theirs := folder / "stock", url, "crawl")
+                for way, flags in STOCK_WAYS.items():
+                    measured = plain_with_cache(theirs, url, "reparse", *flags)
+                    seconds[way, "ours"].append(measured.seconds)
+                    check(plain_rows(theirs) == rows, f"{way} gave other rows")
                 sizes = {side: disk_bytes(folder / side / ".scrapy") for side in ("plain", "ours")}
 
     print("| Work | Plain Scrapy | With `CONCURRENT_ITEMS=1` | crawlproj | Against each |")
@@ -46,10 +53,12 @@ def compare(options: Namespace) -> None:
         ("First crawl", "first", "first"),
         ("Crawl from the cache", "replay", "replay"),
         ("reparse", "reparse", "replay"),
+        *((way, way, "replay") for way in STOCK_WAYS),
     ):
         stock, tuned = (median(seconds[baseline, side]) for side in SIDES)
         own = median(seconds[work, "ours"])
-        groups[title] = stock, tuned, own
+        if work not in STOCK_WAYS:
+            groups[title] = stock, tuned, own
         ratios = f"{stock / own:.2f}×, {tuned / own:.2f}×"
         print(f"| {title} | {stock:.1f} s | {tuned:.1f} s | {own:.1f} s | {ratios} |")
     stock, own = sizes["plain"] / 1e6, sizes["ours"] / 1e6

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -78,6 +79,18 @@ def plain(folder: Path, url: str, **settings: object) -> Measure:
     spider = ROOT / "benchmarks/plain_spider.py"
     arguments = ["runspider", spider, "-a", f"start_url={url}", "-O", "plain.csv"]
     return measure(folder, "scrapy", *arguments, **PLAIN | NO_DELAYS | settings)
+
+
+def plain_with_cache(folder: Path, url: str, *command: object) -> Measure:
+    """The same spider in a project whose only line of ours is the cache add-on."""
+    folder.mkdir(exist_ok=True)
+    settings = (
+        PLAIN | NO_DELAYS | {"SPIDER_MODULES": ["spider"], "ADDONS": {"crawlproj.cache.Addon": 0}}
+    )
+    (folder / "stock.py").write_text("".join(f"{k} = {v!r}\n" for k, v in settings.items()))
+    (folder / "scrapy.cfg").write_text("[settings]\ndefault = stock\n")
+    shutil.copy(ROOT / "benchmarks/plain_spider.py", folder / "spider.py")
+    return measure(folder, "scrapy", *command, "plain", "-a", f"start_url={url}", "-O", "plain.csv")
 
 
 def our_rows(folder: Path) -> list[dict[str, str]]:

@@ -62,7 +62,7 @@ def sources():
 @pytest.mark.parametrize(
     ("pattern", "places"),
     [
-        (r"import argparse|\bprint\(", ("cli/", "commands/", "reparse/", "utils/terminal.py")),
+        (r"import argparse|\bprint\(", ("cli/", "commands/", "utils/terminal.py")),
         (
             r"engine\.(downloader|scraper)|current_task|\"_(encoding|scheme_proxy|IS_TOOL)\"",
             ("utils/scrapy_internals.py",),

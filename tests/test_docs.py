@@ -43,6 +43,15 @@ def test_the_command_examples_run_and_print_what_they_show(project):
     run_examples(project, "commands.md")
 
 
+def test_the_reparse_examples_and_the_regression_recipe_run(project):
+    run_examples(project, "reparse.md")
+    rows = project.folder / "rows.jsonl"
+    rows.write_text(rows.read_text().replace("Phnom Penh", "Angkor"))
+    recipe = shlex.split(blocks("reparse.md", "console")[-1].splitlines()[1])[2:]
+    result = project.run(*recipe)
+    assert (result.code, "'Angkor' -> 'Phnom Penh'" in result.out) == (1, True)
+
+
 def test_the_schedule_examples_run(project):
     run_examples(project, "schedule.md")
 

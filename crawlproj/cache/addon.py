@@ -15,7 +15,13 @@ from crawlproj.cache.middleware import (
     LineageMiddleware,
 )
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.settings import FINAL_PRIORITY, read_as_of, read_flag, replace_middleware
+from crawlproj.utils.settings import (
+    FINAL_PRIORITY,
+    RESTORE,
+    read_as_of,
+    read_flag,
+    replace_middleware,
+)
 from crawlproj.utils.times import as_of_label
 
 logger = logging.getLogger(__name__)
@@ -51,7 +57,8 @@ def _go_back(settings: BaseSettings, as_of: float) -> None:
         "JOBDIR": None,
     }
     settings.setdict(fixed, FINAL_PRIORITY)
-    if (settings.getpriority("FEEDS") or 0) < SETTINGS_PRIORITIES["cmdline"]:
+    is_named = (settings.getpriority("FEEDS") or 0) >= SETTINGS_PRIORITIES["cmdline"]
+    if not is_named and not settings[RESTORE]:
         label = as_of_label(as_of)
         for uri in list(settings["FEEDS"] or ()):
             settings["FEEDS"][_labelled(str(uri), label)] = settings["FEEDS"].pop(uri)

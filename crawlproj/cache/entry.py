@@ -103,7 +103,7 @@ class CallbackRecord(NamedTuple):
     spider: str
     callback: str
     run: float  # When that crawl began. A page's latest crawl outranks its earlier ones.
-    needs: str  # The names of the request's own meta keys and cb_kwargs, one a line.
+    needs: str  # A line for each thing that the request had: its name, or `name=value`.
 
 
 class DictionaryInfo(NamedTuple):

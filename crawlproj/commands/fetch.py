@@ -2,8 +2,9 @@
 
 from scrapy.commands import fetch
 
+from crawlproj.cli.tools import StoredCopy
 from crawlproj.utils.scrapy_internals import TOOL_SETTINGS
 
 
-class Command(fetch.Command):
+class Command(StoredCopy, fetch.Command):
     default_settings = fetch.Command.default_settings | TOOL_SETTINGS

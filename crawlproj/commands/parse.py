@@ -2,8 +2,9 @@
 
 from scrapy.commands import parse
 
+from crawlproj.cli.tools import StoredCopy
 from crawlproj.utils.scrapy_internals import TOOL_SETTINGS
 
 
-class Command(parse.Command):
+class Command(StoredCopy, parse.Command):
     default_settings = parse.Command.default_settings | TOOL_SETTINGS

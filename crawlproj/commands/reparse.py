@@ -14,16 +14,21 @@ class Command(BaseRunSpiderCommand):
         return "[options] <spider>"
 
     def short_desc(self) -> str:
-        return "Run a spider's parsing over its cached pages, with no network"
+        return "Run a spider again over its cached pages, with no network"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         from crawlproj.cli.filters import add_filter_options
 
         super().add_options(parser)
         add = parser.add_argument
+        add("--as-of", metavar="WHEN", help="parse the pages as they were then")
+        add("--restore", action="store_true", help="with --as-of, write to today's outputs")
+        add("--every-run", action="store_true", help="parse the pages of every good run")
         add("--diff", action="store_true", help="write nothing; compare with the last CSV")
-        add("--against", type=Path, metavar="FILE", help="compare with this CSV (implies --diff)")
-        add("--jobs", type=int, metavar="N", help="parse in N processes (default: if it pays)")
+        add("--against", type=Path, metavar="FILE", help="compare with this CSV or JSON Lines file")
+        add("--key", dest="field", metavar="FIELD", help="compare rows that share this field")
+        add("--exit-code", action="store_true", help="compare, and exit with 1 if rows differ")
+        add("--jobs", type=int, metavar="N", help="go page by page, in N processes")
         add("--json", action="store_true", help="print the summary or the diff as JSON")
         add_filter_options(parser)
 
@@ -36,13 +41,13 @@ class Command(BaseRunSpiderCommand):
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawlproj.cache import CacheError, SetupError
+        from crawlproj.cli.reparse import run_reparse
         from crawlproj.cli.summary import report_error
-        from crawlproj.reparse.command import reparse
 
         if len(args) != 1:
             raise UsageError(f"Name one spider. Got: {' '.join(args) or 'none'}")
         assert self.crawler_process
         try:
-            self.exitcode = reparse(self.crawler_process, args[0], opts)
+            self.exitcode = run_reparse(self.crawler_process, args[0], opts)
         except (SetupError, CacheError) as error:
             self.exitcode = report_error(error)

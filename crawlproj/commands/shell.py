@@ -2,8 +2,9 @@
 
 from scrapy.commands import shell
 
+from crawlproj.cli.tools import StoredCopy
 from crawlproj.utils.scrapy_internals import TOOL_SETTINGS
 
 
-class Command(shell.Command):
+class Command(StoredCopy, shell.Command):
     default_settings = shell.Command.default_settings | TOOL_SETTINGS

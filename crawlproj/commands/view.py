@@ -2,8 +2,9 @@
 
 from scrapy.commands import view
 
+from crawlproj.cli.tools import StoredCopy
 from crawlproj.utils.scrapy_internals import TOOL_SETTINGS
 
 
-class Command(view.Command):
+class Command(StoredCopy, view.Command):
     default_settings = view.Command.default_settings | TOOL_SETTINGS

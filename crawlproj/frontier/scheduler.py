@@ -18,6 +18,8 @@ _MOST_OPEN_QUEUES = 16  # On disk, each keeps files open.
 
 
 class PoliteScheduler(Scheduler):
+    has_host_queues = True
+
     @cached_property
     def _hosts(self) -> Hosts:
         assert self.crawler

@@ -15,7 +15,7 @@ from crawlproj.run import rows
 from crawlproj.run.outcome import outcome_of
 from crawlproj.run.rows import Row
 from crawlproj.utils.errors import DatabaseError, DatabaseUnavailable, SetupError
-from crawlproj.utils.settings import read_as_of, read_number, server_url
+from crawlproj.utils.settings import read_number, read_output_date, server_url
 from crawlproj.utils.text import count, describe, redact_server
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class DatabasePipeline(ABC):
 
     def __init__(self, crawler: Crawler) -> None:
         self.url = server_url(crawler.settings, self.setting)
-        if not self.url or read_as_of(crawler.settings) is not None:  # Its rows are today's.
+        if not self.url or read_output_date(crawler.settings) is not None:
             raise NotConfigured
         self.table = rows.table_name(crawler)
         self._crawler, self._outcome = crawler, outcome_of(crawler)

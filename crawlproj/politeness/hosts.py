@@ -226,9 +226,10 @@ class Hosts:
 
     def _wake(self) -> None:
         self._timer = None
-        if self._crawler.engine.running and not self._closed:
+        engine = self._crawler.engine
+        if engine.running and not self._closed and hasattr(engine.scheduler, "has_host_queues"):
             # Scheduling a request is the only public way. Our schedulers drop this one.
-            self._crawler.engine.crawl(Request("data:,", meta={WAKE: True}, dont_filter=True))
+            engine.crawl(Request("data:,", meta={WAKE: True}, dont_filter=True))
 
     def _close(self) -> None:
         self._closed = True

@@ -1,1 +1,1 @@
-"""`scrapy reparse`: a spider's callbacks, run over its stored pages."""
+"""`scrapy reparse`: an offline crawl, its shortcut, the backfill and the comparison of rows."""

@@ -1,7 +1,8 @@
-"""Calls a spider's callback with a stored page, and collects the items."""
+"""Calls a spider's callback with a stored page, and collects what it gives."""
 
 import inspect
 from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from scrapy import Request
@@ -11,116 +12,98 @@ from scrapy.http import Response
 from scrapy.utils.misc import arg_to_iter
 
 from crawlproj.cache import config, convert, policy
-from crawlproj.cache.callback_records import CB_KWARGS, callback_of
-from crawlproj.cache.entry import CallbackRecord, Entry
+from crawlproj.cache.callback_records import callback_of, own_data, record_of
+from crawlproj.cache.entry import CallbackRecord, Entry, Ref
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.storage.pages import Pages
 from crawlproj.cache.stores.memory import MemoryStore
-from crawlproj.reparse.pages import Batch
-from crawlproj.reparse.watched import StoredRequest, WatchedMeta
-from crawlproj.run.losses import describe_bug, is_handled
+from crawlproj.run.losses import describe_bug, judge_answer
 from crawlproj.run.outcome import outcome_of
-from crawlproj.utils.scrapy_internals import call_through_middlewares
 
 _ALREADY_SAFE = {"verbatim_url": True}  # Spares the URL a second cleaning.
-OFFLINE_CRAWL = "scrapy crawl {} -s HTTPCACHE_IGNORE_MISSING=True"
+NEEDS_A_REPLAY = "and that takes a replay: leave out --jobs or independent_pages"
 
 
-class Parsed(NamedTuple):
+class Batch(NamedTuple):
+    """Still compressed, which makes it cheap to send to another process."""
+
+    pages: list[tuple[Ref, bytes | None, CallbackRecord]]
+    dictionaries: dict[bytes, bytes | None]
+
+
+@dataclass(slots=True)
+class Parsed:
     url: str
-    items: list[Any]
+    items: list[Any] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
     close_reason: str = ""  # Its callback raised CloseSpider.
 
 
 class Callbacks:
-    def __init__(self, crawler: Crawler, through_middlewares: bool) -> None:
+    def __init__(self, crawler: Crawler, depth_limit: int) -> None:
         assert crawler.spider
         self._crawler, self._spider, self._outcome = crawler, crawler.spider, outcome_of(crawler)
-        self._through_middlewares = through_middlewares
-        self._storage = Pages(MemoryStore())
+        self._depth_limit, self._storage = depth_limit, Pages(MemoryStore())
         self._rules = config.read_rules(crawler.settings)
 
     async def run(self, batch: Batch) -> list[Parsed]:
-        """Each page's items. A page that fails is reported, and the rest go on."""
+        """A page that fails is reported, and the rest go on."""
         results: list[Parsed] = []
-        for entry, records in await self._decode(batch):
-            if policy.is_ban(self._rules, entry.body):
-                self._outcome.lose(entry.url, "the page matches HTTPCACHE_BAN_PATTERNS")
-                continue
-            parsed = Parsed(entry.response_url, [])
+        for entry, record in await self._decode(batch):
+            results.append(parsed := Parsed(entry.response_url))
             try:
-                for record in records:
-                    await self._call(entry, record, parsed.items)
+                await self._call(entry, record, parsed)
             except CloseSpider as stop:
-                return [*results, parsed._replace(close_reason=stop.reason or "cancelled")]
-            results.append(parsed)
+                parsed.close_reason = stop.reason or "cancelled"
+                break
+            except Exception as error:
+                self._outcome.lose(entry.url, f"the parser failed: {describe_bug(error)}")
         return results
 
-    async def _decode(self, batch: Batch) -> list[tuple[Entry, list[CallbackRecord]]]:
+    async def _decode(self, batch: Batch) -> list[tuple[Entry, CallbackRecord]]:
         for name, data in batch.dictionaries.items():
             if data is not None:
                 await self._storage.store.put_dictionary(name, data, 0)
         pages = []
-        for ref, blob, records in batch.pages:
+        for ref, blob, record in batch.pages:
             try:
-                pages.append((await self._storage.decode(ref, blob), records))
+                if blob is None:
+                    self._outcome.lose(ref.url, "the page has just been deleted from the cache")
+                else:
+                    pages.append((await self._storage.decode(ref, blob), record))
             except CacheDamaged as error:
                 self._outcome.lose(ref.url, f"the stored page is damaged ({error})")
         return pages
 
-    async def _call(self, entry: Entry, record: CallbackRecord, items: list[Any]) -> None:
+    async def _call(self, entry: Entry, record: CallbackRecord, parsed: Parsed) -> None:
         callback, meta = callback_of(record, self._spider)
-        needs = frozenset(record.needs.split("\n")) - {""}
-        if callback is None:
-            return self._needs_a_crawl(entry, f"the spider no longer has {record.callback!r}")
-        if CB_KWARGS in needs:
-            return self._needs_a_crawl(entry, "its callback needs cb_kwargs")
-        request = StoredRequest(entry.url, callback, entry.method, meta=_ALREADY_SAFE)
-        watched = request.watched = WatchedMeta(meta, cache_timestamp=entry.validated)
-        request.had_body = bool(entry.request_body_hash)
-        watched.lacking = frozenset(need for need in needs if "=" not in need)
-        if not 200 <= entry.status < 300 and not is_handled(self._crawler, request, entry.status):
-            return None
+        assert callback
+        meta["cache_timestamp"] = entry.validated
+        request = Request(entry.url, callback, meta=meta | _ALREADY_SAFE)
+        del request.meta["verbatim_url"]
         response = convert.to_response(entry)
         response.request = request
-        found: list[Any] = []
-        try:
-            await self._collect(response, request, found)
-        except CloseSpider:
-            items += _items_in(found)
-            raise
-        except Exception as error:
-            if not watched.missed:
-                self._outcome.lose(entry.url, f"the parser failed: {describe_bug(error)}")
-        if watched.missed:
-            return self._needs_a_crawl(entry, f"its callback needs {watched.missed}")
-        items += _items_in(found)
-        return None
-
-    async def _collect(self, response: Response, request: Request, found: list[Any]) -> None:
-        assert request.callback
-        if self._through_middlewares:
-            output: Any = call_through_middlewares(self._crawler, request, response)
-        else:
-            output = request.callback(response)
+        if policy.is_ban(self._rules, entry.body):
+            response.flags.append("banned")
+        if not judge_answer(self._crawler, request, response):
+            return
+        output: Any = callback(response)
         if inspect.iscoroutine(output):
             output = await output
-        if inspect.isgenerator(output):
-            found.extend(output)
-        elif isinstance(output, AsyncIterator):
+        if isinstance(output, AsyncIterator):
             async for value in output:
-                found.append(value)
+                self._take(value, response, parsed)
         else:
-            found.extend(arg_to_iter(output))
+            for value in arg_to_iter(output):
+                self._take(value, response, parsed)
 
-    def _needs_a_crawl(self, entry: Entry, cause: str) -> None:
-        self._outcome.lose(entry.url, cause)
-        self._outcome.note(
-            "offline",
-            "An offline crawl gives callbacks their meta and cb_kwargs, and sends nothing: "
-            + OFFLINE_CRAWL.format(self._spider.name),
-        )
-
-
-def _items_in(output: list[Any]) -> list[Any]:
-    return [value for value in output if value is not None and not isinstance(value, Request)]
+    def _take(self, value: Any, response: Response, parsed: Parsed) -> None:
+        if not isinstance(value, Request):
+            parsed.items += [value] * (value is not None)
+        elif not 0 < self._depth_limit <= response.meta.get("depth", 0):
+            value.meta["depth"] = 0  # As the spider middlewares would mark it.
+            data = own_data(record_of(b"", self._spider, value, 200, 0))
+            if data := data or f"the method {value.method}" * (value.method != "GET"):
+                self._outcome.lose(value.url, f"its request now has {data}, {NEEDS_A_REPLAY}")
+            else:
+                parsed.links.append(value.url)

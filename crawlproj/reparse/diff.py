@@ -1,26 +1,21 @@
-"""Compares the rows of a reparse with those of the last CSV."""
+"""Compares the rows of a reparse with earlier ones."""
 
-import csv
 import hashlib
 import json
-from collections import defaultdict
-from collections.abc import Iterator
-from pathlib import Path
+import sqlite3
+from collections.abc import Iterable, Iterator
+from itertools import groupby, zip_longest
 from typing import Any, NamedTuple, Self
 
 from scrapy.crawler import Crawler
 
-from crawlproj.cli.output import JsonArray
-from crawlproj.pipelines.cells import cell, unguarded
-from crawlproj.pipelines.spool import Spool
-from crawlproj.reparse.runner import OPTIONS
-from crawlproj.run.outcome import Tally, outcome_of
-from crawlproj.run.rows import key_field, output_path, row_of
+from crawlproj.pipelines.cells import cell
+from crawlproj.reparse.against import source_for
+from crawlproj.reparse.options import options_of
+from crawlproj.run.outcome import outcome_of
+from crawlproj.run.rows import Row, field_names, key_field
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.text import count, printable
 
-Cells = dict[str, str]
-_SHOWN_CHANGES = 5
 _SHOWN_LENGTH = 60
 
 
@@ -31,113 +26,126 @@ class Change(NamedTuple):
     new: str
 
 
+class Difference(NamedTuple):
+    kind: str  # `added`, `gone` or `changed`.
+    key: str
+    changes: list[Change]
+
+
 class DiffPipeline:
-    """Keeps both sets of rows in temporary files, so that memory stays flat."""
+    """Keeps both sets of rows in a temporary file, so that memory stays flat."""
 
     def __init__(self, crawler: Crawler) -> None:
-        self._outcome = outcome_of(crawler)
-        self._path: Path = crawler.settings[OPTIONS].against or output_path(crawler, ".csv")
-        self._key = key_field(crawler)
-        self._old, self._new = Spool(None), Spool(None)
-        try:
-            self._read_old()
-        except OSError as error:
-            raise SetupError(f"No CSV to compare with: {self._path}: {error.strerror}") from None
-        except (UnicodeError, csv.Error) as error:
-            raise SetupError(f"{self._path} is not a CSV in UTF-8: {error}") from None
+        self.source, self._outcome = source_for(crawler), outcome_of(crawler)
+        self._own_key, self._given_key = key_field(crawler), options_of(crawler).key
+        self._volatile = field_names(crawler, "volatile_fields")
+        self._fields: dict[str, None] = {}
+        self._db = sqlite3.connect("")
+        self._db.execute("CREATE TABLE items (data)")
+        self._db.execute(
+            "CREATE TABLE rows (form, is_old, one_of, name, data, UNIQUE (is_old, one_of))"
+        )
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
 
     async def process_item(self, item: Any) -> Any:
-        self._add(self._new, {name: cell(value, False) for name, value in row_of(item).items()})
+        row = self.source.row_of(item)
+        self._fields.update(dict.fromkeys(row))
+        self._db.execute("INSERT INTO items VALUES (?)", [json.dumps(row)])
         return item
 
-    def print_json(self) -> None:
-        for opening, values in (
-            ('{"added": ', (key for key, old, _ in self._pairs() if old is None)),
-            (', "gone": ', (key for key, _, new in self._pairs() if new is None)),
-            (', "changed": ', (change._asdict() for change in self._changes())),
-        ):
-            print(opening, end="")
-            array = JsonArray()
-            for value in values:
-                array.add(value)
-            array.close(end="")
-        print("}")
-
-    def print_text(self) -> None:
-        added, gone, changed = Tally(), Tally(), 0
-        for key, old, new in self._pairs():
-            if old is None or new is None:
-                (added if old is None else gone).add(key)
-            elif old != new:
-                changed += 1
-        fields: defaultdict[str, Tally] = defaultdict(Tally)
-        for key, field, before, after in self._changes():
-            fields[field].add(f"{key}: {_short(before)} -> {_short(after)}")
-        print(
-            printable(f"Against {self._path}: {count(added.count, 'row')} added, ")
-            + f"{gone.count:,} gone, {changed:,} changed"
+    def compare(self) -> bool:
+        """Call it once, after the run. Return False if there is no new row to go by."""
+        if not self._fields:
+            return False
+        key = self._given_key or self._own_key
+        if key and key not in self._fields:
+            raise SetupError(
+                f"The items have no field {key!r}. They have: {', '.join(self._fields)}"
+            )
+        first = next(self.source.rows(self._fields), None)
+        key = key or next(
+            (n for n in ("url", "id") if n in self._fields and n in (first or ())), None
         )
-        if self._outcome.narrowed:
-            print("Rows that are gone are not shown, since the filters chose only some pages.")
-        sections = {"added": added, "gone": gone}
-        sections |= {f"{field} changed": tally for field, tally in fields.items()}
-        for title, tally in sections.items():
-            if tally.count:
-                shown = tally.examples[:_SHOWN_CHANGES]
-                print(printable(f"{title}: {count(tally.count, 'row')}"))
-                print(*(printable(f"  {example}") for example in shown), sep="\n")
-                if tally.count > len(shown):
-                    print(f"  and {tally.count - len(shown):,} more (--json lists them all)")
+        keyed = self._file(self.source.rows(self._fields), key, is_old=True)
+        if key and first and not keyed:
+            raise SetupError(f"{self.source.name} has no column {key!r}. --key chooses another.")
+        items = self._db.execute("SELECT data FROM items")
+        self._file((json.loads(data) for (data,) in items), key, is_old=False)
+        return True
 
-    def _read_old(self) -> None:
-        csv.field_size_limit(2**31 - 1)
-        with self._path.open(encoding="utf-8-sig", newline="") as file:
-            first = file.readline()
-            file.seek(0)
-            reader = csv.reader(file, delimiter=max(",;\t", key=first.count))
-            header = [unguarded(name) for name in next(reader, [])]
-            self._key = self._key or next((name for name in ("url", "id") if name in header), None)
-            if self._key and self._key not in header:
-                raise SetupError(f"The first line of {self._path} names no column {self._key!r}")
-            for row in filter(any, reader):
-                if any(row[len(header) :]):
-                    raise SetupError(f"{self._path}, line {reader.line_num}: too many cells")
-                self._add(self._old, dict(zip(header, row, strict=False)))
+    def differences(self) -> Iterator[Difference]:
+        """In the order of the keys. If the run saw only some pages, no row counts as gone."""
+        found = self._db.execute("SELECT form, is_old, name, data FROM rows ORDER BY form, rowid")
+        for _, group in groupby(found, key=lambda row: row[0]):
+            olds: list[tuple[str, Row]] = []
+            news: list[tuple[str, Row]] = []
+            for _, is_old, name, data in group:
+                (olds if is_old else news).append((json.loads(name), json.loads(data)))
+            if len(olds) + len(news) > 2:
+                olds, news = self._unmatched(olds, news)
+            for old, new in zip_longest(olds, news):
+                if not old:
+                    yield Difference("added", new[0], [])
+                elif not new:
+                    yield from [Difference("gone", old[0], [])] * (not self._outcome.narrowed)
+                elif changes := self._changes(new[0], old[1], new[1]):
+                    yield Difference("changed", new[0], changes)
 
-    def _add(self, spool: Spool, cells: Cells) -> None:
-        cells = {name: unguarded(text) for name, text in cells.items() if text}
-        key = cells.get(self._key or "")
-        if not key:  # Such a row can only be added or gone.
-            text = json.dumps(cells, sort_keys=True, ensure_ascii=False)
-            key = f"{_short(text)} #{hashlib.sha256(ascii(text).encode()).hexdigest()[:12]}"
-        spool.add(key, cells)
+    def _file(self, rows: Iterable[Row], key: str | None, *, is_old: bool) -> int:
+        """Return how many have a key. Under the spider's own key, the last row wins."""
+        keyed = 0
+        for row in rows:
+            if name := cell(row.get(key or ""), excel=False):
+                keyed += 1
+                form = ascii(self._forms(row[key or ""], is_old)[0].strip('"'))
+                one_of = ascii(name) if key == self._own_key else None
+            else:  # Such a row can only be added or gone.
+                filled = {n: v for n, v in sorted(row.items()) if v not in ("", None)}
+                form, one_of = self._content(row, is_old), None
+                name = f"{short(json.dumps(filled, ensure_ascii=False))} #{form[:12]}"
+            values = form, is_old, one_of, json.dumps(name), json.dumps(row)
+            self._db.execute("INSERT OR REPLACE INTO rows VALUES (?, ?, ?, ?, ?)", values)
+        return keyed
 
-    def _pairs(self) -> Iterator[tuple[str, Cells | None, Cells | None]]:
-        """Merge the two spools, which are both in the order of their keys."""
-        self._old.flush()
-        self._new.flush()
-        olds, news = self._old.rows(), self._new.rows()
-        old, new = next(olds, None), next(news, None)
-        while old or new:
-            key = min(str(row[0]) for row in (old, new) if row)
-            before = old[1] if old and old[0] == key else None
-            after = new[1] if new and new[0] == key else None
-            if after is not None or not self._outcome.narrowed:
-                yield key, before, after
-            old = old if before is None else next(olds, None)
-            new = new if after is None else next(news, None)
+    def _unmatched(
+        self, olds: list[tuple[str, Row]], news: list[tuple[str, Row]]
+    ) -> tuple[list[tuple[str, Row]], list[tuple[str, Row]]]:
+        """Of rows that share a key, those that have no equal on the other side."""
+        waiting: dict[str, list[tuple[str, Row]]] = {}
+        for old in olds:
+            waiting.setdefault(self._content(old[1], is_old=True), []).append(old)
+        left = []
+        for new in news:
+            if equals := waiting.get(self._content(new[1], is_old=False)):
+                equals.pop()
+            else:
+                left.append(new)
+        return [old for equals in waiting.values() for old in equals], left
 
-    def _changes(self) -> Iterator[Change]:
-        for key, old, new in self._pairs():
-            if old is not None and new is not None and old != new:
-                for field in new | old:
-                    if old.get(field) != new.get(field):
-                        yield Change(key, field, old.get(field, ""), new.get(field, ""))
+    def _changes(self, key: str, old: Row, new: Row) -> list[Change]:
+        changes = []
+        for field in new | old:
+            before, after = old.get(field), new.get(field)
+            if field in self._volatile or (before == after and type(before) is type(after)):
+                continue
+            if set(self._forms(before, True)).isdisjoint(self._forms(after, False)):
+                texts = cell(before, excel=False), cell(after, excel=False)
+                if texts[0] == texts[1]:  # Only the type has changed.
+                    texts = json.dumps(before), json.dumps(after)
+                changes.append(Change(key, field, *texts))
+        return changes
+
+    def _content(self, row: Row, is_old: bool) -> str:
+        filled = ((n, v) for n, v in row.items() if v not in ("", None) and n not in self._volatile)
+        forms = sorted((name, self._forms(value, is_old)[0]) for name, value in filled)
+        return hashlib.sha256(ascii(forms).encode()).hexdigest()
+
+    def _forms(self, value: Any, is_old: bool) -> list[str]:
+        return self.source.forms(value, is_old=is_old)
 
 
-def _short(text: str) -> str:
+def short(text: str) -> str:
     return repr(text if len(text) <= _SHOWN_LENGTH else text[:_SHOWN_LENGTH] + "...")

@@ -1,4 +1,4 @@
-"""Runs callbacks in forked processes, where that is faster and gives the same items."""
+"""Runs callbacks in forked processes, where that is faster."""
 
 import asyncio
 import multiprocessing
@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 
 from scrapy.crawler import Crawler
 
-from crawlproj.reparse.callbacks import Callbacks, Parsed
-from crawlproj.reparse.pages import Batch
+from crawlproj.reparse.callbacks import Batch, Callbacks, Parsed
 from crawlproj.run.outcome import Reports, outcome_of
 
 # Below this the pipelines, which stay in the first process, take most of the time anyway.
@@ -40,7 +39,7 @@ async def parse_all(
     jobs: int | None,
 ) -> AsyncGenerator[list[Parsed], None]:
     """Start here, and move to `jobs` processes. With None, do that only if a sample says so."""
-    before, seconds, pages = _state(crawler), 0.0, 0
+    seconds, pages = 0.0, 0
     # Only a forked process has the spider as it is, and only Linux forks safely.
     processes = (jobs or len(os.sched_getaffinity(0))) if sys.platform == "linux" else 1
     while not jobs or processes == 1:
@@ -51,7 +50,7 @@ async def parse_all(
         seconds, pages = seconds + time.perf_counter() - began, pages + len(items)
         yield items
         if processes > 1 and pages >= _SAMPLE_PAGES:
-            if seconds / pages >= _WORTHWHILE_SECS_PER_PAGE and _state(crawler) == before:
+            if seconds / pages >= _WORTHWHILE_SECS_PER_PAGE:
                 break
             processes = 1
     async with aclosing(_in_processes(crawler, callbacks, batches, processes)) as results:
@@ -89,13 +88,6 @@ async def _in_processes(
         for _, future in pending:
             future.cancel()
         pool.shutdown(cancel_futures=True)
-
-
-def _state(crawler: Crawler) -> str:
-    """Changes if callbacks keep state or download, which they can't do in several processes."""
-    spider = crawler.spider
-    classes = [vars(cls) for cls in type(spider).__mro__]
-    return repr((vars(spider), classes, crawler.stats.get_value("downloader/request_count")))
 
 
 def _start_child() -> None:

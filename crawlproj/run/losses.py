@@ -67,7 +67,7 @@ class LossMiddleware:
                 self._failed(request, error)
             return
         result = task.result()
-        if self._recorder and not is_from_scrapy_itself(request):
+        if self._recorder and (is_robots_txt(request) or not is_from_scrapy_itself(request)):
             self._record(self._recorder, request, result)
         if is_for_spider and isinstance(result, Response):
             self._answered(request, result)
@@ -81,18 +81,9 @@ class LossMiddleware:
             recorder.take_answer(request, reason if isinstance(reason, int) else 302, target)
 
     def _answered(self, request: Request, response: Response) -> None:
-        status = response.status
         cached = "cached" in response.flags
         self._crawler.stats.inc_value("pages/cached" if cached else "pages/fetched")
-        if "banned" in response.flags:
-            self._outcome.lose(request.url, "the page matches HTTPCACHE_BAN_PATTERNS")
-        elif 200 <= status < 300 or is_handled(self._crawler, request, status):
-            return
-        elif status in _GONE and not request.meta.get("is_start_request"):
-            self._outcome.skip(request.url, f"HTTP {status}")
-        else:
-            kept = " on every try" if is_transient(status) else ""
-            self._outcome.lose(request.url, f"HTTP {status}{kept}")
+        judge_answer(self._crawler, request, response)
 
     def _failed(self, request: Request, error: BaseException) -> None:
         if isinstance(error, Forbidden):
@@ -147,7 +138,23 @@ class QuietLogFormatter(LogFormatter):
         return super().item_error(*args, **kwargs) | {"level": logging.INFO}
 
 
-def is_handled(crawler: Crawler, request: Request, status: int) -> bool:
+def judge_answer(crawler: Crawler, request: Request, response: Response) -> bool:
+    """Report a page that is skipped or lost. Return whether it is for the callback."""
+    outcome, status = outcome_of(crawler), response.status
+    is_wanted = 200 <= status < 300 or _is_handled(crawler, request, status)
+    if "banned" in response.flags:
+        outcome.lose(request.url, "the page matches HTTPCACHE_BAN_PATTERNS")
+    elif is_wanted:
+        pass
+    elif status in _GONE and not request.meta.get("is_start_request"):
+        outcome.skip(request.url, f"HTTP {status}")
+    else:
+        kept = " on every try" if is_transient(status) else ""
+        outcome.lose(request.url, f"HTTP {status}{kept}")
+    return is_wanted
+
+
+def _is_handled(crawler: Crawler, request: Request, status: int) -> bool:
     """Whether the callback has asked for this status, as HttpErrorMiddleware sees it."""
     meta, settings = request.meta, crawler.settings
     if meta.get("handle_httpstatus_all"):
@@ -158,6 +165,11 @@ def is_handled(crawler: Crawler, request: Request, status: int) -> bool:
     return settings.getbool("HTTPERROR_ALLOW_ALL") or status in getattr(
         crawler.spider, "handle_httpstatus_list", allowed
     )
+
+
+def is_robots_txt(request: Request) -> bool:
+    """It is a page of the run, since a change in it can lose rows."""
+    return request.callback is NO_CALLBACK and request.url.endswith("/robots.txt")
 
 
 def describe_bug(error: BaseException | None) -> str:

@@ -41,6 +41,7 @@ class Tally:
 
 class Reports(NamedTuple):
     lost: Tally
+    skipped: Tally
     warnings: Tally
     notes: dict[str, str]
 
@@ -130,12 +131,13 @@ class Outcome:
 
     def take_reports(self) -> Reports:
         """Hand over what was reported so far, for another process to `merge`."""
-        reports = Reports(self.lost, self.warnings, self.notes)
-        self.lost, self.warnings, self.notes = Tally(), Tally(), {}
+        reports = Reports(self.lost, self.skipped, self.warnings, self.notes)
+        self.lost, self.skipped, self.warnings, self.notes = Tally(), Tally(), Tally(), {}
         return reports
 
     def merge(self, reports: Reports) -> None:
         self.lost.extend(reports.lost)
+        self.skipped.extend(reports.skipped)
         self.warnings.extend(reports.warnings)
         self.notes |= reports.notes
 

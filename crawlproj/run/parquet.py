@@ -2,6 +2,7 @@
 
 import tempfile
 from contextlib import suppress
+from datetime import datetime, time
 from typing import IO, Any
 
 from scrapy.exporters import BaseItemExporter
@@ -87,13 +88,25 @@ class _Unclosed:
 def _column(values: list[Any]) -> Any:
     import pyarrow as pa
 
-    # pyarrow would take True for 1.0, a datetime for its date, and text for bytes.
-    kinds = {type(value) for value in values} - {type(None)}
-    if len(kinds) <= 1 or kinds == {int, float}:
+    if _is_of_one_kind(values):
         with suppress(pa.ArrowException, OverflowError, UnicodeError, TypeError):
             if not isinstance((column := pa.array(values)).type, pa.BaseExtensionType):
                 return column
     return pa.array(map(_text, values), pa.string())
+
+
+def _is_of_one_kind(values: list[Any]) -> bool:
+    """pyarrow would take True for 1.0, a datetime for its date, and drop a time's zone."""
+    values = [value for value in values if value is not None]
+    kinds = {type(value) for value in values}
+    if kinds == {list}:
+        return _is_of_one_kind([element for value in values for element in value])
+    if kinds == {dict}:
+        names = {name for value in values for name in value}
+        return all(_is_of_one_kind([value.get(name) for value in values]) for name in names)
+    if kinds in ({datetime}, {time}):
+        return {value.tzinfo is None for value in values} in ({True}, {kinds == {time}})
+    return len(kinds) <= 1 or kinds == {int, float}
 
 
 def _common(one: Any, other: Any) -> Any:

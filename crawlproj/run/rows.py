@@ -10,10 +10,11 @@ from itemadapter import ItemAdapter, is_item
 from scrapy.crawler import Crawler
 
 from crawlproj.utils.runs_file import output_folder
-from crawlproj.utils.settings import read_as_of
+from crawlproj.utils.settings import read_output_date
 from crawlproj.utils.times import as_of_label
 
 Row = dict[str, Any]
+OUTPUT_LABEL = "_OUTPUT_LABEL"  # A setting: a word for the names of the output files.
 
 
 def row_of(item: Any) -> Row:
@@ -81,9 +82,13 @@ def table_name(crawler: Crawler) -> str:
 
 
 def output_path(crawler: Crawler, suffix: str) -> Path:
+    as_of = read_output_date(crawler.settings)
+    label = crawler.settings[OUTPUT_LABEL] if as_of is None else as_of_label(as_of)
+    return todays_path(crawler, f".{label}{suffix}" if label else suffix)
+
+
+def todays_path(crawler: Crawler, suffix: str) -> Path:
     folder = output_folder(crawler.settings)
-    if (as_of := read_as_of(crawler.settings)) is not None:
-        suffix = f".{as_of_label(as_of)}{suffix}"
-    return (folder / "practice" if is_practice(crawler) else folder) / (
-        spider_name(crawler) + suffix
-    )
+    if is_practice(crawler):
+        folder /= "practice"
+    return folder / (spider_name(crawler) + suffix)

@@ -34,7 +34,17 @@ class BaseSpider(Spider):
     item_key: str | None = "url"
     start_url: str | None = None
     practice_path: str | None = None  # Where to start on the practice site, with no start_url.
-    follows_links = True  # `reparse` turns it off.
+    independent_pages = False  # Whether `reparse` may give it pages in any order and process.
+    follows_links = True  # `reparse` turns it off when it goes page by page.
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # What we promise of our spiders may not hold for a subclass, which can keep state.
+        promisers = (c for c in cls.__mro__ if "independent_pages" in vars(c))
+        if (promiser := next(promisers)) is not cls and promiser.__module__.startswith(
+            "crawlproj."
+        ):
+            cls.independent_pages = False
 
     def __init__(self, name: str | None = None, **arguments: Any) -> None:
         super().__init__(name, **arguments)

@@ -18,6 +18,7 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
+from scrapy.spiders import CrawlSpider
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.python.failure import Failure
 
@@ -97,10 +98,13 @@ def spider_middlewares(crawler: Crawler) -> Sequence[Any]:
     return crawler.engine.scraper.spidermw.middlewares
 
 
-def call_through_middlewares(crawler: Crawler, request: Request, response: Response) -> Any:
-    """A coroutine that gives the callback's output, as the spider middlewares leave it."""
-    scraper = crawler.engine.scraper
-    return scraper.spidermw.scrape_response_async(scraper.call_spider_async, response, request)
+def downloader_middlewares(crawler: Crawler) -> Sequence[Any]:
+    return crawler.engine.downloader.middleware.middlewares
+
+
+def stop_following_rules(spider: CrawlSpider) -> None:
+    """The setting for this is deprecated, and a rule's `follow` misses the start pages."""
+    spider._follow_links = False
 
 
 def process_item(crawler: Crawler, item: Any, response: Response) -> Awaitable[None]:

@@ -19,6 +19,7 @@ from crawlproj.utils.times import parse_age, parse_moment
 # For a value that is derived from the user's. At their own priority it would be overwritten, since
 # Scrapy applies the process's settings to a crawler once more as it starts.
 FINAL_PRIORITY = SETTINGS_PRIORITIES["cmdline"] + 1
+RESTORE = "_RESTORE"  # The rows as of a date go to today's outputs.
 
 
 def server_url(settings: BaseSettings, name: str) -> str:
@@ -62,6 +63,11 @@ def read_when(settings: BaseSettings, value: object, name: str) -> float:
 def read_as_of(settings: BaseSettings) -> float | None:
     name = "HTTPCACHE_AS_OF"
     return None if settings[name] is None else read_when(settings, settings[name], name)
+
+
+def read_output_date(settings: BaseSettings) -> float | None:
+    """The date that keeps a run's rows apart from today's, if it has one."""
+    return None if settings[RESTORE] else read_as_of(settings)
 
 
 def non_negative(value: Any, name: str) -> float:

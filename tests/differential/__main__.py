@@ -16,6 +16,9 @@ from scrapy.crawler import AsyncCrawlerRunner
 from scrapy.utils.defer import deferred_from_coro
 from scrapy.utils.reactor import install_reactor
 
+from crawlproj.reparse.launch import prepare
+from crawlproj.reparse.options import Options
+from crawlproj.run.outcome import outcome_of
 from tests.differential.shop import Shop
 from tests.differential.spider import Habits, Rotate
 
@@ -43,10 +46,13 @@ async def differences(seed, folder, totals):
     async def crawl(way, taste=0, **more):
         shop.next_day()
         crawler = AsyncCrawlerRunner(settings | more).create_crawler(Habits)
+        if way == "reparse":
+            prepare(crawler, Options())
+            outcome_of(crawler).leave_report_to_command()
         await crawler.crawl_async(shop=shop, seed=seed, taste=taste)
         totals[way] += len(shop.log)
         return sorted(map(json.dumps, crawler.spider.items)) + [
-            f"sent {h.path}" for h in shop.log if way == "offline"
+            f"sent {h.path}" for h in shop.log if way in ("offline", "reparse")
         ]
 
     with closing(Shop(chance)) as shop:
@@ -58,6 +64,7 @@ async def differences(seed, folder, totals):
             ("cold", {}),
             ("warm", some_expire),
             ("offline", {"HTTPCACHE_IGNORE_MISSING": True}),
+            ("reparse", {"OUTPUT_DIR": folder}),
         ):
             if (items := await crawl(way, **more)) != expected:
                 lacks, has = (

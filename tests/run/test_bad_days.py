@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from crawlproj.run.record.checks import Limits, falls
-from tests.support.shop import REFRESH
-from tests.support.site import Reply, redirect
+from tests.support.shop import REFRESH, Shop
+from tests.support.site import Reply, links, redirect
 
 NOTICE = "<title>Maintenance</title>"
 
@@ -53,7 +53,7 @@ def test_a_bad_day_is_caught_explained_and_healed(shop, project, broken, finding
     assert shop.site.paths() == []
 
 
-@pytest.mark.parametrize("reply", [NOTICE, Reply("", 404), redirect("/", 301)])
+@pytest.mark.parametrize("reply", [NOTICE, links("/"), Reply("", 404), redirect("/", 301)])
 def test_a_small_loss_is_asked_about_once_more_and_then_believed(shop, reply):
     shop.crawl()
     shop.broken = lambda path: reply if path == "/shelf/1" else None
@@ -61,6 +61,80 @@ def test_a_small_loss_is_asked_about_once_more_and_then_believed(shop, reply):
     for asked in (["/shelf/1"], []):
         shop.crawl()
         assert shop.site.paths() == asked
+
+
+def test_a_page_whose_item_a_pipeline_drops_is_asked_for_again(shop, project):
+    project.write(
+        "local/valid.py",
+        """
+        from scrapy.exceptions import DropItem
+
+        class Valid:
+            def process_item(self, item):
+                if not item["price"]:
+                    raise DropItem("blank")
+                return item
+    """,
+    )
+    project.settings["ITEM_PIPELINES"] = {"local.valid.Valid": 1}
+    shop.crawl()
+    shop.broken = lambda path: NOTICE if path == "/p/2" else None
+    assert "1 gone" in shop.crawl(**REFRESH).err
+    shop.broken = lambda path: None
+    assert "1 added" in shop.crawl().err
+
+
+def test_a_robots_txt_that_forbids_most_pages_is_a_bad_day(shop):
+    shop.crawl()
+    shop.site.routes["/robots.txt"] = "User-agent: *\nDisallow: /p/1\nDisallow: /p/2"
+    assert "/robots.txt" in shop.crawl(code=1, **REFRESH).err
+    shop.site.routes["/robots.txt"] = ""
+    assert "0 gone" in shop.crawl().err
+
+
+def test_a_nested_field_and_a_blank_one_beside_a_lost_page_are_caught(shop):
+    shop.spider(more='"price": 1, "info": {"price": price, str(time.time()): 1}')
+    shop.crawl()
+    shop.prices[0] = 11
+    shop.crawl(**REFRESH)
+    shop.broken = lambda path: Reply("", 403) if path == "/p/3" else "-" if "/p/" in path else None
+    assert "info.price: 100% → 0% filled" in shop.crawl(code=1, **REFRESH).err
+
+
+def test_a_login_forms_token_is_no_change_of_the_site(project, site):
+    source = """
+        class Member(scrapy.Spider):
+            name, start_urls = "member", ["%s/form"]
+
+            def parse(self, response):
+                body = f"password=x&token={response.text}"
+                form = {"Content-Type": "application/x-www-form-urlencoded"}
+                yield response.follow("/in", self.inside, method="POST", body=body, headers=form)
+
+            def inside(self, response):
+                yield {"%s": 1}
+    """
+    site.default = lambda hit: Reply(str(len(site.log)) * 9, headers={"Set-Cookie": "id=1"})
+    for field in ("old", "new"):
+        project.spiders(source % (site.url, field))
+        project.crawl("member")
+    assert site.paths().count("/form") == 2
+
+
+def test_scrapys_own_jobdir_is_not_trusted_after_an_end_or_a_kill(foreign, site):
+    foreign.settings["JOBDIR"] = "job"
+    settings = foreign.folder / "local/settings.py"
+    settings.write_text(settings.read_text() + 'COMMANDS_MODULE = "crawlproj.commands"')
+    shop = Shop(foreign, site)
+    shop.crawl(CLOSESPIDER_PAGECOUNT=2, CONCURRENT_REQUESTS=1)
+    shop.crawl()
+    assert "Delete it" in shop.crawl(code=1).err
+    foreign.settings["JOBDIR"] = "other"
+    shop.spider(more='"die": __import__("os")._exit(9)')
+    shop.crawl(code=9)
+    shop.spider()
+    assert "Delete it" in shop.crawl(code=1).err
+    assert [run["result"] for run in shop.runs()] == ["good", "partial", "partial"]
 
 
 def test_a_start_page_that_gave_nothing_is_not_believed_even_in_a_first_run(shop):

@@ -37,6 +37,8 @@ NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
         ([2**70], [str(2**70)]),
         ([date(2026, 1, 1), NOON], ["2026-01-01", str(NOON)]),
         ([{}, UUID(int=1), "\ud83d"], ["{}", str(UUID(int=1)), "\\ud83d"]),
+        ([[True, 2.5]], ["[true, 2.5]"]),
+        ([NOON.replace(tzinfo=None), NOON], ["2026-01-01 12:00:00", str(NOON)]),
         ([{}], ["{}"]),
         ([], []),
     ],

@@ -71,7 +71,10 @@ def test_only_runs_with_the_same_arguments_are_compared_and_no_secret_is_kept(sh
 def test_secrets_are_hidden_by_name_and_in_urls():
     given = {"api_key": "s", "keyword": "tea", "author": "x", "proxy": "u:s@h:1", "_job": "1"}
     given["url"] = "http://u:s@h/?page=2&access_token=s"
-    assert without_secrets(given) == {
+    given |= {"pw": "s", "headers": '{"Authorization": "s"}', "key": "s"}
+    plain = {"session": "118", "sort_key": "price"}
+    assert without_secrets(given | plain) == plain | {
+        **dict.fromkeys(["pw", "headers", "key"], "***"),
         "api_key": "***",
         "keyword": "tea",
         "author": "x",

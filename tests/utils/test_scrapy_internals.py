@@ -1,14 +1,17 @@
 """Each thing that we assume of Scrapy and that its docs don't promise, tried in a real crawl."""
 
+import asyncio
 import gzip
 import inspect
 import json
 from pathlib import Path
 
 import pytest
-from scrapy import Request
+from scrapy import Request, Spider
+from scrapy.crawler import Crawler
 from scrapy.http import HtmlResponse
 from scrapy.settings import Settings
+from scrapy.spiders import CrawlSpider, Rule
 
 from crawlproj.utils import scrapy_internals as internals
 from tests.support.project import Project
@@ -66,7 +69,19 @@ def test_a_close_shows_before_its_signal_and_waits_for_an_errback(seen):
 def test_the_components_can_be_listed_and_called(seen):
     assert seen["pipelines"] == ["Files", "Pipeline"]
     assert "DepthMiddleware" in seen["spider_middlewares"]
-    assert (seen["depth_of_output"], seen["handed_item"]) == (1, {"by": "hand"})
+    assert "Middleware" in seen["downloader_middlewares"]
+    assert seen["handed_item"] == {"by": "hand"}
+
+
+def test_a_crawl_spider_can_be_kept_from_following():
+    async def links(spider):
+        page = HtmlResponse("http://a.test/", body=b"<a href=/next>")
+        return [request.url async for request in spider.parse_with_rules(page, None, {})]
+
+    spider = type("Rules", (CrawlSpider,), {"rules": [Rule()]}).from_crawler(Crawler(Spider), "a")
+    assert asyncio.run(links(spider)) == ["http://a.test/next"]
+    internals.stop_following_rules(spider)
+    assert asyncio.run(links(spider)) == []
 
 
 def test_giving_up_is_told_from_dropping_by_its_wording(seen):

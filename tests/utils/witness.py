@@ -116,6 +116,9 @@ class Witness(Spider):
         notes["spider_middlewares"] = [
             type(each).__name__ for each in internals.spider_middlewares(crawler)
         ]
+        notes["downloader_middlewares"] = [
+            type(each).__name__ for each in internals.downloader_middlewares(crawler)
+        ]
         await crawler.engine.download_async(response.follow("/own", NO_CALLBACK))
         yield {"request": response.request, "file_urls": [response.urljoin("/file")]}
         yield response.follow("/next", self.by_hand)
@@ -125,11 +128,7 @@ class Witness(Spider):
         yield Request(secure, errback=self.refused, meta={"dont_obey_robotstxt": True})
 
     async def by_hand(self, response):
-        request = Request(response.url, lambda page: [Request(page.url + "/deeper")])
-        page = response.replace(request=request)
-        output = await internals.call_through_middlewares(self.crawler, request, page)
-        [notes["depth_of_output"]] = [each.meta["depth"] async for each in output]
-        await internals.process_item(self.crawler, {"by": "hand"}, page)
+        await internals.process_item(self.crawler, {"by": "hand"}, response)
 
     def failed(self, failure):
         notes["errors"][path_of(failure.request)] = {

@@ -11,10 +11,8 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.retry import get_retry_request
 from scrapy.exceptions import IgnoreRequest, NotConfigured
 from scrapy.http import Response
-from scrapy.http.request import NO_CALLBACK
 
 from crawlproj.cache import config, convert, policy, steps
-from crawlproj.cache.callback_records import record_of
 from crawlproj.cache.entry import Entry
 from crawlproj.cache.finder import Finder, Found, why_missing
 from crawlproj.cache.judge import Judge
@@ -25,6 +23,7 @@ from crawlproj.cache.middleware.cookies import LiveCookies
 from crawlproj.cache.middleware.failsafe import FailSafeCache
 from crawlproj.cache.middleware.lookup import InFlight, Lookup
 from crawlproj.cache.middleware.recorder import PageTooLarge, Recorder
+from crawlproj.cache.middleware.register import Register
 from crawlproj.cache.middleware.repeats import Repeats
 from crawlproj.cache.middleware.replay import Replay
 from crawlproj.cache.middleware.scopes import Scopes
@@ -72,10 +71,9 @@ class CacheMiddleware:
             crawler, self._cache, self.keys, rules, self._scrapy_policy, self._forms
         )
         self._recorder.may_have_failures = not self._began_empty
+        self.register = Register(crawler, self._cache, self._started)
         crawler.signals.connect(self._cache.open, signals.spider_opened)
-        crawler.signals.connect(self._cache.close, signals.spider_closed)
-        if not has_addon(settings, "crawlproj.run.Addon"):
-            crawler.signals.connect(self._warn_of_misses, signals.spider_closed)
+        crawler.signals.connect(self._close, signals.spider_closed)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -153,12 +151,8 @@ class CacheMiddleware:
             lookup.old, lookup.found = None, Found(lookup.found.ref)
             if lookup.stored_cookies:  # The jar has had its turn, so the spider may see them all.
                 response.headers.setlist(b"Set-Cookie", lookup.stored_cookies)
-            spider, key = self._crawler.spider, lookup.found.ref.key
-            is_taken = request.callback is not NO_CALLBACK and not is_tool(
-                self._crawler.settings, request
-            )
-            if spider and is_taken:
-                self._cache.record(record_of(key, spider, request, response.status, self._started))
+        key = lookup.found.ref.key if lookup and lookup.in_cache else None
+        self.register.note_page(request, key, response.status)
         self._forms.note_page(self._page(request, response))
 
     def page_of(self, request: Request) -> tuple[bytes, str, bytes | None] | None:
@@ -382,10 +376,14 @@ class CacheMiddleware:
             request, response, lookup.found.ref if lookup and lookup.in_cache else None
         )
 
-    def _warn_of_misses(self) -> None:
-        """Scrapy drops them without a word, and there is no summary to name them."""
-        if missed := self._stats.get_value("httpcache/ignore"):
+    async def _close(self, reason: str) -> None:
+        settings, missed = self._crawler.settings, self._stats.get_value("httpcache/ignore")
+        # Scrapy drops them without a word, and only a run's summary would name them.
+        if missed and (is_tool(settings) or not has_addon(settings, "crawlproj.run.Addon")):
             logger.warning("The cache had no answer to %s offline.", count(missed, "request"))
+        if reason == "finished":
+            self.register.finish()
+        await self._cache.close()
 
     def _not_in_cache(self, why: str) -> NotInCache:
         self._stats.inc_value("httpcache/miss")

@@ -5,7 +5,7 @@ from scrapy.exceptions import IgnoreRequest, StopDownload
 from scrapy.http import Response
 
 from crawlproj.cache import policy
-from crawlproj.cache.middleware.downloader import Companion
+from crawlproj.cache.middleware.downloader import Companion, NotInCache
 
 
 class ArrivalMiddleware(Companion):
@@ -32,9 +32,13 @@ class FallbackMiddleware(Companion):
         return response
 
     def process_exception(self, request: Request, exception: Exception) -> Response | None:
-        if not self.cache or isinstance(exception, IgnoreRequest | StopDownload):
+        if not self.cache:
             return None
-        return self.cache.fall_back(request)
+        is_meant = isinstance(exception, IgnoreRequest | StopDownload)
+        if not (response := None if is_meant else self.cache.fall_back(request)):
+            is_loss = not is_meant or isinstance(exception, NotInCache)
+            self.cache.register.note_failure(request, is_loss=is_loss)
+        return response
 
 
 def _is_refusal(status: int) -> bool:

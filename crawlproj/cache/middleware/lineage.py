@@ -24,7 +24,9 @@ _NOT_INHERITED = frozenset(
 class LineageMiddleware(Companion):
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         async for value in start:
-            if isinstance(value, Request) and self.cache and self.cache.scopes.outside.after:
+            if self.cache and not isinstance(value, Request):
+                self.cache.register.note_gap()
+            elif self.cache and self.cache.scopes.outside.after:
                 value.meta[sessions.AFTER_KEY] = self.cache.scopes.outside.after
             yield value
 

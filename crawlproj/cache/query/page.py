@@ -15,6 +15,7 @@ from crawlproj.cache import policy
 from crawlproj.cache.entry import Entry, Info, is_variant
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.finder import FAILURE, Finder, Found, why_missing
+from crawlproj.cache.finish_records import spider_of
 from crawlproj.cache.judge import Judge
 from crawlproj.cache.keys.traits import AFTER, LOGIN, USER, cookie_identity
 from crawlproj.cache.project import ProjectCache
@@ -203,7 +204,7 @@ async def _with_spider_settings(catalog: Catalog, stored: Found | None) -> Proje
     project = catalog.project
     if project.spider or not stored:
         return project
-    names = {record.spider for record in await catalog.store.records([stored.ref.key])}
+    names = {spider_of(record) for record in await catalog.store.records([stored.ref.key])}
     if len(names) != 1 or not names <= set(get_spider_loader(project.settings).list()):
         return project
     return ProjectCache(project.base_settings, names.pop())

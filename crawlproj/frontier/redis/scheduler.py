@@ -43,6 +43,7 @@ class SharedScheduler(Scheduler):  # type: ignore[misc]
     """The engine's calls never block: one background task does all the talking to Redis."""
 
     queue: LeaseQueue
+    has_host_queues = True
 
     def __init__(self, crawler: Crawler) -> None:
         settings = crawler.settings

@@ -50,6 +50,8 @@ def falls(
     if lowest - rows > lowest * limits.rows and lowest - rows >= _FEWEST_LOST_ROWS:
         found.append(Fall(None, lowest, rows))
     for name in recent[-1].fields if rows else ():
+        if name not in fields and name.partition(".")[0] in fields:
+            continue  # A nested dict's keys may be data, such as dates.
         # The runs before the parser knew the field say nothing about it.
         first = next(place for place, run in enumerate(recent) if name in run.fields)
         usual = min(run.fields.get(name, 0) / run.row_count for run in recent[first:])

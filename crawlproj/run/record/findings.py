@@ -4,7 +4,6 @@ import shlex
 import sys
 from pathlib import Path
 
-from crawlproj.cache.entry import is_variant
 from crawlproj.cache.policy import is_lasting
 from crawlproj.run.record.checks import Fall
 from crawlproj.run.record.ledger import Culprit, Ledger
@@ -45,8 +44,7 @@ def accusation(run: Run, falls: list[Fall], ledger: Ledger) -> list[str]:
 def advice(run: Run, *, has_other_outputs: bool) -> list[str]:
     lines = ["The next run asks for the changed pages again. If this result is real, add --accept."]
     if has_other_outputs:
-        given = [part for pair in run.arguments.items() for part in ("-a", "=".join(pair))]
-        command = shlex.join([_program(), "reparse", run.spider, *given])
+        command = shlex.join([_program(), "reparse", run.spider])
         lines.append(
             "Databases and feeds have had this run's rows. To restore the earlier ones: "
             f"{command} --as-of {run.baseline} --restore"
@@ -64,7 +62,7 @@ def _symptom(page: Culprit) -> str:
 
 def _command_to_see(page: Culprit, run: Run, *, source: bool) -> str:
     assert page.entry
-    which = [page.url, *(["--entry", page.entry.hex()[-8:]] if is_variant(page.entry) else [])]
+    which = [page.url, "--entry", page.entry.hex()[-8:]]
     if not is_lasting(page.status):  # A failure is kept beside the good copy, and not after it.
         return shlex.join([_program(), "cache", "show", *which])
     options = ["--since", str(run.baseline), "--until", str(run.number), *["--source"] * source]

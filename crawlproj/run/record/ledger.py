@@ -15,8 +15,8 @@ _HOLDS = "old.series = :series AND old.good AND old.until_run IS NULL"
 _PAGES = """FROM stage.pages AS new
     LEFT JOIN main.pages AS old ON old.series = :series AND old.name = new.name"""
 _IS_CHANGED = "old.digest IS NOT new.digest"
-_GIVES_NO_MORE = """old.digest != new.digest
-    AND (new.status >= 300 OR (old.items AND NOT new.items) OR (old.links AND NOT new.links))"""
+_GIVES_FAR_LESS = """old.digest != new.digest AND (new.status >= 300 OR url LIKE '%/robots.txt'
+    OR new.items * 2 < old.items OR new.links * 2 < old.links)"""
 
 
 class Culprit(NamedTuple):
@@ -39,7 +39,7 @@ class Ledger:
 
     def doubted_pages(self, *, all_changed: bool) -> Iterator[tuple[bytes, str]]:
         """The cache's keys and the URLs of those that the next run must ask for again."""
-        changed = _IS_CHANGED if all_changed else _GIVES_NO_MORE
+        changed = _IS_CHANGED if all_changed else _GIVES_FAR_LESS
         sql = f"SELECT entry, url {_PAGES} WHERE entry NOT NULL AND (doubted OR ({changed}))"
         return self._ask(sql)
 

@@ -15,6 +15,7 @@ from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 from scrapy.utils.defer import deferred_from_coro
 
+from crawlproj.cache.keys.words import PASSWORD
 from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.run import rows
 from crawlproj.run.outcome import JOB_STAGE_FILE, outcome_of
@@ -26,7 +27,7 @@ from crawlproj.run.record.verdict import Ending, Judge
 from crawlproj.utils import runs_file
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.scrapy_internals import is_tool, item_pipelines
-from crawlproj.utils.settings import read_as_of, server_url
+from crawlproj.utils.settings import has_addon, read_as_of, server_url
 
 OFF_RECORD = "_RUN_OFF_RECORD"
 
@@ -62,6 +63,7 @@ class RunRecorder:
             self._crawl = str(stage.fact("crawl", outcome.shared.id if outcome.shared else own))
             # A crawl that an earlier release began has rows that never came here.
             self._is_whole = bool(stage.fact("whole", not outcome.earlier_items))
+            self._check_job(stage, is_new=self._crawl == own)
             if outcome.shared and not outcome.shared.spool:
                 outcome.keeps_rows_in(str(stage.fact("id", own)))
             begin_run(self._db, spider.name, without_secrets(arguments_of(spider)), self._crawl)
@@ -76,14 +78,18 @@ class RunRecorder:
         else:
             name, entry = self._crawler.request_fingerprinter.fingerprint(request)[:8], None
             url = scrubbed(request.url)
-        digest = status << 32 | (zlib.crc32(content) if status < 400 else 0)
+        is_telling = status < 400 and not _is_login(request)  # Its answer differs every time.
+        digest = status << 32 | (zlib.crc32(content) if is_telling else 0)
         page = self._pages[request] = Page(name, url, entry, status, digest)
         self._stage.add_page(page)
         self._flush_if_full()
 
-    def take_output(self, request: Request, items: int, links: int) -> None:
+    def take_output(self, request: Request, items: int, links: int, *, is_form: bool) -> None:
+        """Its items are counted later, if the pipelines keep them."""
         if self._stage and (page := self._pages.get(request)):
-            page.items, page.links = items, links
+            page.links = links
+            if is_form and not items:  # Its token differs every time.
+                page.digest = page.status << 32
             page.doubted |= not items + links and "is_start_request" in request.meta
             self._stage.add_page(page)
 
@@ -115,11 +121,30 @@ class RunRecorder:
             return Path(jobdir, JOB_STAGE_FILE)
         return None
 
+    def _check_job(self, stage: Stage, *, is_new: bool) -> None:
+        """Scrapy's own scheduler skips the requests that a JOBDIR has seen, fetched or not."""
+        settings = self._crawler.settings
+        if not settings["JOBDIR"] or has_addon(settings, "crawlproj.addon.ProjectAddon"):
+            return
+        seen = Path(settings["JOBDIR"], "requests.seen")
+        is_used = is_new and seen.is_file() and seen.stat().st_size > 0
+        stage.note("broken", stage.fact("broken", False) or stage.fact("open", False) or is_used)
+        stage.note("open", True)
+        if stage.fact("broken", False):
+            self._outcome.narrow("pages may have been skipped")
+            self._outcome.fail(
+                f"JOBDIR {settings['JOBDIR']} was left by a crawl that finished or was killed, so "
+                "Scrapy skips the pages that it lists. Delete it, and crawl again."
+            )
+
     def _take_item(self, item: Any, response: Any) -> None:
         if not self._stage:
             return
         request, row = getattr(response, "request", None), rows.row_of(item)
         page = self._pages.get(request) if isinstance(request, Request) else None
+        if page:
+            page.items += 1
+            self._stage.add_page(page)
         key = rows.key_of(row, self._key_field)
         self._stage.add_row(key, row, page.url if page else "", self._volatile)
         self._flush_if_full()
@@ -144,6 +169,8 @@ class RunRecorder:
                     )
                     return None
                 self.flush()
+                if self._crawler.settings["JOBDIR"]:
+                    stage.note("open", False)
                 run = await self._judge.conclude(self._db, stage, self._crawl, self._ending(reason))
         except SetupError as error:
             self._outcome.fail(str(error))
@@ -186,23 +213,27 @@ class OutputCounter:
     async def process_spider_output(
         self, response: Response, result: AsyncIterator[Any]
     ) -> AsyncIterator[Any]:
-        items = links = 0
+        items, links, is_form = 0, 0, False
         try:
             async for value in result:
                 if isinstance(value, Request):
-                    links += 1
+                    links, is_form = links + 1, is_form or _is_login(value)
                 elif value is not None:
                     items += 1
                 yield value
         finally:
             if self._recorder and response.request:
-                self._recorder.take_output(response.request, items, links)
+                self._recorder.take_output(response.request, items, links, is_form=is_form)
 
 
 def is_recorded(crawler: Crawler) -> bool:
     """A look at the past or at one page says nothing about the site today."""
     settings = crawler.settings
     return not (settings[OFF_RECORD] or is_tool(settings) or read_as_of(settings) is not None)
+
+
+def _is_login(request: Request) -> bool:
+    return bool(request.body and PASSWORD.search(request.body[:10_000].decode("latin-1")))
 
 
 def _is_ours(pipeline: object) -> bool:

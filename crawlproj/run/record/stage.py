@@ -14,6 +14,7 @@ from crawlproj.utils.errors import SetupError
 
 _VERSION = 1
 _BUFFERED = 1000
+_MOST_FIELDS = 200  # Past that, a nested dict is more likely keyed by data.
 _BUFFERED_SIZE = 4_000_000
 _TABLES = (
     "facts (name PRIMARY KEY, value)",
@@ -63,9 +64,11 @@ class Stage:
     def fact(self, name: str, default: object) -> object:
         """Its value, which is `default` unless another process or part has set it."""
         self._db.execute("INSERT OR IGNORE INTO stage.facts VALUES (?, ?)", (name, default))
-        return self._db.execute("SELECT value FROM stage.facts WHERE name = ?", [name]).fetchone()[
-            0
-        ]
+        [(value,)] = self._db.execute("SELECT value FROM stage.facts WHERE name = ?", [name])
+        return value
+
+    def note(self, name: str, value: object) -> None:
+        self._db.execute("INSERT OR REPLACE INTO stage.facts VALUES (?, ?)", (name, value))
 
     def add_row(self, key: object, row: Row, url: str, volatile: frozenset[str]) -> None:
         """A row replaces an earlier one with its key. One with no key is known by its content."""
@@ -74,7 +77,7 @@ class Stage:
         filled = {n: v if type(v) is str else plain(v) for n, v in row.items() if is_filled(v)}
         if key is None:
             key = "#" + content_key({n: filled[n] for n in sorted(filled.keys() - volatile)})[:20]
-        texts = str(key), url, "\n".join(filled), _to_json(filled)
+        texts = str(key), url, "\n".join([*filled, *self._inner(filled)]), _to_json(filled)
         self._rows.append(texts if all(map(str.isascii, texts)) else tuple(map(_storable, texts)))  # type: ignore[arg-type]
         self._buffered_size += len(texts[3])
 
@@ -125,6 +128,19 @@ class Stage:
         if self._path:
             with suppress(OSError):
                 self._path.unlink()
+
+    def _inner(self, fields: Row, prefix: str = "") -> Iterator[str]:
+        """The filled fields of nested items, as `outer.inner`."""
+        for outer, value in fields.items():
+            if type(value) is dict:
+                for inner in value:
+                    if len(self._fields) < _MOST_FIELDS:
+                        self._fields.setdefault(f"{prefix}{outer}.{inner}")
+                    if (name := f"{prefix}{outer}.{inner}") in self._fields and is_filled(
+                        value[inner]
+                    ):
+                        yield name
+                yield from self._inner(value, f"{prefix}{outer}.")
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

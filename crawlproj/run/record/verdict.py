@@ -77,7 +77,8 @@ class Judge:
         falls = checks.falls(run.row_count, run.fields, recent, self._limits)
         if not (falls or not run.row_count) or not ledger.has_changed_pages():
             return False
-        if falls and end.is_whole:
+        # Lost pages explain fewer rows, but not emptier ones.
+        if falls := [fall for fall in falls if end.is_whole or fall.field]:
             run.result = "suspect"
             run.findings = findings.accusation(run, falls, ledger)
             run.findings += findings.advice(run, has_other_outputs=end.has_other_outputs)

@@ -1,0 +1,151 @@
+"""The rows that a reparse is compared with. Each source also writes an item as it would hold it."""
+
+import csv
+import io
+import json
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from scrapy.crawler import Crawler
+from scrapy.exporters import JsonLinesItemExporter
+
+from crawlproj.pipelines.cells import cell, unguarded
+from crawlproj.reparse.options import options_of
+from crawlproj.reparse.spreadsheet import Sheet, readings
+from crawlproj.run import rows
+from crawlproj.run.record.runs import Run
+from crawlproj.run.record.stage import is_filled
+from crawlproj.run.rows import Row
+from crawlproj.utils import runs_file
+from crawlproj.utils.errors import SetupError
+
+_JSON_LINES = (".jsonl", ".jl", ".jsonlines", ".ndjson")
+
+
+class Source:
+    def __init__(self, name: object) -> None:
+        self.name = str(name)
+        self.ignored: list[str] = []  # Columns that somebody has added. `rows` finds them.
+
+    def row_of(self, item: Any) -> Row:
+        raise NotImplementedError
+
+    def rows(self, fields: Collection[str]) -> Iterator[Row]:
+        """`fields` are those of the new rows."""
+        raise NotImplementedError
+
+    def forms(self, value: Any, *, is_old: bool) -> list[str]:
+        """Two values are the same if they share a form."""
+        return [json.dumps(value, sort_keys=True)]
+
+
+class CsvSource(Source):
+    def __init__(self, path: Path, *, is_exact: bool, known: Collection[str]) -> None:
+        """`known` are fields that the spider used to give. Their columns are no additions."""
+        super().__init__(path)
+        self._path, self._is_exact, self._known, self._decimal_comma = path, is_exact, known, False
+
+    def row_of(self, item: Any) -> Row:
+        def text(value: Any) -> str:
+            return unguarded(cell(value, excel=False))
+
+        row = rows.plain(rows.row_of(item))
+        return {n: list(map(text, v)) if v and type(v) is list else text(v) for n, v in row.items()}
+
+    def rows(self, fields: Collection[str]) -> Iterator[Row]:
+        with _explained(self._path, "a CSV in UTF-8"):
+            sheet = Sheet(self._path, fields)
+            self._decimal_comma = sheet.delimiter != ","
+            if not self._is_exact:
+                self.ignored = [
+                    n for n in sheet.columns if n not in fields and n not in self._known
+                ]
+            for row in sheet.rows():
+                if kept := {name: text for name, text in row.items() if name not in self.ignored}:
+                    yield kept
+
+    def forms(self, value: Any, *, is_old: bool) -> list[str]:
+        # Our CSV joins a list with bars, and Scrapy's with commas.
+        texts = [mark.join(value) for mark in "|,"] if isinstance(value, list) else [value or ""]
+        if self._is_exact:
+            return texts[:1]
+        comma = is_old and self._decimal_comma
+        return [
+            reading for text in texts for reading in readings(text, decimal_comma=comma)
+        ] + texts
+
+
+class JsonSource(Source):
+    def __init__(self, path: Path, crawler: Crawler) -> None:
+        super().__init__(path)
+        self._path, self._written = path, io.BytesIO()
+        fields = crawler.settings.getdictorlist("FEED_EXPORT_FIELDS") or None
+        self._exporter = JsonLinesItemExporter(self._written, fields_to_export=fields)
+
+    def row_of(self, item: Any) -> Row:
+        self._written.seek(0)
+        self._written.truncate()
+        self._exporter.export_item(item)
+        return dict(json.loads(self._written.getvalue()))
+
+    def rows(self, fields: Collection[str]) -> Iterator[Row]:
+        with _explained(self._path, "JSON in UTF-8"), self._path.open(encoding="utf-8-sig") as file:
+            if self._path.suffix.lower() == ".json":
+                found = json.load(file)
+                values = enumerate(found if isinstance(found, list) else [None], 1)
+            else:
+                values = enumerate(map(_json_or_text, file), 1)
+            for number, value in values:
+                if isinstance(value, dict):
+                    yield value
+                elif value != "":
+                    raise SetupError(f"{self._path}: row {number} is not a JSON object")
+
+
+class RunSource(Source):
+    def __init__(self, run: Run, crawler: Crawler) -> None:
+        super().__init__(f"run {run.number}")
+        self._run, self._settings = run, crawler.settings
+
+    def row_of(self, item: Any) -> Row:
+        row = json.loads(rows.to_json(rows.row_of(item)))
+        return {name: value if is_filled(value) else None for name, value in row.items()}
+
+    def rows(self, fields: Collection[str]) -> Iterator[Row]:
+        sql = "SELECT data FROM rows WHERE series = ? AND good AND until_run IS NULL"
+        with runs_file.reading(self._settings) as db:
+            yield from (json.loads(data) for (data,) in db.execute(sql, [self._run.series]))
+
+
+def source_for(crawler: Crawler) -> Source:
+    """The file that is named, or else the last CSV, or else the last good run's rows on record."""
+    options = options_of(crawler)
+    good = [run for run in options.runs if run.result == "good"]
+    path = options.against or rows.todays_path(crawler, ".csv")
+    if good and not options.against and not path.exists():
+        return RunSource(good[-1], crawler)
+    with _explained(path, "readable"):
+        path.open("rb").close()
+    if path.suffix.lower() in (*_JSON_LINES, ".json"):
+        return JsonSource(path, crawler)
+    return CsvSource(path, is_exact=not options.against, known=good[-1].fields if good else ())
+
+
+def _json_or_text(line: str) -> Any:
+    try:
+        return json.loads(line)
+    except ValueError:
+        return line.strip()
+
+
+@contextmanager
+def _explained(path: Path, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        name = "CSV" if path.suffix.lower() == ".csv" else "rows"
+        raise SetupError(f"No {name} to compare with: {path}: {error.strerror}") from None
+    except (ValueError, csv.Error, RecursionError) as error:
+        raise SetupError(f"{path} is not {kind}: {error}") from None

@@ -1,0 +1,168 @@
+"""Replays every good run, each in a process of its own, and puts their rows into one output."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from scrapy import Spider
+from scrapy.crawler import Crawler, CrawlerProcessBase
+from scrapy.http import Response
+from scrapy.settings import SETTINGS_PRIORITIES
+
+from crawlproj.pipelines import CsvPipeline
+from crawlproj.pipelines.spool import Spool
+from crawlproj.reparse import history, rows
+from crawlproj.reparse.launch import OFFLINE, leave_shared_queue
+from crawlproj.reparse.options import Options
+from crawlproj.run import launch
+from crawlproj.run.feeds import check_feed_paths
+from crawlproj.run.outcome import Reports, Tally, outcome_of
+from crawlproj.run.progress import REFRESH_SECS
+from crawlproj.run.record.runs import Run
+from crawlproj.run.rows import OUTPUT_LABEL
+from crawlproj.run.summary import Summary
+from crawlproj.utils import scrapy_internals
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.settings import FINAL_PRIORITY
+from crawlproj.utils.terminal import StatusLine, say
+from crawlproj.utils.text import count
+from crawlproj.utils.times import timestamp
+from crawlproj.utils.workers import WORKER_VARIABLE
+
+
+def rows_file(report: Path) -> Path:
+    return report.with_suffix(".rows")
+
+
+def backfill(
+    process: CrawlerProcessBase, crawler: Crawler, options: Options, command: list[str]
+) -> Summary:
+    """`command` runs this same reparse. Each child gets an `--as-of` on top of it."""
+    if not (good := [r for r in history.runs_for(crawler, options) if r.result == "good"]):
+        raise SetupError(
+            f"There is no good run of {crawler.spidercls.name} on record with these arguments. "
+            "See `scrapy runs`."
+        )
+    is_practice = history.is_practice(crawler, good[-1])
+    runs = [run for run in good if history.is_practice(crawler, run) == is_practice]
+    writer = _writer(process, crawler, is_practice)
+    check_feed_paths(writer)
+    with tempfile.TemporaryDirectory(prefix="crawlproj-") as folder:
+        reports = [(run, Path(folder, f"run-{run.number}.json")) for run in runs]
+        _replay_all(reports, command, options.jobs or _cores())
+        for run, report in reports:
+            _take_report(writer, run, _read(report))
+        pages = sum(s.counts["cached"] for _, report in reports if (s := _read(report)))
+        if options.filter.is_set:
+            outcome_of(writer).narrow("the filters chose only some pages")
+        summary = launch.run(process, writer, {"reports": reports})
+    summary.counts["cached"] = pages
+    return summary
+
+
+class _Writer(Spider):
+    reports: list[tuple[Run, Path]]
+
+    async def start(self) -> AsyncIterator[Any]:
+        # Scrapy would not wait for items that come from here, and so hold them all in memory.
+        await scrapy_internals.run_as_errback(self.crawler, self._write)
+        return
+        yield
+
+    async def _write(self, _: object) -> None:
+        for run, report in self.reports:
+            with closing(Spool(rows_file(report))) as spool:
+                own = {"run": run.number, "run_time": timestamp(run.ended or run.started)}
+                if not own.keys().isdisjoint(spool.columns()):
+                    own = {f"_{name}": value for name, value in own.items()}
+                for _, cells in spool.rows():
+                    item = own | rows.load(cells)
+                    await scrapy_internals.process_item(self.crawler, item, Response("data:,"))
+                    if self.crawler.engine.needs_backout():
+                        return
+
+
+def _writer(process: CrawlerProcessBase, crawler: Crawler, is_practice: bool) -> Crawler:
+    attributes = {"name": crawler.spidercls.name, "is_practice": is_practice}
+    writer = process.create_crawler(type("Writer", (_Writer,), attributes))
+    settings = writer.settings
+    if (settings.getpriority("FEEDS") or 0) < SETTINGS_PRIORITIES["cmdline"]:
+        settings.set("FEEDS", {}, FINAL_PRIORITY)
+    for name in (
+        "ITEM_PIPELINES",
+        "ADDONS",
+        "DOWNLOADER_MIDDLEWARES",
+        "SPIDER_MIDDLEWARES",
+        "EXTENSIONS",
+    ):
+        settings.set(name, {}, FINAL_PRIORITY)
+    own = {
+        "ITEM_PIPELINES": {CsvPipeline: 0},
+        "ITEM_KEY": None,
+        "HTTPCACHE_ENABLED": False,
+        "FEED_EXPORT_FIELDS": None,
+        "OUTPUT_DIR": crawler.settings["OUTPUT_DIR"],
+        "CLOSESPIDER_ITEMCOUNT": 0,
+        OUTPUT_LABEL: "every-run",
+    }
+    settings.setdict(OFFLINE | own, FINAL_PRIORITY)
+    leave_shared_queue(settings)
+    launch.ensure_addon(settings)
+    return writer
+
+
+def _replay_all(reports: list[tuple[Run, Path]], command: list[str], processes: int) -> None:
+    waiting, line, done = reports[::-1], StatusLine(), 0
+    running: dict[subprocess.Popen[bytes], tuple[Run, Path]] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < processes:
+                run, report = waiting.pop()
+                child = subprocess.Popen(
+                    [sys.executable, "-m", "scrapy", *command, "--as-of", str(run.number)],
+                    stdin=subprocess.PIPE,  # It stops when this closes.
+                    env=os.environ | {WORKER_VARIABLE: str(report)},
+                )
+                running[child] = run, report
+            time.sleep(REFRESH_SECS / 4)
+            for child in [child for child in running if child.poll() is not None]:
+                child.communicate()
+                (run, report), done = running.pop(child), done + 1
+                items = summary.counts["items"] if (summary := _read(report)) else 0
+                say(f"Run {run.number}: {count(items, 'item')} ({done} of {len(reports)} runs)")
+            lines = (f"run {r.number}, {s.line()}" for r, p in running.values() if (s := _read(p)))
+            line.show("; ".join(lines))
+    except KeyboardInterrupt:
+        raise SetupError("The backfill was stopped, and nothing was written.") from None
+    finally:
+        line.clear()
+        for child in running:
+            child.kill()
+            child.communicate()
+
+
+def _take_report(writer: Crawler, run: Run, summary: Summary | None) -> None:
+    outcome, name = outcome_of(writer), f"run {run.number}"
+    if summary:
+        lost = Tally(summary.lost.count, [f"{name}: {each}" for each in summary.lost.examples])
+        outcome.merge(Reports(lost, Tally(), summary.warnings, summary.notes))
+        if summary.lost.count:
+            return
+    if not summary or summary.reason != "finished" or summary.errors:
+        outcome.lose(name, summary.errors[0] if summary and summary.errors else "it did not finish")
+
+
+def _read(report: Path) -> Summary | None:
+    with suppress(OSError):
+        return Summary.from_json(report.read_text())
+    return None
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,0 +1,105 @@
+"""Sets a crawler up for a reparse."""
+
+import tempfile
+
+from scrapy.crawler import Crawler, CrawlerProcessBase
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, default_settings
+from scrapy.utils.misc import load_object
+
+from crawlproj.cache.middleware.register import NO_RECORDS
+from crawlproj.pipelines import CsvPipeline, MongoPipeline, MysqlPipeline
+from crawlproj.politeness.robots import RobotsMiddleware
+from crawlproj.reparse import history
+from crawlproj.reparse.checks import LastRunCheck
+from crawlproj.reparse.diff import DiffPipeline
+from crawlproj.reparse.guard import guard_pipelines
+from crawlproj.reparse.options import OPTIONS, Options
+from crawlproj.reparse.replay import FilterMiddleware, StartMiddleware
+from crawlproj.reparse.rows import RowsPipeline
+from crawlproj.run import launch
+from crawlproj.run.record.recorder import OFF_RECORD
+from crawlproj.run.summary import Summary
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.settings import FINAL_PRIORITY, RESTORE, has_addon, read_output_date
+
+OFFLINE = {
+    "HTTPCACHE_ENABLED": True,
+    "HTTPCACHE_IGNORE_MISSING": True,
+    # Nothing can be sent, and no plug-in starts a browser.
+    "DOWNLOAD_HANDLERS": dict.fromkeys(["http", "https", "ftp", "s3"]),
+    OFF_RECORD: True,
+    NO_RECORDS: True,
+    "PROXIES": [],
+    "JOBDIR": None,
+    "REDIS_URL": "",
+    "BLOOM_ENABLED": False,
+}
+_OUTPUTS = (CsvPipeline, MongoPipeline, MysqlPipeline)
+
+
+def reparse(process: CrawlerProcessBase, crawler: Crawler, options: Options) -> Summary:
+    prepare(crawler, options)
+    # A files pipeline would put the files of then over today's.
+    with tempfile.TemporaryDirectory(prefix="crawlproj-") as scratch:
+        if _spares_outputs(crawler.settings, options):
+            stores = (name for name in ("FILES_STORE", "IMAGES_STORE") if crawler.settings[name])
+            crawler.settings.setdict(dict.fromkeys(stores, scratch), FINAL_PRIORITY)
+        return launch.run(process, crawler, options.arguments)
+
+
+def prepare(crawler: Crawler, options: Options) -> None:
+    """After this, a crawl with `options.arguments` is the reparse."""
+    settings = crawler.settings
+    if not has_addon(settings, "crawlproj.cache.Addon"):
+        raise SetupError(
+            'reparse needs the cache: put ADDONS = {"crawlproj.cache.Addon": 0} in settings.py'
+        )
+    if options.as_of is not None:
+        settings.set("HTTPCACHE_AS_OF", options.as_of, FINAL_PRIORITY)
+    history.settle(crawler, options)
+    settings.setdict(OFFLINE | {OPTIONS: options, RESTORE: options.restore}, FINAL_PRIORITY)
+    if options.diff or options.rows_file:
+        settings.set("FEEDS", {}, FINAL_PRIORITY)
+        settings["FEEDS"].clear()
+    leave_shared_queue(settings)
+    if settings.getpriority("CONCURRENT_ITEMS") == SETTINGS_PRIORITIES["default"]:
+        settings.set("CONCURRENT_ITEMS", 1, FINAL_PRIORITY)  # Scrapy starts as many tasks a page.
+    launch.ensure_addon(settings)
+    settings.set("ADDONS", settings.getdict("ADDONS") | {_Addon: 10_000}, FINAL_PRIORITY)
+
+
+def leave_shared_queue(settings: BaseSettings) -> None:
+    for name in ("SCHEDULER", "DUPEFILTER_CLASS"):
+        if "redis" in str(settings[name]).lower():
+            settings.set(name, getattr(default_settings, name), FINAL_PRIORITY)
+
+
+class _Addon:
+    """The last one, which sees the components that all others have added."""
+
+    def update_settings(self, settings: BaseSettings) -> None:
+        options: Options = settings[OPTIONS]
+        add = settings.setdefault_in_component_priority_dict
+        add("SPIDER_MIDDLEWARES", StartMiddleware, -1000)
+        add("SPIDER_MIDDLEWARES", FilterMiddleware, -999)
+        # Offline it blocks nothing, but knows that a forbidden page is no loss.
+        add("DOWNLOADER_MIDDLEWARES", RobotsMiddleware, 100)
+        listed = settings.getdict("ITEM_PIPELINES").items()
+        pipelines = {load_object(path): place for path, place in listed if place is not None}
+        if _spares_outputs(settings, options):
+            pipelines = guard_pipelines(pipelines)
+        if options.diff or options.rows_file:
+            end = max(pipelines.values(), default=0) + 1
+            # Where the rows that they are compared with were taken.
+            is_csv = not options.against or options.against.suffix.lower() == ".csv"
+            place = pipelines.get(CsvPipeline, end) if is_csv and options.diff else end
+            pipelines = {cls: n for cls, n in pipelines.items() if not issubclass(cls, _OUTPUTS)}
+            pipelines[DiffPipeline if options.diff else RowsPipeline] = place
+        else:
+            pipelines[LastRunCheck] = pipelines.get(CsvPipeline, 1000) - 0.5
+        settings["ITEM_PIPELINES"].clear()
+        settings.set("ITEM_PIPELINES", pipelines, FINAL_PRIORITY)
+
+
+def _spares_outputs(settings: BaseSettings, options: Options) -> bool:
+    return options.diff or read_output_date(settings) is not None

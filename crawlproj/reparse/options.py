@@ -1,0 +1,33 @@
+"""What a reparse is asked to do."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from scrapy.crawler import Crawler
+
+from crawlproj.cache.query.filters import EVERYTHING, Filter
+from crawlproj.run.record.runs import Run
+
+OPTIONS = "_REPARSE_OPTIONS"
+
+
+@dataclass(kw_only=True)
+class Options:
+    arguments: dict[str, str] = field(default_factory=dict)
+    filter: Filter = EVERYTHING
+    jobs: int | None = None
+    as_of: str | None = None
+    restore: bool = False
+    diff: bool = False
+    against: Path | None = None
+    key: str | None = None
+    rows_file: Path | None = None  # For one run of a backfill, the spool that takes its rows.
+    # `history.settle` works out the rest.
+    runs: list[Run] = field(default_factory=list)  # The last ones with these arguments.
+    knows_start: bool = True  # False if only the site is known.
+    may_guess_start: bool = True
+
+
+def options_of(crawler: Crawler) -> Options:
+    options: Options = crawler.settings[OPTIONS]
+    return options

@@ -1,0 +1,143 @@
+"""Page by page: when it is used, and when it is not."""
+
+import os
+
+import pytest
+
+from tests.support.reparsing import edit_parser, items, reparse, was_a_replay
+from tests.support.site import Reply, country_routes, links, redirect
+
+RULES = """
+from scrapy.linkextractors import LinkExtractor
+from scrapy.spiders import CrawlSpider, Rule
+
+class Rules(CrawlSpider):
+    name = "rules"
+    start_urls = ["{url}/"]
+    rules = [
+        Rule(LinkExtractor(allow="/a"), "page", cb_kwargs={{"kind": "a"}}, follow=True),
+        Rule(LinkExtractor(allow="/b"), "page", cb_kwargs={{"kind": "b"}}),
+    ]
+
+    def parse_start_url(self, response):
+        return {{"start": True}}
+
+    async def page(self, response, kind):
+        yield {{"kind": kind, "text": response.meta["link_text"], "depth": response.meta["depth"]}}
+
+class Plain(scrapy.Spider):
+    name, start_urls, allowed_domains = "plain", ["{url}/"], ["127.0.0.1"]
+
+    async def parse(self, response):
+        yield {{"url": response.url}}
+        {line}
+
+    def page(self, response, **more):
+        yield {{"url": response.url}}
+"""
+
+
+@pytest.fixture
+def theirs(foreign, site):
+    site.routes = {
+        "/": '<a href="/a">Caf&eacute;\n=1</a><a href="/c">',
+        "/a": links("/b"),
+        "/b": Reply(),
+        "/c": Reply(),
+        "/moved": redirect("/b"),
+    }
+    foreign.edit = lambda line="": foreign.spiders(RULES.format(url=site.url, line=line))
+    foreign.edit()
+    return foreign
+
+
+@pytest.mark.parametrize(
+    ("lines", "options", "in_processes"),
+    [
+        ([], ["--jobs", 2], True),
+        (["__import__('time').sleep(0.001)"], [], len(os.sched_getaffinity(0)) > 1),
+    ],
+)
+def test_more_processes_give_the_same_rows_and_reports(project, site, lines, options, in_processes):
+    site.routes = country_routes(450) | {"/view/7": "no table"}
+    edit_parser(project, independent=True)
+    project.crawl("edited", site)
+    rows = project.rows("edited.csv")
+    edit_parser(project, *lines, "self.crawler.stats.inc_value('mine')", independent=True)
+    stats = reparse(project, "edited", *options).stats
+    assert ("reparse/processes" in stats, stats["mine"], stats["pages/warnings"]) == (
+        in_processes,
+        449,
+        1,
+    )
+    assert project.rows("edited.csv") == rows
+
+
+def test_a_subclass_of_our_spiders_makes_its_own_promise(project, site):
+    site.routes = country_routes(2)
+    project.spiders(
+        "from crawlproj.spiders import countries\nclass A(countries.CountriesSpider): name = 'a'"
+    )
+    project.crawl("a", site)
+    assert was_a_replay(reparse(project, "a"))
+
+
+def test_a_crawl_spider_until_its_rules_change(theirs):
+    crawled = items(theirs, "crawl", "rules")
+    assert items(theirs, "reparse", "rules", "--jobs", 2) == crawled
+    assert len(crawled) == 3 and not was_a_replay(theirs.last)
+    source = theirs.folder / "local/spiders.py"
+    source.write_text(source.read_text().replace('allow="/b"', 'allow="/[bc]"'))
+    err = reparse(theirs, "rules", "--jobs", 2, code=1).err
+    assert "/c: the page is not in the cache" in err and "link rules" in err
+
+
+def test_redirects_and_other_sites_are_no_new_pages(theirs):
+    theirs.edit(
+        'for url in "/moved", "/gone", "http://localhost/": yield response.follow(url, self.page)'
+    )
+    crawled = items(theirs, "crawl", "plain")
+    assert items(theirs, "reparse", "plain", "--jobs", 1) == crawled
+    assert len(crawled) == 2 and "replay" not in theirs.last.err
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("yield response.follow('/a', self.page, meta={'n': 1})", "meta['n']"),
+        ("yield response.follow('/a', self.page, cb_kwargs={'n': 1})", "cb_kwargs"),
+        ("yield response.follow('/a', self.page, method='POST')", "the method POST"),
+        ("yield response.follow('/a', self.page, headers={'X-Page': '2'})", "headers"),
+        ("yield response.follow('/gone', self.page, errback=print)", "an errback"),
+        ("await self.crawler.engine.download_async(response.follow('/a'))", "a download inside"),
+    ],
+)
+def test_it_is_refused_where_a_request_had_its_own_data(theirs, line, cause):
+    theirs.edit(line)
+    theirs.crawl("plain")
+    assert f"had {cause}" in reparse(theirs, "plain", "--jobs", 2, code=1).err
+
+
+def test_an_edit_that_needs_a_replay_is_a_failure(theirs):
+    theirs.crawl("rules")
+    theirs.crawl("plain")
+    theirs.edit("yield response.follow('/a', self.page)")
+    assert "didn't go there" in reparse(theirs, "plain", "--jobs", 1, code=1).err
+    theirs.edit("yield response.follow('/', self.page, cb_kwargs={'n': 1})")
+    assert "now has cb_kwargs" in reparse(theirs, "plain", "--jobs", 1, code=1).err
+
+
+@pytest.mark.parametrize(
+    ("line", "settings"),
+    [
+        ("yield response.follow('/a', self.page)", {"CLOSESPIDER_PAGECOUNT": 1}),
+        ("for _ in 1, 2: yield response.follow('/a', self.page, dont_filter=True)", {}),
+        ("yield response.follow('/a', self.page)", {"JOBDIR": "job"}),
+    ],
+    ids=["unfinished", "a page twice", "a job"],
+)
+def test_it_gives_way_to_a_replay_unless_the_records_are_whole(theirs, line, settings):
+    theirs.edit(line)
+    theirs.crawl("plain", **settings)
+    result = theirs.run("reparse", "plain", "--jobs", 2)
+    assert was_a_replay(result) and "This was a replay" in result.err
