@@ -1,6 +1,7 @@
 """Follows a crawl, and puts it on record."""
 
 import asyncio
+import hashlib
 import uuid
 import zlib
 from collections.abc import AsyncIterator
@@ -78,8 +79,9 @@ class RunRecorder:
         else:
             name, entry = self._crawler.request_fingerprinter.fingerprint(request)[:8], None
             url = scrubbed(request.url)
-        is_telling = status < 400 and not _is_login(request)  # Its answer differs every time.
-        digest = status << 32 | (zlib.crc32(content) if is_telling else 0)
+        if _is_login(request):  # Its token and its answer differ every time.
+            name, content = hashlib.sha256(url.encode()).digest()[:8], b""
+        digest = status << 32 | (zlib.crc32(content) if status < 400 else 0)
         page = self._pages[request] = Page(name, url, entry, status, digest)
         self._stage.add_page(page)
         self._flush_if_full()
