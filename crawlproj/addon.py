@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from scrapy.settings import BaseSettings
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy.utils.misc import load_object
 
 from crawlproj.frontier import bloom
@@ -17,6 +17,7 @@ from crawlproj.utils.settings import (
     replace_middleware,
     server_url,
 )
+from crawlproj.utils.terminal import say
 
 __all__ = ["ProjectAddon"]
 
@@ -25,6 +26,9 @@ _REPLACEMENTS = {
     f"{_STOCK}.robotstxt.RobotsTxtMiddleware": "crawlproj.politeness.robots.RobotsMiddleware",
     f"{_STOCK}.redirect.MetaRefreshMiddleware": "crawlproj.middlewares.QuickMetaRefreshMiddleware",
     f"{_STOCK}.cookies.CookiesMiddleware": "crawlproj.middlewares.PastedCookiesMiddleware",
+    f"{_STOCK}.httpcompression.HttpCompressionMiddleware": (
+        "crawlproj.middlewares.LenientCompressionMiddleware"
+    ),
 }
 _MIDDLEWARES = {
     "crawlproj.politeness.backoff.BackoffMiddleware": 560,  # Sees a 429 before the retries do.
@@ -32,12 +36,19 @@ _MIDDLEWARES = {
     "crawlproj.spiders.practice.PracticeMiddleware": 955,
 }
 _PROXY_MIDDLEWARE = {"crawlproj.politeness.proxies.ProxyMiddleware": 960}
-_EXTENSIONS = {"crawlproj.frontier.job.Job": 0}
+_EXTENSIONS = {"crawlproj.frontier.job.Job": 0, "crawlproj.frontier.feeds.ResumedFeeds": 1}
+_SPIDER_MIDDLEWARES = {"crawlproj.politeness.backout.LazyStartMiddleware": 5}
 _SWITCHES = {
     "scrapy.extensions.telnet.TelnetConsole": "TELNETCONSOLE_ENABLED",
     "scrapy.extensions.remote_control.RemoteControl": "REMOTE_CONTROL_ENABLED",
 }
+_LOCAL_QUEUES = [
+    f"SCHEDULER_{kind}_QUEUE"
+    for kind in ("PRIORITY", "MEMORY", "DISK", "START_MEMORY", "START_DISK")
+]
 _DEFAULTS: dict[str, Any] = {
+    "DOWNLOADER": "crawlproj.politeness.backout.PoliteDownloader",
+    "DUPEFILTER_CLASS": "crawlproj.frontier.dupefilter.ExactDupeFilter",
     "LOG_FORMATTER": "crawlproj.run.losses.QuietLogFormatter",
     "SCHEDULER": "crawlproj.frontier.scheduler.PoliteScheduler",
     "SCHEDULER_PRIORITY_QUEUE": "crawlproj.frontier.scheduler.HostQueues",
@@ -47,6 +58,12 @@ _DEFAULTS: dict[str, Any] = {
 
 
 class ProjectAddon(RunAddon):
+    @classmethod
+    def update_pre_crawler_settings(cls, settings: BaseSettings) -> None:
+        # Scrapy's usual resolver knows no IPv6, but only it applies DNS_TIMEOUT.
+        if not any(_is_set(settings, name) for name in ("DNS_TIMEOUT", "DNS_RESOLVER")):
+            settings.set("TWISTED_DNS_RESOLVER", "scrapy.resolver.CachingHostnameResolver", "addon")
+
     def update_settings(self, settings: BaseSettings) -> None:
         super().update_settings(settings)
         defaults = dict(_DEFAULTS)
@@ -64,6 +81,7 @@ class ProjectAddon(RunAddon):
                 raise SetupError("JOBDIR can't be used with REDIS_URL: Redis keeps the state")
             defaults["SCHEDULER"] = "crawlproj.frontier.redis.scheduler.SharedScheduler"
             load_object(defaults["SCHEDULER"]).check_settings(settings)
+            _name_unused_settings(settings)
         settings.setdict(defaults, "addon")
 
         for stock, ours in _REPLACEMENTS.items():
@@ -71,6 +89,7 @@ class ProjectAddon(RunAddon):
         add_components(settings, "DOWNLOADER_MIDDLEWARES", _MIDDLEWARES)
         if settings.getlist("PROXIES"):
             add_components(settings, "DOWNLOADER_MIDDLEWARES", _PROXY_MIDDLEWARE)
+        add_components(settings, "SPIDER_MIDDLEWARES", _SPIDER_MIDDLEWARES)
         add_components(settings, "EXTENSIONS", _EXTENSIONS)
         # Scrapy imports an extension before it finds it turned off, and these two are slow to load.
         base = settings.getdict("EXTENSIONS_BASE")
@@ -78,3 +97,14 @@ class ProjectAddon(RunAddon):
             path: n for path, n in base.items() if settings.getbool(_SWITCHES.get(path, ""), True)
         }
         settings.set("EXTENSIONS_BASE", used, "addon")
+
+
+def _name_unused_settings(settings: BaseSettings) -> None:
+    if _is_set(settings, "SCHEDULER"):
+        say(f"SCHEDULER is set, so the queue is that of {settings['SCHEDULER']}, and not ours.")
+    elif unused := [name for name in _LOCAL_QUEUES if _is_set(settings, name)]:
+        say(f"The shared queue is by priority and then by age, and ignores {', '.join(unused)}.")
+
+
+def _is_set(settings: BaseSettings, name: str) -> bool:
+    return (settings.getpriority(name) or 0) > SETTINGS_PRIORITIES["addon"]

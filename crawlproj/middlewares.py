@@ -1,25 +1,33 @@
-"""Two of Scrapy's browser-like middlewares, made cheap for the pages that don't need them."""
+"""Scrapy's browser-like middlewares, made more lenient, and cheap where they are not needed."""
 
 from collections.abc import Hashable
 from typing import Self
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
+from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
 from scrapy.downloadermiddlewares.redirect import MetaRefreshMiddleware
 from scrapy.http import Headers, Response
 from scrapy.http.request import VerboseCookie
+from scrapy.responsetypes import responsetypes
 from scrapy.utils.httpobj import urlparse_cached
 
 from crawlproj.cache.keys.traits import cookie_identity
+from crawlproj.utils.crawl_state import state_of
+from crawlproj.utils.jars import Jars
 from crawlproj.utils.sites import site_of
+from crawlproj.utils.suffixes import BundledSuffixesMiddleware
 
 _FROM_THE_JAR = "_jar_cookie"
 # Scrapy reads 4,096 characters, of up to 4 bytes each.
 _REFRESH_WINDOW = 4 * 4096
+# IANA's registry of content codings, without `identity`.
+_CODINGS = (
+    b"aes128gcm br compress dcb dcz deflate exi gzip pack200-gzip x-compress x-gzip zstd".split()
+)
 
 
-class PastedCookiesMiddleware(CookiesMiddleware):
+class PastedCookiesMiddleware(BundledSuffixesMiddleware):
     """Puts a hand-written Cookie header into the jar, where Scrapy would drop it in silence."""
 
     _default: bytes | None
@@ -30,6 +38,7 @@ class PastedCookiesMiddleware(CookiesMiddleware):
         self = super().from_crawler(crawler)
         self._default = Headers(crawler.settings.getdict("DEFAULT_REQUEST_HEADERS")).get("Cookie")
         self._seeded = set()
+        self.jars = Jars(state_of(crawler), self._seeded.add)
         return self
 
     async def process_request(self, request: Request) -> None:  # type: ignore[override]
@@ -76,6 +85,23 @@ class QuickMetaRefreshMiddleware(MetaRefreshMiddleware):
         if b"refresh" in start or b"\0" in start or (b"http-equiv" in start and b"&#" in start):
             return super().process_response(request, response)
         return response
+
+
+class LenientCompressionMiddleware(HttpCompressionMiddleware):
+    """Passes over a Content-Encoding such as `none` or `UTF-8`, as browsers do."""
+
+    async def process_response(self, request: Request, response: Response) -> Response | Request:  # type: ignore[override]
+        if not (lines := response.headers.getlist(b"Content-Encoding")):
+            return response
+        named = [part.strip() for part in b",".join(lines).lower().split(b",")]
+        if (codings := [name for name in named if name in _CODINGS]) != named:
+            headers = response.headers.copy()
+            headers.pop(b"Content-Encoding")
+            cls = responsetypes.from_args(headers=headers, url=response.url, body=response.body)
+            if codings:
+                headers[b"Content-Encoding"], cls = b", ".join(codings), type(response)
+            response = response.replace(cls=cls, headers=headers)
+        return super().process_response(request, response)
 
 
 def _scope(request: Request) -> tuple[Hashable, str | None]:

@@ -4,6 +4,7 @@ import logging
 import re
 from datetime import UTC, datetime
 
+from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
@@ -22,6 +23,7 @@ from crawlproj.utils.settings import (
     read_flag,
     replace_middleware,
 )
+from crawlproj.utils.suffixes import BundledSuffixesMiddleware
 from crawlproj.utils.times import as_of_label
 
 logger = logging.getLogger(__name__)
@@ -43,6 +45,7 @@ class Addon:
             _go_back(settings, as_of)
         if read_flag(settings, "HTTPCACHE_IGNORE_MISSING"):  # Whatever is stored is served.
             settings.set_in_component_priority_dict(_MIDDLEWARES, RobotsTxtMiddleware, None)
+            replace_middleware(settings, CookiesMiddleware, BundledSuffixesMiddleware)
         if not str(settings["HTTPCACHE_STORAGE"]).endswith(".FilesystemCacheStorage"):
             logger.warning("HTTPCACHE_STORAGE is ignored: HTTPCACHE_URL chooses the backend.")
 

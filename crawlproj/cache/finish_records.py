@@ -58,8 +58,7 @@ def plan_of(spider: Spider) -> str:
     plan = [
         (name, _described(value))
         for name, value in sorted(values.items())
-        if not name.startswith("_")
-        and (name in _STEERING or name in named or not callable(value))
+        if (name in _STEERING or name in named or not (callable(value) or name.startswith("_")))
         and not (CREDENTIAL.search(name) or PASSWORD.search(name))
     ]
     return f"{zlib.crc32(ascii([pair for pair in plan if pair[1] is not None]).encode()):08x}"

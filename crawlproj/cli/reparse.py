@@ -4,6 +4,7 @@ import argparse
 import sys
 import time
 from collections import defaultdict
+from pathlib import Path
 
 from scrapy.crawler import Crawler, CrawlerProcessBase
 
@@ -18,7 +19,7 @@ from crawlproj.run.outcome import Tally, outcome_of
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.terminal import say
 from crawlproj.utils.text import count, printable
-from crawlproj.utils.workers import worker_file
+from crawlproj.utils.workers import this_worker
 
 _SHOWN_CHANGES = 5
 
@@ -28,13 +29,13 @@ def run_reparse(process: CrawlerProcessBase, name: str, opts: argparse.Namespace
     began, crawler = time.monotonic(), create_crawler(process, name)
     options = _options_of(crawler, opts)
     if opts.every_run:
-        from crawlproj.reparse.backfill import backfill, rows_file
+        from crawlproj.reparse.backfill import ROWS_FILE, backfill
 
-        if not (report := worker_file()):
+        if not this_worker():
             # Scrapy has taken the command's name out of `sys.argv`.
             summary = backfill(process, crawler, options, ["reparse", *sys.argv[1:]])
             return Reporter(opts.json).report(summary, time.monotonic() - began)
-        options.rows_file, options.jobs = rows_file(report), None
+        options.rows_file, options.jobs = Path(crawler.settings[ROWS_FILE]), None
     summary = reparse(process, crawler, options)
     diff, differs = crawler.get_item_pipeline(DiffPipeline), False
     is_compared = bool(
@@ -61,7 +62,7 @@ def _options_of(crawler: Crawler, opts: argparse.Namespace) -> Options:
         (opts.restore and not has_date, "--restore needs --as-of, to say which rows to restore"),
         (opts.restore and diff, "--diff writes nothing, so it can't go with --restore"),
         (
-            opts.every_run and (diff or opts.restore or (has_date and not worker_file())),
+            opts.every_run and (diff or opts.restore or (has_date and not this_worker())),
             "--every-run can't go with --diff, --as-of or --restore",
         ),
         (

@@ -3,11 +3,10 @@
 import json
 from dataclasses import asdict, dataclass
 
-from crawlproj.run.progress import tell_parent
 from crawlproj.run.summary import Summary
 from crawlproj.utils.terminal import say
 from crawlproj.utils.text import redact
-from crawlproj.utils.workers import worker_file
+from crawlproj.utils.workers import tell_parent, this_worker
 
 
 @dataclass(frozen=True)
@@ -17,8 +16,8 @@ class Reporter:
 
     def report(self, summary: Summary, seconds: float) -> int:
         """Return the exit code."""
-        if path := worker_file():
-            tell_parent(path, summary)
+        if this_worker():
+            tell_parent(summary.to_json())
             return summary.exit_code
         if self.fails_on_stale and summary.counts["stale"]:
             summary.errors.append(
@@ -32,15 +31,15 @@ class Reporter:
 
     def refuse(self, name: str, error: Exception) -> int:
         """Report a crawl that could not start."""
-        if self.as_json and not worker_file():
+        if self.as_json and not this_worker():
             summary = Summary(name, errors=[redact(str(error))])
             print(json.dumps(asdict(summary) | {"seconds": 0, "exit_code": 1}))
         return report_error(error)
 
 
 def report_error(error: Exception | str) -> int:
-    if path := worker_file():
-        tell_parent(path, Summary("", errors=[str(error)]))
+    if this_worker():
+        tell_parent(Summary("", errors=[str(error)]).to_json())
     else:
         say(f"Error: {error}")
     return 1

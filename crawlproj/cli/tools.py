@@ -25,6 +25,8 @@ class StoredCopy(ScrapyCommand):
         opts.set += [f"HTTPCACHE_AS_OF={opts.as_of}"] * (opts.as_of is not None)
         super().process_options(args, opts)
         assert self.settings is not None
+        if not getattr(opts, "output", None) and not getattr(opts, "overwrite_output", None):
+            self.settings.set("FEEDS", {}, "cmdline")  # One page's items would replace a crawl's.
         try:
             read_as_of(self.settings)
         except SetupError as error:

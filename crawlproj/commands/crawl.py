@@ -7,7 +7,7 @@ import time
 from scrapy.commands import crawl
 from scrapy.exceptions import UsageError
 
-from crawlproj.utils.workers import worker_file
+from crawlproj.utils.workers import this_worker
 
 
 class Command(crawl.Command):
@@ -45,7 +45,7 @@ class Command(crawl.Command):
         try:
             crawler = launch.create_crawler(self.crawler_process, args[0])
             launch.ensure_addon(crawler.settings)
-            if opts.workers is None or worker_file():
+            if opts.workers is None or this_worker():
                 summary = launch.run(self.crawler_process, crawler, opts.spargs)
             else:
                 from crawlproj.run.workers import Workers

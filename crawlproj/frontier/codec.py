@@ -2,22 +2,18 @@
 
 import inspect
 import json
+from contextlib import suppress
 from typing import Any
 
 from scrapy import Request, Spider
 from scrapy.utils.request import request_from_dict
 
-VERSION = 1
-_TAG = "$"
-_CLASSES = {
-    "scrapy.http.request.form.FormRequest",
-    "scrapy.http.request.json_request.JsonRequest",
-}
-_SCALARS = (str, int, float, bool, type(None))
+from crawlproj.frontier import values
+from crawlproj.frontier.values import Unencodable
 
+__all__ = ["Undecodable", "Unencodable", "dumps", "loads", "to_request"]
 
-class Unencodable(ValueError):
-    """A request holds something that is not plain data."""
+VERSION = 2
 
 
 class Undecodable(ValueError):
@@ -25,26 +21,34 @@ class Undecodable(ValueError):
 
 
 def dumps(fields: dict[str, Any]) -> bytes:
-    """Encode the result of `Request.to_dict`."""
-    if fields.get("_class") not in {None, *_CLASSES}:
+    """Encode the result of `Request.to_dict`, in the lowest version that can hold it."""
+    if not _is_known_class(fields):
         raise Unencodable(f"the request's class, {fields['_class']}, can't be queued")
+    kinds: set[str] = set()
     try:
-        encoded = {name: _encode(value, name) for name, value in fields.items() if value}
+        encoded = {name: values.encode(v, name, kinds) for name, v in fields.items() if v}
     except RecursionError:
         raise Unencodable("the request's meta or cb_kwargs is nested too deeply") from None
-    return json.dumps({"version": VERSION, **encoded}, separators=(",", ":")).encode()
+    version = 1 if kinds <= values.FIRST_KINDS else VERSION
+    return json.dumps({"version": version, **encoded}, separators=(",", ":")).encode()
 
 
 def loads(data: bytes) -> dict[str, Any]:
     try:
-        fields = json.loads(data, object_hook=_decode)
+        fields = json.loads(data, object_hook=values.decode)
         version = fields.pop("version")
-        known_class = fields.get("_class") in {None, *_CLASSES}
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        raise Undecodable(f"a queued request is damaged ({error})") from None
-    if version != VERSION:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
+        raise Undecodable(f"a queued request can't be read ({error})") from None
+    if version not in (1, VERSION):
         raise Undecodable(f"a queued request has format version {version!r}, not {VERSION}")
-    if not known_class:  # Scrapy would import whatever the data names.
+    if not _is_known_class(fields):  # Scrapy would import whatever the data names.
         raise Undecodable("a queued request names an unknown class")
     return dict(fields)
 
@@ -60,36 +64,10 @@ def to_request(fields: dict[str, Any], spider: Spider) -> Request:
         raise Undecodable(f"a queued request is damaged ({error})") from None
 
 
-def _encode(value: Any, place: str) -> Any:
-    # By exact type, since a subclass would come back as something else.
-    kind = type(value)
-    if kind in _SCALARS:
-        return value
-    if kind is bytes:
-        return {_TAG: "bytes", "value": value.decode("latin-1")}
-    if kind is list:
-        return [_encode(element, place) for element in value]
-    if kind is tuple:
-        return {_TAG: "tuple", "value": [_encode(element, place) for element in value]}
-    if kind is dict:
-        pairs = [[_encode(k, place), _encode(v, f"{place}[{k!r}]")] for k, v in value.items()]
-        if _TAG not in value and all(type(key) is str for key in value):
-            return dict(pairs)
-        return {_TAG: "dict", "value": pairs}
-    raise Unencodable(
-        f"{place} holds a {kind.__name__}, which can't be queued. Use None, numbers, text, "
-        "bytes, lists, tuples and dicts"
-    )
-
-
-def _decode(fields: dict[str, Any]) -> Any:
-    match fields.get(_TAG):
-        case None:
-            return fields
-        case "bytes":
-            return fields["value"].encode("latin-1")
-        case "tuple":
-            return tuple(fields["value"])
-        case "dict":
-            return dict(fields["value"])
-    raise ValueError("unknown tag")
+def _is_known_class(fields: dict[str, Any]) -> bool:
+    if "_class" not in fields:
+        return True
+    with suppress(ValueError):
+        module, _, name = str(fields["_class"]).rpartition(".")
+        return issubclass(values.loaded_class(f"{module}:{name}"), Request)
+    return False

@@ -1,23 +1,46 @@
-"""The Bloom filter of a single process."""
+"""The duplicate filters of a single process: an exact one, and a Bloom filter."""
 
 import hashlib
 import json
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Self
 
 from rbloom import Bloom
 from scrapy import Request, Spider
 from scrapy.crawler import Crawler
-from scrapy.dupefilters import BaseDupeFilter
+from scrapy.dupefilters import BaseDupeFilter, RFPDupeFilter
 
 from crawlproj.frontier import bloom
 from crawlproj.frontier.bloom import Layer
 from crawlproj.frontier.job import BLOOM_FILE
 from crawlproj.run.outcome import outcome_of
+from crawlproj.spiders import BaseSpider
 from crawlproj.utils.files import write_file
 
 _MAGIC = b"crawlproj-bloom 1 "
+
+
+def fingerprints(crawler: Crawler) -> Callable[[Request], bytes]:
+    """Our spiders compare links without their session ids."""
+    fingerprint, spider = crawler.request_fingerprinter.fingerprint, crawler.spider
+    if not isinstance(spider, BaseSpider):
+        return fingerprint
+
+    def of(request: Request) -> bytes:
+        url = spider.comparable(request.url)
+        return fingerprint(request if url == request.url else request.replace(url=url))
+
+    return of
+
+
+class ExactDupeFilter(RFPDupeFilter):
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        self = super().from_crawler(crawler)
+        self.fingerprinter = SimpleNamespace(fingerprint=fingerprints(crawler))
+        return self
 
 
 def _hash(fingerprint: bytes) -> int:
@@ -69,7 +92,7 @@ class GrowingBloom:
 class BloomDupeFilter(BaseDupeFilter):
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
-        self._fingerprint: Callable[[Request], bytes] = crawler.request_fingerprinter.fingerprint
+        self._fingerprint = fingerprints(crawler)
         jobdir = crawler.settings["JOBDIR"]
         self._path = Path(jobdir, BLOOM_FILE) if jobdir else None
         self._seen = GrowingBloom(bloom.plan_for(crawler.settings))

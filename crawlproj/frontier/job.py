@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -11,19 +12,24 @@ from filelock import FileLock, Timeout
 from scrapy import Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
+from scrapy.settings import default_settings
 
 from crawlproj.run.outcome import JOB_ROWS_FILE, JOB_STAGE_FILE, Tally, outcome_of
+from crawlproj.utils.crawl_state import state_of
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.files import make_folder, write_file
 from crawlproj.utils.terminal import say
 from crawlproj.utils.text import redact
 
 BLOOM_FILE = "requests.bloom"
+EXACT_FILTER = "crawlproj.frontier.dupefilter.ExactDupeFilter"
 _VERSION = 1
 _STATE_FILE = "job.json"
+_SESSION_FILE = "session.json"
 _DISCARDED = (
     "requests.seen",
     "spider.state",
+    _SESSION_FILE,
     BLOOM_FILE,
     JOB_ROWS_FILE,
     f"{JOB_ROWS_FILE}-journal",
@@ -45,6 +51,10 @@ class Job:
         self._folder = Path(crawler.settings["JOBDIR"])
         self._command = describe_crawl(crawler.spider)
         self._filter = str(crawler.settings["DUPEFILTER_CLASS"])
+        if self._filter == EXACT_FILTER:  # Its file is that of Scrapy's.
+            self._filter = default_settings.DUPEFILTER_CLASS
+        self._state = state_of(crawler)
+        self._state.send = lambda key, value: None  # It is saved at the pause.
         self._lock = FileLock(self._folder / "job.lock", timeout=0)
         try:
             make_folder(self._folder)
@@ -71,6 +81,7 @@ class Job:
                 )
             if saved["filter"] == self._filter and saved["files"] == self._checksums():
                 self._outcome.resumed(Tally(**saved["lost"]), saved["items"], saved["rejected"])
+                self._restore_session()
                 return
         if saved.get("state") != "finished" and (self._folder / "requests.queue").exists():
             say(f"The state in {self._folder} can't be resumed, so the crawl replays the cache.")
@@ -79,6 +90,11 @@ class Job:
         for name in _DISCARDED:
             (self._folder / name).unlink(missing_ok=True)
         self._save("running")
+
+    def _restore_session(self) -> None:
+        with suppress(FileNotFoundError):
+            for key, value in json.loads((self._folder / _SESSION_FILE).read_bytes()).items():
+                self._state.receive(key, value)
 
     def _saved(self) -> dict[str, Any]:
         try:
@@ -96,8 +112,12 @@ class Job:
         # Requests that could not be encoded were kept in memory, and are gone now.
         whole = not self._crawler.stats.get_value("scheduler/unserializable")
         if self._outcome.reason == "finished":
+            (self._folder / _SESSION_FILE).unlink(missing_ok=True)
             self._save("finished")
         elif whole and self._outcome.reason not in (None, "output_failed"):
+            if self._state.values:
+                (path := self._folder / _SESSION_FILE).touch(0o600)
+                path.write_text(json.dumps(self._state.values))
             self._save("paused")
         self._lock.release()
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 _NAMES = {
     "titles": "片名 剧名 原名 原片名 影片原名 影片名称 电影名称 英文名 英文片名 英文原名 外文名",
+    "heading": "标题",  # The title, on pages that have no other.
     "translated_titles": "译名 中文名 中文片名 中文译名 中文名称 中文原名",
     "aliases": "又名 别名",
     "year": "年代 年份 出品年代 出品年份",
@@ -32,12 +33,13 @@ _FIELDS = {name: field for field, names in _NAMES.items() for name in names.spli
 _KNOWN = "|".join(" ?".join(name) for name in sorted(_FIELDS, key=len, reverse=True))
 _LABEL = re.compile(
     rf"(?:◎ ?(?P<bulleted>{_KNOWN})"
+    rf"|[●◆★] ?(?P<spaced>{_KNOWN})(?= )"
     rf"|[◎●◆★]? ?[【\[] ?(?P<bracketed>{_KNOWN}) ?[:：]? ?[】\]]"
     rf"|[●◆★]? ?(?P<bare>{_KNOWN})(?= ?[:：]|$)) ?[:：]? ?",
     re.IGNORECASE | re.ASCII,
 )
 _OTHER_LABEL = re.compile(r"◎|[【\[][^】\]]{1,16}[】\]] ?(?:[:：]|$)")
-_BRACKETED = re.compile(r"[【\[][^】\]]{1,16}[】\]]")
+_BRACKETED = re.compile(r"[【\[][^】\]]{1,16}[】\]]|●")
 _BEFORE_LABEL = re.compile(rf"(?=◎)|(?<!◎)(?=【 ?(?:{_KNOWN}) ?】)", re.IGNORECASE | re.ASCII)
 
 _LINK = re.compile(r"(?:[a-z0-9]{0,10}://|magnet:\?|pan\.baidu\.com)\S*", re.IGNORECASE | re.ASCII)
@@ -83,7 +85,9 @@ def _one_label_each(lines: Iterable[str]) -> Iterator[str]:
 def _heading(line: str, current: str) -> tuple[str, str] | None:
     """The field that this line starts, which is "" for one we skip, and the rest of the line."""
     if match := _LABEL.match(line):
-        name = (match["bulleted"] or match["bracketed"] or match["bare"]).replace(" ", "")
+        name = (
+            match["bulleted"] or match["spaced"] or match["bracketed"] or match["bare"]
+        ).replace(" ", "")
         # Under 类别 and the like, a line that says only 剧情 or 音乐 is the value.
         if match["bare"] == line and current == "genres" and name in ("剧情", "音乐"):
             return None

@@ -11,6 +11,7 @@ from crawlproj.parsing.text import visible_lines
 from crawlproj.parsing.title import page_title
 
 _WRITE_UP_ID = "zoom"
+_OF_A_FILM = ("year", "released", "regions", "directors", "actors", "imdb", "douban")
 
 
 def parse_movie(body: bytes, url: str) -> Movie | None:
@@ -27,6 +28,8 @@ def parse_movie(body: bytes, url: str) -> Movie | None:
         return None
     # Where a label comes again, as for the later films of a box set, the first one counts.
     first = dict(reversed(found))
+    if "heading" in first and not first.keys().isdisjoint(_OF_A_FILM):
+        first.setdefault("titles", first["heading"])
     if not _is_film(first):
         return None
 
@@ -57,7 +60,10 @@ def parse_movie(body: bytes, url: str) -> Movie | None:
 
 def _lists_films(found: list[tuple[str, list[str]]]) -> bool:
     counts = Counter(field for field, _ in found)
-    return max(counts["titles"], counts["translated_titles"]) > 2 or counts["year"] > 1
+    return (
+        max(counts["titles"], counts["translated_titles"], counts["heading"]) > 2
+        or counts["year"] > 1
+    )
 
 
 def _is_film(fields: dict[str, list[str]]) -> bool:

@@ -9,6 +9,8 @@ _BREAKING = re.compile(
     "|h[1-6r]|header|li|main|nav|[ou]l|p|pre|section|table|tr"
 )
 _HIDDEN = {"script", "style", "title", "template", "textarea", "noscript", "iframe", "select"}
+_PLAYER_LINK = re.compile(r"\s*(?!https?:)([a-z0-9]+://|magnet:)", re.IGNORECASE)
+_PLAYER = re.compile(r"\bplay(er)?[-_]?list\b", re.IGNORECASE)
 _INVISIBLE = re.compile("[\u200b-\u200d\u2060\ufeff]")
 
 # Wrapping the source between two Chinese characters is not meant as a space.
@@ -33,6 +35,10 @@ class _Lines(DepthGauge):
             self.lines, self.pieces = [], []
         self.hidden += tag in _HIDDEN
         self._separate(tag)
+        if _PLAYER_LINK.match(attributes.get("href", "")) or _PLAYER.search(
+            attributes.get("class", "")
+        ):
+            self.data(" :// ")  # Whatever its text says, it reads as the link that it is.
 
     def end(self, tag: str) -> None:
         self.hidden -= tag in _HIDDEN

@@ -1,16 +1,33 @@
 """Writes a value as the text of a CSV cell."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from numbers import Number
 from typing import Any
 
-from itemadapter import is_item
+from itemadapter import ItemAdapter, is_item
 
-from crawlproj.run.rows import plain, to_json
+from crawlproj.run.rows import Row, plain, row_of, to_json
 
 # Spreadsheets skip leading white space, and East Asian ones take full-width signs too.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@＝＋－＠]")
+
+
+def serialized_row(item: Any) -> Row:
+    """With each `Field(serializer=)` applied, as Scrapy's exporters do."""
+    row = row_of(item)
+    for name, serialize in _serializers(type(item)):  # type: ignore[arg-type]
+        if row.get(name) is not None:
+            row[name] = serialize(row[name])
+    return row
+
+
+@cache
+def _serializers(cls: type) -> list[tuple[str, Callable[[Any], Any]]]:
+    names = ItemAdapter.get_field_names_from_class(cls) or ()
+    found = ((n, ItemAdapter.get_field_meta_from_class(cls, n).get("serializer")) for n in names)
+    return [(name, serialize) for name, serialize in found if serialize]
 
 
 def cell(value: Any, excel: bool) -> str:

@@ -15,11 +15,11 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.utils.defer import deferred_from_coro
 
-from crawlproj.pipelines.cells import cell
+from crawlproj.pipelines.cells import cell, serialized_row
 from crawlproj.pipelines.spool import Spool
 from crawlproj.run.outcome import JOB_ROWS_FILE, SharedCrawl, outcome_of
 from crawlproj.run.record.recorder import RunRecorder
-from crawlproj.run.rows import content_key, key_field, key_of, output_path, row_of
+from crawlproj.run.rows import content_key, key_field, key_of, output_path
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import read_flag
 from crawlproj.utils.text import count
@@ -64,7 +64,7 @@ class CsvPipeline:
 
     async def process_item(self, item: Any) -> Any:
         assert self._spool is not None
-        row, excel = row_of(item), self._excel
+        row, excel = serialized_row(item), self._excel
         key = key_of(row, self._key_field)
         if key is None and self._outcome.shared:  # A shared queue may deliver a page twice.
             key = content_key(row)

@@ -5,8 +5,12 @@ import logging
 import os
 import time
 from abc import ABC, abstractmethod
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from datetime import time as time_of_day
+from enum import Enum
+from pathlib import PurePath
 from typing import Any, ClassVar, NamedTuple, Self
+from uuid import UUID
 
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
@@ -79,7 +83,9 @@ class DatabasePipeline(ABC):
     async def process_item(self, item: Any) -> Any:
         row = rows.plain(rows.row_of(item))
         key = rows.key_of(row, self._key_field)
-        self._batch.append(Keyed(rows.content_key(row) if key is None else key, row))
+        self._batch.append(
+            Keyed(_storable(rows.content_key(row) if key is None else key), _storable(row))
+        )
         if len(self._batch) >= _BATCH:
             await self.flush()
         return item
@@ -171,3 +177,16 @@ class DatabasePipeline(ABC):
         self._outcome.reject(len(batch))
         self._first_cause = self._first_cause or cause
         self._crawler.stats.inc_value(f"{self.backend.lower()}/failed", len(batch))
+
+
+def _storable(value: Any) -> Any:
+    """`value` with what no database has a type for as text."""
+    if isinstance(value, Enum):
+        return _storable(rows.plain(value.value))
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {_storable(name): _storable(element) for name, element in value.items()}
+    if isinstance(value, list):
+        return [_storable(element) for element in value]
+    return str(value) if isinstance(value, time_of_day | timedelta | UUID | PurePath) else value

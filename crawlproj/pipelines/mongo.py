@@ -4,10 +4,12 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from crawlproj.pipelines.database import TIMEOUT_SECS, DatabasePipeline, Keyed
+from crawlproj.pipelines.database import DatabasePipeline, Keyed
 
 if TYPE_CHECKING:
-    from pymongo.asynchronous.database import AsyncDatabase
+    from crawlproj.utils.mongo import Mongo
+
+_PATIENCE_SECS = 3
 
 
 class MongoPipeline(DatabasePipeline):
@@ -15,30 +17,30 @@ class MongoPipeline(DatabasePipeline):
 
     setting = "MONGO_URL"
     backend = "MongoDB"
-    _db: "AsyncDatabase[dict[str, Any]] | None" = None
+    _mongo: "Mongo | None" = None
 
     async def connect(self) -> None:
-        from crawlproj.utils.mongo import database, mongo_errors
+        from crawlproj.utils.mongo import Mongo
 
         # Or a server that crashes could forget items that it has acknowledged.
-        self._db = database(self.url, TIMEOUT_SECS, journal=True)
-        with mongo_errors(self.url):
-            await self._db[self.table].find_one({"_id": None})  # A ping needs no login.
+        self._mongo = Mongo(self.url, _PATIENCE_SECS, journal=True)
+        async with self._mongo.watched():
+            await self._mongo.db[self.table].find_one({"_id": None})  # A ping needs no login.
 
     async def upsert(self, batch: list[Keyed]) -> None:
-        from crawlproj.utils.mongo import ReplaceOne, mongo_errors
+        from crawlproj.utils.mongo import ReplaceOne
 
-        assert self._db is not None
+        assert self._mongo
         updates = [
             ReplaceOne({"_id": row.get("_id") or key}, _document(row), upsert=True)
             for key, row in batch
         ]
-        with mongo_errors(self.url):
-            await self._db[self.table].bulk_write(updates)
+        async with self._mongo.watched():
+            await self._mongo.db[self.table].bulk_write(updates)
 
     async def disconnect(self) -> None:
-        if self._db is not None:
-            await self._db.client.close()
+        if self._mongo:
+            await self._mongo.close()
 
 
 def _document(row: dict[str, Any]) -> dict[str, Any]:

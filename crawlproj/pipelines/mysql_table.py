@@ -1,12 +1,18 @@
 """A MySQL table whose columns follow the items that are put into it."""
 
 import hashlib
-from datetime import UTC, date, datetime
-from decimal import Decimal
+from contextlib import suppress
 from typing import Any
 
 from crawlproj.pipelines.database import Keyed
-from crawlproj.run.rows import to_json
+from crawlproj.pipelines.mysql_types import (
+    NOT_FOR_ALL_NUMBERS,
+    for_column,
+    kind_of,
+    rounded_by,
+    type_for,
+    wider_types,
+)
 from crawlproj.utils.errors import DatabaseError, SetupError
 from crawlproj.utils.mysql import Cursor, MysqlClient, quote
 
@@ -15,25 +21,11 @@ _KEY = "_key"
 _VERSION = "crawlproj items 1"
 _FIELD = "item field"  # Tells our columns from any that the user adds.
 _UNTYPED = "no value yet"
-_TYPES: dict[type, str] = {
-    bool: "tinyint",
-    int: "bigint",
-    float: "double",
-    Decimal: "decimal(65,20)",
-    datetime: "datetime(6)",
-    date: "date",
-    bytes: "longblob",
-    list: "json",
-    dict: "json",
-    object: "longtext",
-}
-_WIDENING = ["tinyint", "bigint", "double"]
-_EXACT_IN_A_DOUBLE = 2**53
 
 
 class Table:
     def __init__(self, url: str, name: str, timeout: float) -> None:
-        self._client = MysqlClient(url, timeout)
+        self._client = MysqlClient(url, timeout, only_writes=True)
         self._name, self._quoted = name, quote(name)
         self._columns: dict[str, str | None] = {}  # None while a column has held only NULL.
         self._fields: list[str] = []
@@ -84,9 +76,26 @@ class Table:
 
     def _upsert(self, cursor: Cursor, batch: list[Keyed]) -> None:
         names = list(dict.fromkeys(name for _, row in batch for name in row))
-        for name in names:
-            for value in {type(row.get(name)): row.get(name) for _, row in batch}.values():
-                self._fit(cursor, name, value)
+        samples = dict.fromkeys((name, kind_of(v)) for _, row in batch for name, v in row.items())
+        if not any(
+            kind in NOT_FOR_ALL_NUMBERS or self._changes(name, kind) for name, kind in samples
+        ):
+            return self._insert(cursor, batch, names)
+        # Other workers change columns too, and none may do so between the check and the insert.
+        cursor.execute("SELECT GET_LOCK('crawlproj columns', 8)")
+        try:
+            self._read_columns(cursor)
+            for name, kind in sorted(
+                samples,
+                key=lambda sample: (names.index(sample[0]), sample[1] not in NOT_FOR_ALL_NUMBERS),
+            ):
+                self._fit(cursor, name, kind, {k for n, k in samples if n == name})
+            return self._insert(cursor, batch, names)
+        finally:
+            with suppress(Exception):  # A lost connection has released it.
+                cursor.execute("SELECT RELEASE_LOCK('crawlproj columns')")
+
+    def _insert(self, cursor: Cursor, batch: list[Keyed], names: list[str]) -> None:
         given = {name.lower() for name in names}
         names += [name for name in self._fields if name.lower() not in given]  # Set to NULL.
         columns = [_KEY, *map(quote, names)]
@@ -105,49 +114,34 @@ class Table:
             raise ValueError("the item is larger than MySQL's max_allowed_packet")
         cursor.execute(statement)
 
-    def _fit(self, cursor: Cursor, name: str, value: Any) -> None:
-        """Add or widen the column, if `value` needs it."""
-        if self._change_for(name, value):
-            cursor.execute("SELECT GET_LOCK('crawlproj columns', 8)")  # Other workers do this too.
-            try:
-                self._read_columns(cursor)
-                if change := self._change_for(name, value):
-                    cursor.execute(f"ALTER TABLE {self._quoted} {change}", ())
-                    self._read_columns(cursor)
-            finally:
-                cursor.execute("SELECT RELEASE_LOCK('crawlproj columns')")
-
-    def _change_for(self, name: str, value: Any) -> str:
-        wanted, column = _type_of(value), quote(name)
-        column += f" {wanted} COMMENT '{_FIELD}'" if wanted else f" longtext COMMENT '{_UNTYPED}'"
+    def _changes(self, name: str, kind: str | None) -> bool:
         if name.lower() not in self._columns:
-            return f"ADD {column}"
-        kind = self._columns[name.lower()]
-        wider = kind in _WIDENING and wanted in _WIDENING[_WIDENING.index(kind) + 1 :]
-        wider |= (kind, wanted) == ("date", _TYPES[datetime])
-        return f"MODIFY {column}" if wanted and (kind is None or wider) else ""
+            return True
+        column = self._columns[name.lower()]
+        return bool(kind and (column is None or wider_types(column, kind)))
+
+    def _fit(self, cursor: Cursor, name: str, kind: str | None, beside: set[str | None]) -> None:
+        """Add or widen the column for a value of `kind`, if that changes no stored value."""
+        if not self._changes(name, kind):
+            return
+        column, quoted = self._columns.get(name.lower()), quote(name)
+        verb = "MODIFY" if name.lower() in self._columns else "ADD"
+        for wanted, at_risk in (
+            wider_types(column, kind) if column and kind else [(type_for(kind), "")]
+        ):
+            if column and rounded_by(wanted) in beside:
+                continue
+            test = f"SELECT 1 FROM {self._quoted} WHERE {at_risk.format(quoted)} LIMIT 1"
+            if not at_risk or not cursor.execute(test, ()):
+                note = _FIELD if kind else _UNTYPED
+                cursor.execute(
+                    f"ALTER TABLE {self._quoted} {verb} {quoted} {wanted} COMMENT '{note}'", ()
+                )
+                self._read_columns(cursor)
+                return
 
     def _value(self, name: str, value: Any) -> Any:
-        kind, wanted = self._columns[name.lower()], _type_of(value)
-        if value is None:
-            return None
-        if kind == "json" or wanted == "json":
-            value = to_json(value)
-        elif wanted == "longtext":
-            value = str(value)
-        elif isinstance(value, datetime) and value.tzinfo:
-            value = value.astimezone(UTC).replace(tzinfo=None)
-        # MySQL would take "007" for 7, and round a long integer, without a word.
-        rounded = kind == "double" and wanted == "bigint" and abs(value) > _EXACT_IN_A_DOUBLE
-        if rounded or (kind in _WIDENING and wanted not in _WIDENING):
-            raise ValueError(f"the {kind} column {name!r} can't hold {value!r:.60}")
-        return value
-
-
-def _type_of(value: Any) -> str | None:
-    if value is None:
-        return None
-    return next(kind for cls, kind in _TYPES.items() if isinstance(value, cls))
+        return for_column(self._columns[name.lower()], name, value)
 
 
 def _hash(key: str | int) -> str:

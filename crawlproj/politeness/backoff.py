@@ -20,6 +20,7 @@ _FIRST_PAUSE = 1
 _LONGEST_PAUSE = 60
 _SLOWEST, _LEAST_SLOW = 60, 0.2
 _WAITED = "_backoff_secs"
+_MOST_SLOWDOWNS, _ANSWERS_TO_SPEED_UP = 5, 3
 
 
 @dataclass
@@ -30,11 +31,24 @@ class Refusals:
     paused_until: float = 0
 
 
+@dataclass
+class Strain:
+    """A host that has lately answered 503 and named no time. It may be busy, or be down."""
+
+    slowdowns: int = 0  # Since it last answered.
+    answers: int = 0  # Since its pace last changed.
+    until: float = 0
+
+
 class BackoffMiddleware:
     def __init__(self, crawler: Crawler) -> None:
         self._stats, self._hosts = crawler.stats, hosts_of(crawler)
         self._budget = read_number(crawler.settings, "BACKOFF_MAX_SECS", 600)
         self._refusals: dict[Host, Refusals] = {}
+        self._strains: dict[Host, Strain] = {}
+        settings = crawler.settings
+        codes = settings.getlist("RETRY_HTTP_CODES") * settings.getbool("RETRY_ENABLED")
+        self._retried = set(map(int, codes))
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -45,7 +59,9 @@ class BackoffMiddleware:
             return response
         asked = retry_after(response, time.time()) if response.status in (429, 503) else None
         if response.status != 429 and asked is None:
-            if self._refusals:
+            if response.status == 503:
+                self._slow_down(self._hosts.of(request))
+            elif self._refusals or self._strains:
                 self._answered(self._hosts.of(request))
             return response
         host = self._hosts.of(request)
@@ -55,7 +71,7 @@ class BackoffMiddleware:
         pause = self._pause(host, refusals, asked, waited, response.status)
         if host.given_up or waited + pause > self._budget:
             request.meta["dont_retry"] = True
-        if request.meta.get("dont_retry"):
+        if request.meta.get("dont_retry") or response.status not in self._retried:
             return response
         self._stats.inc_value("backoff/retries")
         return request.replace(dont_filter=True, meta=request.meta | {_WAITED: waited + pause})
@@ -64,6 +80,26 @@ class BackoffMiddleware:
         # An answer during the pause is to a request that was sent before it.
         if host in self._refusals and self._hosts.now() >= self._refusals[host].paused_until:
             del self._refusals[host]
+        if (strain := self._strains.get(host)) and self._hosts.now() >= strain.until:
+            strain.slowdowns, strain.answers = 0, strain.answers + 1
+            if strain.answers >= _ANSWERS_TO_SPEED_UP:
+                strain.answers, is_over = 0, host.slow <= max(_LEAST_SLOW, host.delay)
+                self._hosts.speed_up(host, 0 if is_over else host.slow / 2)
+                if is_over:
+                    del self._strains[host]
+
+    def _slow_down(self, host: Host) -> None:
+        """Double the gap. RETRY_TIMES limits the tries, as one page may be the cause."""
+        strain, now = self._strains.setdefault(host, Strain()), self._hosts.now()
+        if now < strain.until:  # Requests sent together are refused together.
+            return
+        strain.slowdowns, strain.answers = strain.slowdowns + 1, 0
+        if strain.slowdowns <= _MOST_SLOWDOWNS:
+            slow = min(max(2 * host.gap(now), _LEAST_SLOW), _SLOWEST)
+            strain.until = now + slow
+            self._hosts.hold(host, slow, slow)
+        elif host.slow:  # It is down, and a slower pace would only draw the crawl out.
+            self._hosts.speed_up(host, 0)
 
     def _pause(
         self, host: Host, refusals: Refusals, asked: float | None, waited: float, status: int

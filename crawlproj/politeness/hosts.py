@@ -16,6 +16,8 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
+from scrapy.settings import BaseSettings
+from scrapy.utils.httpobj import urlparse_cached
 
 from crawlproj.utils import scrapy_internals
 from crawlproj.utils.settings import read_number
@@ -24,6 +26,10 @@ SLOW_SECS = 600
 # How long a request that was let out of the queue may take to reach the throttle. It never does if
 # the page has been cached in the meantime.
 OFFER_SECS = 0.05
+# A download from a host that has yet to give a page stops counting against CONCURRENT_REQUESTS
+# after this long. There may be that many such downloads for each that the setting allows.
+SILENCE_SECS, _SILENT_PER_REQUEST = 2, 8
+_MOST_IDLE_CONNECTIONS = 200
 WAKE = "_wake_engine"
 WAITING = "_waiting_for"
 # A host queue has its host's key as its name. Requests that wait for robots.txt may yet be cache
@@ -47,6 +53,16 @@ class Host:
     offers: dict[Request, float] = field(default_factory=dict)
     loading_robots: int = 0
     given_up: str = ""
+    is_alive: bool = False  # Whether its last download of a page was answered.
+    silent: int = 0  # Its downloads that no longer count.
+
+    @property
+    def has_own_pace(self) -> bool:
+        return bool(self.floor or self.given_up)
+
+    @property
+    def is_full(self) -> bool:
+        return self.busy >= self.concurrency or self.silent > 0
 
     def gap(self, now: float) -> float:
         return max(self.delay, self.floor, self.slow if now < self.slow_until else 0)
@@ -76,11 +92,18 @@ class Hosts:
         self._crawler, self.now = crawler, now
         self._hosts: dict[str, Host] = {}
         self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = 0.0
+        self._active: set[Host] = set()  # Those with downloads under way.
+        self._watchers: list[set[str]] = []
+        self._connections: dict[object, int] = {}  # How many may be idle, by where they lead.
+        self._idle = self.silent = 0
+        self._most_silent = _SILENT_PER_REQUEST * crawler.settings.getint("CONCURRENT_REQUESTS")
         self._closed = False
         self._stopped = False
         self.shared_clock: SharedClock | None = None
         # The requests that our scheduler handed out. Only they can be handed back.
         self.scheduled: WeakSet[Request] = WeakSet()
+        self.tried_alone: WeakSet[Request] = WeakSet()  # These go back only if the crawl stops.
         for name in ("DOWNLOAD_DELAY", "DOWNLOAD_DELAY_JITTER"):
             read_number(crawler.settings, name)
         crawler.signals.connect(self._close, signals.spider_closed)
@@ -90,7 +113,16 @@ class Hosts:
         chain = request.meta.get("redirect_urls", ())
         if chain and request.meta.get("download_slot") in [urlsplit(url).hostname for url in chain]:
             del request.meta["download_slot"]
+        if "download_slot" in request.meta and (server := self.server_of(request)).has_own_pace:
+            return server
         return self.named(scrapy_internals.slot_key(self._crawler, request).removeprefix("www."))
+
+    def server_of(self, request: Request) -> Host:
+        """The host that robots.txt speaks for, whatever `download_slot` the spider has chosen."""
+        return self.named((urlparse_cached(request).hostname or "").removeprefix("www."))
+
+    def can_go_back(self, request: Request) -> bool:
+        return request in self.scheduled or (request in self.tried_alone and self.is_stopping())
 
     def named(self, key: str) -> Host:
         if key not in self._hosts:
@@ -101,14 +133,17 @@ class Hosts:
                 key,
                 max(1, own.get("concurrency", settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"))),
                 own.get("delay", settings.getfloat("DOWNLOAD_DELAY")),
-                own.get("jitter", settings.getfloat("DOWNLOAD_DELAY_JITTER")),
+                own.get(
+                    "jitter",
+                    0.5 * own["randomize_delay"] if "randomize_delay" in own else _jitter(settings),
+                ),
             )
         return self._hosts[key]
 
     async def take_turn(self, host: Host, request: Request) -> bool:
         """Take the host's turn and one of its connections, if both are free."""
         now = self.now()
-        if host.busy >= host.concurrency or now < host.ready_at:
+        if host.is_full or now < host.ready_at:
             return False
         if (delay := scrapy_internals.slot_delay(self._crawler, request)) is not None:
             host.delay = delay
@@ -121,11 +156,26 @@ class Hosts:
             return False
         if gap:
             host.ready_at = max(host.ready_at, self.now() + gap)
+        self._active.add(host)
+        self._count_connection(host, request)
         return True
 
-    def download_ended(self, host: Host) -> None:
+    def went_silent(self, host: Host) -> bool:
+        """A download has had no answer for `SILENCE_SECS`. Return whether it stops counting."""
+        if host.is_alive or self.silent >= self._most_silent:
+            return False
+        host.silent, self.silent = host.silent + 1, self.silent + 1
+        self.wake_engine()
+        return True
+
+    def download_ended(
+        self, host: Host, *, was_silent: bool = False, is_alive: bool | None = None
+    ) -> None:
         host.busy -= 1
+        host.silent, self.silent = host.silent - was_silent, self.silent - was_silent
+        host.is_alive = host.is_alive if is_alive is None else is_alive
         host.last_answer = self.now()
+        self._note_change(host)
         if host.floor:  # Counted from the answer, the gap holds by the server's clock too.
             self.hold(host, host.floor)
         while host.waiters and not _release(host.waiters.popleft()):
@@ -149,15 +199,24 @@ class Hosts:
         if self.shared_clock:
             self.shared_clock.hold(host.key, seconds, slow)
 
+    def speed_up(self, host: Host, slow: float) -> None:
+        """Shorten the gaps that `hold` has set."""
+        host.slow = slow
+        if self.shared_clock:
+            self.shared_clock.hold(host.key, 0, max(slow, 1e-6))
+
     def give_up(self, host: Host, reason: str) -> None:
         host.given_up = reason
+        self._note_change(host)
         self.wake_engine()
 
     def robots_requested(self, host: Host) -> None:
         host.loading_robots += 1
+        self._active.add(host)
 
     def robots_ended(self, host: Host) -> None:
         host.loading_robots -= 1
+        self._note_change(host)
         self.wake_engine()
 
     def crawl_delay_found(self, host: Host, delay: float) -> bool:
@@ -173,7 +232,13 @@ class Hosts:
 
     def arrived(self, host: Host, request: Request) -> bool:
         """`request` has reached the throttle. Return whether it had been offered a turn."""
+        self._note_change(host)
         return host.offers.pop(request, None) is not None
+
+    def watch(self) -> set[str]:
+        """A set that gets each host queue whose wait may have become shorter than it was."""
+        self._watchers.append(set())
+        return self._watchers[-1]
 
     def send_back(self, request: Request, host: Host, *, for_robots: bool = False) -> Request:
         """Mark `request` so that a middleware can return it to wait in the scheduler."""
@@ -194,7 +259,7 @@ class Hosts:
             return 0
         now = self.now()
         host.offers = {request: end for request, end in host.offers.items() if end > now}
-        crowded = host.busy + len(host.offers) >= host.concurrency
+        crowded = host.is_full or host.busy + len(host.offers) >= host.concurrency
         if host.offers and (crowded or host.gap(now)):
             return min(host.offers.values()) - now
         # The engine asks again by itself whenever a download ends.
@@ -203,26 +268,42 @@ class Hosts:
     def room(self) -> dict[str, int]:
         """How many requests each host queue may let out, where that is fewer than usual."""
         room = {}
-        for host in self._hosts.values():
+        for host in self._active:
             if host.loading_robots:
                 room[host.key] = room[host.key + _FOR_ROBOTS] = 0
             elif host.busy:
-                room[host.key] = host.concurrency - host.busy
+                room[host.key] = 0 if host.is_full else host.concurrency - host.busy
         return room
 
     def wake_engine(self, after: float = 0) -> None:
         """Have the engine ask the scheduler again, which it otherwise does every 5 seconds."""
         loop = asyncio.get_running_loop()
-        if after < math.inf and (not self._timer or loop.time() + after < self._timer.when()):
+        if after < math.inf and (not self._timer or loop.time() + after < self._timer_due):
             if self._timer:
                 self._timer.cancel()
-            self._timer = loop.call_later(after, self._wake)
+            # uvloop's timers can't all say when they are due.
+            self._timer, self._timer_due = loop.call_later(after, self._wake), loop.time() + after
 
     def stop(self) -> None:
         self._stopped = True
 
     def is_stopping(self) -> bool:
         return self._stopped or scrapy_internals.is_closing(self._crawler)
+
+    def _note_change(self, host: Host) -> None:
+        for changed in self._watchers:
+            changed.update((host.key, host.key + _FOR_ROBOTS))
+        if not host.busy and not host.loading_robots:
+            self._active.discard(host)
+
+    def _count_connection(self, host: Host, request: Request) -> None:
+        """Scrapy keeps idle connections to every host for four minutes, each with an open file."""
+        place = urlparse_cached(request)[:2], request.meta.get("proxy")
+        if (more := host.busy - self._connections.get(place, 0)) > 0:
+            self._connections[place], self._idle = host.busy, self._idle + more
+            if self._idle > _MOST_IDLE_CONNECTIONS and len(self._connections) > 1:
+                scrapy_internals.close_idle_connections(self._crawler)
+                self._connections, self._idle = {}, 0
 
     def _wake(self) -> None:
         self._timer = None
@@ -233,6 +314,15 @@ class Hosts:
 
     def _close(self) -> None:
         self._closed = True
+
+
+def _jitter(settings: BaseSettings) -> float:
+    old, new = (
+        settings.getpriority(n) or 0 for n in ("RANDOMIZE_DOWNLOAD_DELAY", "DOWNLOAD_DELAY_JITTER")
+    )
+    if old > new:
+        return 0.5 * settings.getbool("RANDOMIZE_DOWNLOAD_DELAY")
+    return settings.getfloat("DOWNLOAD_DELAY_JITTER")
 
 
 def _release(waiter: asyncio.Future[None]) -> bool:

@@ -55,6 +55,7 @@ class ProxyMiddleware:
         if not self._proxies:
             raise exceptions.NotConfigured
         self._stats, self._hosts = crawler.stats, hosts_of(crawler)
+        self._may_retry = crawler.settings.getbool("RETRY_ENABLED")
         self._in_use: WeakKeyDictionary[Request, Proxy] = WeakKeyDictionary()
 
     @classmethod
@@ -117,7 +118,7 @@ class ProxyMiddleware:
             self._hosts.hold(self._hosts.of(request), _ALL_RESTING_PAUSE_SECS)
         # The site may be the one at fault, so these tries are bounded. RETRY_TIMES comes after.
         tries = request.meta.get(_TRIES, 0) + 1
-        if tries > len(self._proxies):
+        if tries > len(self._proxies) or not self._may_retry or request.meta.get("dont_retry"):
             return None
         return request.replace(dont_filter=True, meta=request.meta | {_TRIES: tries})
 

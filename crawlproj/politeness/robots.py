@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.robotstxt import RobotParser
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.misc import build_from_crawler, load_object
+from scrapy.utils.python import to_bytes
 
 from crawlproj.cache import config
 from crawlproj.cache.middleware import NotInCache
@@ -22,6 +24,7 @@ from crawlproj.politeness.hosts import hosts_of
 from crawlproj.politeness.throttle import Interrupted
 from crawlproj.run.errors import Forbidden
 from crawlproj.utils.scrapy_internals import is_redirect_limit
+from crawlproj.utils.settings import read_number
 from crawlproj.utils.terminal import say
 from crawlproj.utils.text import describe, duration, redact
 
@@ -29,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 _READ_SIZE = 500 * 1024  # RFC 9309 §2.5
 _PATIENCE_SECS = 1
+_AGENT_LINE = re.compile(rb"(user[- ]?agent[ \t]*:[ \t]*)([^#\r\n]*[^#\s])", re.IGNORECASE)
 _ASK_AGAIN_SECS = 600
 
 
@@ -49,6 +53,7 @@ class RobotsMiddleware(RobotsTxtMiddleware):
         self._hosts = hosts_of(crawler)
         self._rules = config.read_rules(crawler.settings)
         self._offline = self._rules.offline
+        self._longest_delay = max(read_number(crawler.settings, "BACKOFF_MAX_SECS", 600), 60)
         self._known: dict[str, Robots] = {}
         self._loading: dict[str, tuple[asyncio.Task[None], float]] = {}
 
@@ -57,17 +62,18 @@ class RobotsMiddleware(RobotsTxtMiddleware):
             return None
         origin = _origin(request)
         while not (robots := self._known.get(origin)) or robots.expires < time.time():
-            can_go_back = request in self._hosts.scheduled
+            can_go_back = self._hosts.can_go_back(request)
             if not self._hosts.is_stopping():
                 loading, began = self._load(origin, request)
                 patience = max(0, began + _PATIENCE_SECS - self._hosts.now())
-                await asyncio.wait([loading], timeout=patience if can_go_back else None)
+                await asyncio.wait([loading], timeout=patience if can_go_back else _PATIENCE_SECS)
                 if loading.done():
                     loading.result()
+                if loading.done() or not can_go_back:
                     continue
             if not can_go_back:
                 raise Interrupted("the crawl was stopped")
-            return self._hosts.send_back(request, self._hosts.of(request), for_robots=True)
+            return self._hosts.send_back(request, self._hosts.server_of(request), for_robots=True)
         if robots.unreachable:
             raise RobotsUnreachable(robots.unreachable)
         self._check(robots, request)
@@ -100,7 +106,7 @@ class RobotsMiddleware(RobotsTxtMiddleware):
                 self._hosts.robots_ended(host)
 
         if origin not in self._loading:
-            host = self._hosts.of(request)
+            host = self._hosts.server_of(request)
             self._hosts.robots_requested(host)
             self._loading[origin] = asyncio.create_task(load()), self._hosts.now()
         return self._loading[origin]
@@ -110,6 +116,7 @@ class RobotsMiddleware(RobotsTxtMiddleware):
         stats.inc_value("robotstxt/request_count")
         # In meta, so that the limit holds for the target of a redirect too.
         meta = {"dont_obey_robotstxt": True, "cache_expiration_secs": lifetime(self._rules, url)[0]}
+        meta["allow_offsite"] = True  # RFC 9309 §2.3.1.2 lets it redirect anywhere.
         if "proxy" in request.meta:
             meta["proxy"] = request.meta["proxy"]
         try:
@@ -160,19 +167,45 @@ class RobotsMiddleware(RobotsTxtMiddleware):
         if len(body) > _READ_SIZE:
             body = body[: body.rfind(b"\n", 0, _READ_SIZE) + 1]
         parser_class = load_object(settings["ROBOTSTXT_PARSER"])
-        parser: RobotParser = build_from_crawler(parser_class, self.crawler, body)
+        agent = settings["ROBOTSTXT_USER_AGENT"] or request.headers.get(b"User-Agent")
+        agent = to_bytes(agent or settings["USER_AGENT"] or "*")
+        parser: RobotParser = build_from_crawler(
+            parser_class, self.crawler, _for_agent(body, agent)
+        )
         await self.crawler.signals.send_catch_log_async(
             signals.robots_parsed, robotparser=parser, request=request
         )
-        agent = settings["ROBOTSTXT_USER_AGENT"] or request.headers.get(b"User-Agent")
-        delay = parser.crawl_delay(agent or settings["USER_AGENT"] or "*") or 0
-        host = self._hosts.of(request)
-        if not self._offline and self._hosts.crawl_delay_found(host, delay):
+        delay, host = parser.crawl_delay(agent) or 0, self._hosts.server_of(request)
+        if delay > self._longest_delay:
+            self._hosts.give_up(
+                host,
+                f"{host.key} asks for {duration(min(delay, 1e9))} between downloads "
+                f"(Crawl-delay), which is more than BACKOFF_MAX_SECS ({self._longest_delay:g})",
+            )
+        elif not self._offline and self._hosts.crawl_delay_found(host, delay):
             if delay > settings.getfloat("DOWNLOAD_DELAY"):
                 say(f"{host.key} asks for {duration(delay)} between downloads (Crawl-delay).")
             if "cached" not in response.flags or "download_latency" in response.meta:
                 self._hosts.hold(host, delay)
         return parser
+
+
+def _for_agent(body: bytes, agent: bytes) -> bytes:
+    """Make each group's name match `agent` just if it is its product token (RFC 9309 §2.2.1).
+
+    Scrapy's parser takes `crawl` for `crawlproj`, and doesn't take `crawlproj/0.1` for it.
+    """
+    agent = agent.lower()
+    tokens = {*re.findall(rb"[\w.-]+", agent), *re.findall(rb"\w+", agent)}
+
+    def renamed(line: re.Match[bytes]) -> bytes:
+        name, token = line[2].lower(), re.split(rb"[/\s(]", line[2].lower())[0]
+        if token in tokens and agent.startswith(token) and token != b"mozilla":
+            return line[1] + token
+        is_a_part = name == token and name in agent and name not in (*tokens, b"*")
+        return line[1] + b"not-" + name if is_a_part else line[0]
+
+    return _AGENT_LINE.sub(renamed, body)
 
 
 def _is_subject(request: Request) -> bool:

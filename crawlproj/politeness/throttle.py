@@ -1,13 +1,13 @@
 """Lets a request that the cache couldn't answer go to the network, when it is its turn."""
 
 import asyncio
-from typing import Self
+from typing import Any, Self
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 
-from crawlproj.politeness.hosts import Host, hosts_of
+from crawlproj.politeness.hosts import SILENCE_SECS, Host, hosts_of
 from crawlproj.run.errors import HostGivenUp
 from crawlproj.utils.scrapy_internals import download_task, skip_slot_delay
 
@@ -34,12 +34,11 @@ class ThrottleMiddleware:
         if not _is_throttled(request):
             return None
         host = self._hosts.of(request)
-        can_go_back = request in self._hosts.scheduled
         offered = self._hosts.arrived(host, request)
         patience = self._hosts.now() + _POLL_SECS
         while not await self._enter(host, request):
-            now = self._hosts.now()
-            crowded = host.busy >= host.concurrency and host.ready_at <= now
+            now, can_go_back = self._hosts.now(), self._hosts.can_go_back(request)
+            crowded = host.is_full and host.ready_at <= now
             lively = crowded and now - host.last_answer < _LIVELY_SECS and now < patience
             if can_go_back and not lively:
                 return self._hosts.send_back(request, host)
@@ -66,8 +65,25 @@ class ThrottleMiddleware:
             return False
         # The task is this passage through the downloader. It ends after a 429 has been acted on.
         if task := download_task():
-            task.add_done_callback(lambda _: self._hosts.download_ended(host))
+            self._watch(task, host, request)
         return True
+
+    def _watch(self, task: asyncio.Task[Any], host: Host, request: Request) -> None:
+        was_silent, is_page = False, not request.url.endswith("/robots.txt")
+        request.meta.pop("download_latency", None)  # Only an answer sets it.
+
+        def went_silent() -> None:
+            nonlocal was_silent
+            was_silent = self._hosts.went_silent(host)
+
+        def ended(_: object) -> None:
+            if timer:
+                timer.cancel()
+            is_alive = ("download_latency" in request.meta) if is_page else None
+            self._hosts.download_ended(host, was_silent=was_silent, is_alive=is_alive)
+
+        timer = None if host.is_alive else task.get_loop().call_later(SILENCE_SECS, went_silent)
+        task.add_done_callback(ended)
 
 
 def _is_throttled(request: Request) -> bool:

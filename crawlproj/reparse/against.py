@@ -11,7 +11,7 @@ from typing import Any
 from scrapy.crawler import Crawler
 from scrapy.exporters import JsonLinesItemExporter
 
-from crawlproj.pipelines.cells import cell, unguarded
+from crawlproj.pipelines.cells import cell, serialized_row, unguarded
 from crawlproj.reparse.options import options_of
 from crawlproj.reparse.spreadsheet import Sheet, readings
 from crawlproj.run import rows
@@ -36,6 +36,9 @@ class Source:
         """`fields` are those of the new rows."""
         raise NotImplementedError
 
+    def text(self, value: Any) -> str:
+        return cell(value, excel=False)
+
     def forms(self, value: Any, *, is_old: bool) -> list[str]:
         """Two values are the same if they share a form."""
         return [json.dumps(value, sort_keys=True)]
@@ -51,8 +54,12 @@ class CsvSource(Source):
         def text(value: Any) -> str:
             return unguarded(cell(value, excel=False))
 
-        row = rows.plain(rows.row_of(item))
-        return {n: list(map(text, v)) if v and type(v) is list else text(v) for n, v in row.items()}
+        row = rows.plain(serialized_row(item))
+        return {
+            # Our CSV joins a list with bars. Scrapy's joins texts with commas, and prints the rest.
+            name: [text(v), ",".join(map(text, v)), str(v)] if v and type(v) is list else text(v)
+            for name, v in row.items()
+        }
 
     def rows(self, fields: Collection[str]) -> Iterator[Row]:
         with _explained(self._path, "a CSV in UTF-8"):
@@ -66,9 +73,11 @@ class CsvSource(Source):
                 if kept := {name: text for name, text in row.items() if name not in self.ignored}:
                     yield kept
 
+    def text(self, value: Any) -> str:
+        return str(value[0] if isinstance(value, list) else value or "")
+
     def forms(self, value: Any, *, is_old: bool) -> list[str]:
-        # Our CSV joins a list with bars, and Scrapy's with commas.
-        texts = [mark.join(value) for mark in "|,"] if isinstance(value, list) else [value or ""]
+        texts = value if isinstance(value, list) else [value or ""]
         if self._is_exact:
             return texts[:1]
         comma = is_old and self._decimal_comma

@@ -1,12 +1,12 @@
 """Replays every good run, each in a process of its own, and puts their rows into one output."""
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from collections.abc import AsyncIterator
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from crawlproj.reparse import history, rows
 from crawlproj.reparse.launch import OFFLINE, leave_shared_queue
 from crawlproj.reparse.options import Options
 from crawlproj.run import launch
+from crawlproj.run.child import Child
 from crawlproj.run.feeds import check_feed_paths
 from crawlproj.run.outcome import Reports, Tally, outcome_of
 from crawlproj.run.progress import REFRESH_SECS
@@ -33,11 +34,9 @@ from crawlproj.utils.settings import FINAL_PRIORITY
 from crawlproj.utils.terminal import StatusLine, say
 from crawlproj.utils.text import count
 from crawlproj.utils.times import timestamp
-from crawlproj.utils.workers import WORKER_VARIABLE
+from crawlproj.utils.workers import Worker
 
-
-def rows_file(report: Path) -> Path:
-    return report.with_suffix(".rows")
+ROWS_FILE = "_REPARSE_ROWS_FILE"
 
 
 def backfill(
@@ -54,20 +53,19 @@ def backfill(
     writer = _writer(process, crawler, is_practice)
     check_feed_paths(writer)
     with tempfile.TemporaryDirectory(prefix="crawlproj-") as folder:
-        reports = [(run, Path(folder, f"run-{run.number}.json")) for run in runs]
-        _replay_all(reports, command, options.jobs or _cores())
-        for run, report in reports:
-            _take_report(writer, run, _read(report))
-        pages = sum(s.counts["cached"] for _, report in reports if (s := _read(report)))
+        files = [(run, Path(folder, str(run.number))) for run in runs]
+        summaries = _replay_all(files, command, options.jobs or _cores())
+        for run in runs:
+            _take_report(writer, run, summaries[run.number])
         if options.filter.is_set:
             outcome_of(writer).narrow("the filters chose only some pages")
-        summary = launch.run(process, writer, {"reports": reports})
-    summary.counts["cached"] = pages
+        summary = launch.run(process, writer, {"files": files})
+    summary.counts["cached"] = sum(each.counts["cached"] for each in summaries.values() if each)
     return summary
 
 
 class _Writer(Spider):
-    reports: list[tuple[Run, Path]]
+    files: list[tuple[Run, Path]]
 
     async def start(self) -> AsyncIterator[Any]:
         # Scrapy would not wait for items that come from here, and so hold them all in memory.
@@ -76,8 +74,8 @@ class _Writer(Spider):
         yield
 
     async def _write(self, _: object) -> None:
-        for run, report in self.reports:
-            with closing(Spool(rows_file(report))) as spool:
+        for run, path in self.files:
+            with closing(Spool(path)) as spool:
                 own = {"run": run.number, "run_time": timestamp(run.ended or run.started)}
                 if not own.keys().isdisjoint(spool.columns()):
                     own = {f"_{name}": value for name, value in own.items()}
@@ -117,34 +115,33 @@ def _writer(process: CrawlerProcessBase, crawler: Crawler, is_practice: bool) ->
     return writer
 
 
-def _replay_all(reports: list[tuple[Run, Path]], command: list[str], processes: int) -> None:
-    waiting, line, done = reports[::-1], StatusLine(), 0
-    running: dict[subprocess.Popen[bytes], tuple[Run, Path]] = {}
+def _replay_all(
+    files: list[tuple[Run, Path]], command: list[str], processes: int
+) -> dict[int, Summary | None]:
+    waiting, line, worker = files[::-1], StatusLine(), Worker(uuid.uuid4().hex, speaks=False)
+    running: dict[int, Child] = {}
+    ended: dict[int, Summary | None] = {}
     try:
         while waiting or running:
             while waiting and len(running) < processes:
-                run, report = waiting.pop()
-                child = subprocess.Popen(
-                    [sys.executable, "-m", "scrapy", *command, "--as-of", str(run.number)],
-                    stdin=subprocess.PIPE,  # It stops when this closes.
-                    env=os.environ | {WORKER_VARIABLE: str(report)},
-                )
-                running[child] = run, report
+                run, path = waiting.pop()
+                own = ["--as-of", str(run.number), "-s", f"{ROWS_FILE}={path}"]
+                running[run.number] = Child([*command, *own], worker)
             time.sleep(REFRESH_SECS / 4)
-            for child in [child for child in running if child.poll() is not None]:
-                child.communicate()
-                (run, report), done = running.pop(child), done + 1
-                items = summary.counts["items"] if (summary := _read(report)) else 0
-                say(f"Run {run.number}: {count(items, 'item')} ({done} of {len(reports)} runs)")
-            lines = (f"run {r.number}, {s.line()}" for r, p in running.values() if (s := _read(p)))
+            for number in [number for number, child in running.items() if child.has_ended()]:
+                summary = ended[number] = running.pop(number).summary
+                items = count(summary.counts["items"] if summary else 0, "item")
+                say(f"Run {number}: {items} ({len(ended)} of {len(files)} runs)")
+            lines = (f"run {n}, {c.summary.line()}" for n, c in running.items() if c.summary)
             line.show("; ".join(lines))
     except KeyboardInterrupt:
         raise SetupError("The backfill was stopped, and nothing was written.") from None
     finally:
         line.clear()
-        for child in running:
-            child.kill()
-            child.communicate()
+        for child in running.values():
+            child.process.kill()
+            child.process.wait()
+    return ended
 
 
 def _take_report(writer: Crawler, run: Run, summary: Summary | None) -> None:
@@ -156,12 +153,6 @@ def _take_report(writer: Crawler, run: Run, summary: Summary | None) -> None:
             return
     if not summary or summary.reason != "finished" or summary.errors:
         outcome.lose(name, summary.errors[0] if summary and summary.errors else "it did not finish")
-
-
-def _read(report: Path) -> Summary | None:
-    with suppress(OSError):
-        return Summary.from_json(report.read_text())
-    return None
 
 
 def _cores() -> int:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Self
 
 from scrapy.crawler import Crawler
 
-from crawlproj.pipelines.cells import cell
 from crawlproj.reparse.against import source_for
 from crawlproj.reparse.options import options_of
 from crawlproj.run.outcome import outcome_of
@@ -98,12 +97,12 @@ class DiffPipeline:
         """Return how many have a key. Under the spider's own key, the last row wins."""
         keyed = 0
         for row in rows:
-            if name := cell(row.get(key or ""), excel=False):
+            if name := self.source.text(row.get(key or "")):
                 keyed += 1
                 form = ascii(self._forms(row[key or ""], is_old)[0].strip('"'))
                 one_of = ascii(name) if key == self._own_key else None
             else:  # Such a row can only be added or gone.
-                filled = {n: v for n, v in sorted(row.items()) if v not in ("", None)}
+                filled = {n: text for n, v in sorted(row.items()) if (text := self.source.text(v))}
                 form, one_of = self._content(row, is_old), None
                 name = f"{short(json.dumps(filled, ensure_ascii=False))} #{form[:12]}"
             values = form, is_old, one_of, json.dumps(name), json.dumps(row)
@@ -132,7 +131,7 @@ class DiffPipeline:
             if field in self._volatile or (before == after and type(before) is type(after)):
                 continue
             if set(self._forms(before, True)).isdisjoint(self._forms(after, False)):
-                texts = cell(before, excel=False), cell(after, excel=False)
+                texts = self.source.text(before), self.source.text(after)
                 if texts[0] == texts[1]:  # Only the type has changed.
                     texts = json.dumps(before), json.dumps(after)
                 changes.append(Change(key, field, *texts))

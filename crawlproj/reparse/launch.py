@@ -12,9 +12,10 @@ from crawlproj.politeness.robots import RobotsMiddleware
 from crawlproj.reparse import history
 from crawlproj.reparse.checks import LastRunCheck
 from crawlproj.reparse.diff import DiffPipeline
+from crawlproj.reparse.filters import FilterMiddleware
 from crawlproj.reparse.guard import guard_pipelines
 from crawlproj.reparse.options import OPTIONS, Options
-from crawlproj.reparse.replay import FilterMiddleware, StartMiddleware
+from crawlproj.reparse.replay import StartMiddleware
 from crawlproj.reparse.rows import RowsPipeline
 from crawlproj.run import launch
 from crawlproj.run.record.recorder import OFF_RECORD
@@ -79,6 +80,8 @@ class _Addon:
 
     def update_settings(self, settings: BaseSettings) -> None:
         options: Options = settings[OPTIONS]
+        if (settings.getpriority("FEEDS") or 0) < SETTINGS_PRIORITIES["cmdline"]:
+            settings.set("FEED_STORE_EMPTY", False, FINAL_PRIORITY)  # A failure empties no feed.
         add = settings.setdefault_in_component_priority_dict
         add("SPIDER_MIDDLEWARES", StartMiddleware, -1000)
         add("SPIDER_MIDDLEWARES", FilterMiddleware, -999)

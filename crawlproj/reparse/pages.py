@@ -82,6 +82,10 @@ class Pages:
         sql = "SELECT url FROM links EXCEPT SELECT url FROM pages WHERE run = ?"
         return (url for (url,) in self._db.execute(sql, [run]))
 
+    def unlinked(self, run: float) -> Iterator[str]:
+        sql = "SELECT url FROM pages WHERE run = ? AND NOT is_start EXCEPT SELECT url FROM links"
+        return (url for (url,) in self._db.execute(sql, [run]))
+
     def has(self, key: bytes, run: float) -> bool:
         self._db.execute("CREATE INDEX IF NOT EXISTS by_key ON pages (key)")
         return next(self._select("key = ? AND run = ?", key, run), None) is not None

@@ -1,25 +1,22 @@
-"""The spider middlewares of a reparse. They choose how it starts, and apply its filters."""
+"""Chooses how a reparse starts: page by page, by the spider, or where the last crawl did."""
 
 import asyncio
 import math
-import time
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Iterator
 from functools import cached_property
 from typing import Any, Self
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import CloseSpider, NotConfigured
-from scrapy.http import Response
+from scrapy.exceptions import CloseSpider, DontCloseSpider
 
-from crawlproj.cache import config
-from crawlproj.cache.callback_records import callback_of
-from crawlproj.cache.entry import Info
+from crawlproj.cache.callback_records import callback_of, is_start
 from crawlproj.cache.errors import CacheError
 from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.reparse.options import options_of
-from crawlproj.reparse.pages import Pages
-from crawlproj.reparse.shortcut import FILTERED, NoShortcut, OwnData, Shortcut
+from crawlproj.reparse.pages import Page, Pages
+from crawlproj.reparse.shortcut import NoShortcut, OwnData, Shortcut
 from crawlproj.run.outcome import outcome_of
 from crawlproj.spiders import BaseSpider
 from crawlproj.utils.scrapy_internals import requests_under_way
@@ -28,12 +25,19 @@ from crawlproj.utils.sites import site_of
 from crawlproj.utils.text import describe
 
 _POLL_SECS = 0.01
+_MOST_UNFILTERED = 10_000
+_DATED = re.compile(r"\d{4}|\d\d[-./]\d\d")
 
 
-class _Middleware:
+class StartMiddleware:
     def __init__(self, crawler: Crawler) -> None:
-        self._crawler, self._outcome = crawler, outcome_of(crawler)
-        self._options = options_of(crawler)
+        assert crawler.spider
+        self._crawler, self._spider, self._outcome = crawler, crawler.spider, outcome_of(crawler)
+        self._options, self._asked = options_of(crawler), ""  # The first start URL.
+        self._unfiltered: set[str] = set()  # Pages that the duplicate filter doesn't know of.
+        self._bridging: asyncio.Task[None] | None = None
+        crawler.signals.connect(self._note_page, signals.request_scheduled)
+        crawler.signals.connect(self._on_idle, signals.spider_idle)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -45,11 +49,9 @@ class _Middleware:
         assert cache
         return cache
 
-
-class StartMiddleware(_Middleware):
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         try:
-            shortcut = await self._shortcut()
+            self._way = shortcut = await self._shortcut()  # Signals hold their listeners weakly.
             async for value in shortcut.run() if shortcut else self._replay(start):
                 yield value
         except CacheError as error:
@@ -75,6 +77,7 @@ class StartMiddleware(_Middleware):
         if self._options.knows_start:
             try:
                 async for value in start:
+                    self._asked = self._asked or getattr(value, "url", "")
                     yield value
             except CloseSpider:
                 raise
@@ -82,12 +85,13 @@ class StartMiddleware(_Middleware):
                 failure = error
             why = f"start() failed ({describe(failure)})" if failure else "no start page is stored"
         if not await self._has_begun() and (pages := await self._stored_starts()):
-            self._outcome.take_reports()  # The misses of the spider's own start.
+            if missed := self._outcome.take_reports().lost.examples:  # They are made up for.
+                why += f" ({missed[0].partition(': ')[0]})"
             self._options.knows_start = False
             self._outcome.note(
                 "way", f"Since {why}, this went page by page from where the last crawl began."
             )
-            async for request in pages:
+            for request in pages:
                 yield request
         elif failure:
             raise failure
@@ -106,60 +110,64 @@ class StartMiddleware(_Middleware):
             await asyncio.sleep(_POLL_SECS)
         return False
 
-    async def _stored_starts(self) -> AsyncIterator[Request] | None:
-        """None if there are none, or if their requests can't be made again as they were."""
-        spider, start_url = self._crawler.spider, self._options.arguments.get("start_url")
-        assert spider
-        if not self._options.may_guess_start:
+    async def _stored_starts(self) -> Iterator[Request] | None:
+        """None if there are none, or if they can't stand in for the spider's own."""
+        spider, options = self._spider, self._options
+        if not options.may_guess_start:
             return None
-        own_sites = {site_of(start_url)} if start_url else None
-        sites = spider.sites if isinstance(spider, BaseSpider) else own_sites
-        pages = await Pages.of(self._cache.store, spider.name, sites)
-        until, number = read_as_of(self._crawler.settings) or math.inf, 0
-        for page in pages.starts(until):
-            number += 1
-            if page.own_data or not callback_of(page.record, spider)[0]:
-                cause = f"had {page.own_data}" if page.own_data else "went to another callback"
-                self._outcome.fail(
-                    f"The replay can't start, and page by page is not safe: "
-                    f"the request for {page.info.url} {cause}."
-                )
-                return None
-        if not number:
+        pages, until = await self._stored_pages(), read_as_of(self._crawler.settings) or math.inf
+        if not next(pages.starts(until), None):
             self._outcome.fail(f"The cache has no pages of {spider.name} to start from.")
             return None
+        plans = {finish.plan for finish in pages.finishes}
+        is_edited = plans and self._cache.register.plan not in plans
+        is_dated = _DATED.search(self._asked.split("/", 3)[-1])
+        if is_edited and self._asked and not is_dated and "start_url" not in options.arguments:
+            return None  # The spider asks for new pages, and those are what is missing.
+        if cause := self._why_unsafe(pages.starts(until)):
+            self._outcome.fail(f"The replay can't start, and page by page is not safe: {cause}.")
+            return None
+        return map(self._request_for, pages.starts(until))
 
-        async def requests() -> AsyncIterator[Request]:
-            for page in pages.starts(until):
-                callback, meta = callback_of(page.record, spider)
-                yield Request(page.info.url, callback, meta={"depth": 0} | meta)
+    def _note_page(self, request: Request) -> None:
+        if request.dont_filter and len(self._unfiltered) < _MOST_UNFILTERED:
+            self._unfiltered.add(request.url)
 
-        return requests()
+    def _on_idle(self) -> None:
+        """Version 1 stored no login, though it did store the pages behind one."""
+        lost = self._outcome.lost
+        is_login = 0 < lost.count == sum("the answer to this" in each for each in lost.examples)
+        if is_login and not self._bridging and self._options.may_guess_start:
+            self._bridging = asyncio.create_task(self._go_past_login())
+        if self._bridging and not self._bridging.done():
+            raise DontCloseSpider
 
+    async def _go_past_login(self) -> None:
+        pages, engine = await self._stored_pages(), self._crawler.engine
+        first = next(pages.starts(math.inf), None)
+        if not first or is_start(first.record) or self._why_unsafe(pages.starts(math.inf)):
+            await engine.close_spider_async(reason="finished")
+            return
+        self._outcome.take_reports()
+        self._options.knows_start = False
+        self._outcome.note("way", "The login is not stored, so this went on page by page.")
+        for page in pages.starts(math.inf):
+            if page.info.url not in self._unfiltered:
+                engine.crawl(self._request_for(page))
 
-class FilterMiddleware(_Middleware):
-    """Drops the items of the pages that the filters leave out. Their links are still followed."""
+    async def _stored_pages(self) -> Pages:
+        spider, start_url = self._spider, self._options.arguments.get("start_url")
+        own_sites = {site_of(start_url)} if start_url else None
+        sites = spider.sites if isinstance(spider, BaseSpider) else own_sites
+        return await Pages.of(self._cache.store, spider.name, sites)
 
-    def __init__(self, crawler: Crawler) -> None:
-        super().__init__(crawler)
-        if not self._options.filter.is_set:
-            raise NotConfigured
-        self._rules = config.read_rules(crawler.settings)
+    def _why_unsafe(self, pages: Iterator[Page]) -> str:
+        for page in pages:
+            if page.own_data or not callback_of(page.record, self._spider)[0]:
+                cause = f"had {page.own_data}" if page.own_data else "went to another callback"
+                return f"the request for {page.info.url} {cause}"
+        return ""
 
-    async def process_spider_output(
-        self, response: Response, result: AsyncIterator[Any]
-    ) -> AsyncIterator[Any]:
-        is_chosen = self._is_chosen(response)
-        if not is_chosen:
-            self._outcome.narrow(FILTERED)
-        async for value in result:
-            if is_chosen or isinstance(value, Request):
-                yield value
-
-    def _is_chosen(self, response: Response) -> bool:
-        request, now = response.request, time.time()
-        assert request
-        _, url, key = self._cache.page_of(request) or (b"", response.url, None)
-        seen = request.meta.get("cache_timestamp", now)
-        info = Info(key or b"", url, request.method, response.status, seen, seen, 0, 0, b"")
-        return self._options.filter.matches(info, self._rules, now)
+    def _request_for(self, page: Page) -> Request:
+        callback, meta = callback_of(page.record, self._spider)
+        return Request(page.info.url, callback, meta={"depth": 0} | meta)

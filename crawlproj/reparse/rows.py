@@ -1,26 +1,14 @@
 """Keeps the rows of one run of a backfill, for the process that puts them all together."""
 
 import json
-from collections.abc import Callable
-from datetime import date, datetime, time
-from decimal import Decimal
 from typing import Any, Self
 
 from scrapy.crawler import Crawler
 
-from crawlproj.pipelines.cells import cell
+from crawlproj.frontier import values
 from crawlproj.pipelines.spool import Spool
 from crawlproj.reparse.options import options_of
 from crawlproj.run import rows
-
-_TAG = "\0type"
-# So that a feed gets them as their own types.
-_READERS: dict[str, Callable[[str], object]] = {
-    "datetime": datetime.fromisoformat,
-    "date": date.fromisoformat,
-    "time": time.fromisoformat,
-    "Decimal": Decimal,
-}
 
 
 class RowsPipeline:
@@ -43,17 +31,12 @@ class RowsPipeline:
 
 
 def load(cells: dict[str, str]) -> rows.Row:
-    return {name: json.loads(text, object_hook=_typed) for name, text in cells.items()}
+    return {name: json.loads(text, object_hook=values.decode) for name, text in cells.items()}
 
 
 def _dump(value: Any) -> str:
-    return json.dumps(rows.plain(value), default=_tagged)
-
-
-def _tagged(value: Any) -> Any:
-    kind = type(value).__name__
-    return {_TAG: kind, "text": str(value)} if kind in _READERS else cell(value, excel=False)
-
-
-def _typed(fields: dict[str, Any]) -> Any:
-    return _READERS[fields[_TAG]](fields["text"]) if _TAG in fields else fields
+    """So that a feed gets a date or a decimal as such."""
+    try:
+        return json.dumps(values.encode(rows.plain(value), "", set()))
+    except values.Unencodable:
+        return rows.to_json(value)

@@ -78,7 +78,8 @@ class Shortcut:
 
     async def run(self) -> AsyncIterator[Request]:
         """Then give the requests that the parser makes and that need checking."""
-        _stop_following(self._crawler.spider)
+        if not _stop_following(self._crawler.spider):
+            self._crawler.signals.connect(self._check_unlinked, signals.spider_idle)
         await scrapy_internals.run_as_errback(self._crawler, self._run)
         if self._close_reason:
             raise CloseSpider(self._close_reason)
@@ -148,6 +149,13 @@ class Shortcut:
         known = self._cache.page_of(response.request)
         if not (known and known[2] and self._pages.has(known[2], self._finish.run)):
             self._outcome.lose(response.url, f"the last crawl didn't go there, {NEEDS_A_REPLAY}")
+        else:
+            self._pages.add_links([known[1]])
+
+    def _check_unlinked(self) -> None:
+        if not self._outcome.narrowed and not self._outcome.lost.count:
+            for url in self._pages.unlinked(self._finish.run):
+                self._outcome.lose(url, f"the parser no longer goes there, {NEEDS_A_REPLAY}")
 
     def _not_scraped(self) -> None:
         self._crawler.stats.inc_value("item_scraped_count", -1)
@@ -169,9 +177,10 @@ def _foreign_middleware(crawler: Crawler) -> str:
     return ""
 
 
-def _stop_following(spider: Spider | None) -> None:
+def _stop_following(spider: Spider | None) -> bool:
     """Their link rules are as they were in the crawl, so they would find the same links."""
     if isinstance(spider, BaseSpider):
         spider.follows_links = False
     elif isinstance(spider, CrawlSpider):
         scrapy_internals.stop_following_rules(spider)
+    return isinstance(spider, BaseSpider | CrawlSpider)

@@ -17,8 +17,9 @@ from twisted.python.failure import Failure
 
 from crawlproj.cache.policy import is_transient
 from crawlproj.run.errors import Forbidden, HostGivenUp
+from crawlproj.run.funnels import Funnels
 from crawlproj.run.outcome import outcome_of
-from crawlproj.run.record.recorder import RunRecorder
+from crawlproj.run.record.recorder import RunRecorder, is_login
 from crawlproj.utils.scrapy_internals import (
     download_task,
     is_dropped_on_purpose,
@@ -33,7 +34,7 @@ _GONE = (404, 410)
 class LossMiddleware:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._outcome = crawler, outcome_of(crawler)
-        self._is_first = True
+        self._is_first, self._funnels = True, Funnels(crawler)
         if is_tool(crawler.settings):
             self._outcome.narrow("it was no whole crawl")
             self._outcome.leave_report_to_command()
@@ -69,13 +70,17 @@ class LossMiddleware:
         result = task.result()
         if self._recorder and (is_robots_txt(request) or not is_from_scrapy_itself(request)):
             self._record(self._recorder, request, result)
+        if is_login(request):
+            self._funnels.note_login()
         if is_for_spider and isinstance(result, Response):
             self._answered(request, result)
+        elif is_for_spider and _is_redirect(request, result):
+            self._funnels.note_redirect(result)
 
     def _record(self, recorder: RunRecorder, request: Request, result: Request | Response) -> None:
         if isinstance(result, Response):
             recorder.take_answer(request, result.status, result.body)
-        elif result.meta.get("redirect_times", 0) > request.meta.get("redirect_times", 0):
+        elif _is_redirect(request, result):
             reason = result.meta["redirect_reasons"][-1]  # A status, or "meta refresh".
             target = result.url.partition("?")[0].encode()
             recorder.take_answer(request, reason if isinstance(reason, int) else 302, target)
@@ -84,6 +89,8 @@ class LossMiddleware:
         cached = "cached" in response.flags
         self._crawler.stats.inc_value("pages/cached" if cached else "pages/fetched")
         judge_answer(self._crawler, request, response)
+        if "redirect_urls" in request.meta:
+            self._funnels.note_arrival(request)
 
     def _failed(self, request: Request, error: BaseException) -> None:
         if isinstance(error, Forbidden):
@@ -165,6 +172,10 @@ def _is_handled(crawler: Crawler, request: Request, status: int) -> bool:
     return settings.getbool("HTTPERROR_ALLOW_ALL") or status in getattr(
         crawler.spider, "handle_httpstatus_list", allowed
     )
+
+
+def _is_redirect(request: Request, result: Request) -> bool:
+    return bool(result.meta.get("redirect_times", 0) > request.meta.get("redirect_times", 0))
 
 
 def is_robots_txt(request: Request) -> bool:

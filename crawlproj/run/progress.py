@@ -6,7 +6,6 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Self
 
 from scrapy import signals
@@ -16,9 +15,8 @@ from scrapy.utils.defer import deferred_from_coro
 
 from crawlproj.run.outcome import outcome_of
 from crawlproj.run.summary import Summary
-from crawlproj.utils.files import write_file
 from crawlproj.utils.terminal import StatusLine, say
-from crawlproj.utils.workers import worker_file
+from crawlproj.utils.workers import tell_parent, this_worker
 
 REFRESH_SECS = 0.2
 
@@ -38,10 +36,10 @@ class Progress:
         return cls(crawler)
 
     def _opened(self) -> None:
-        if worker_file():
+        if this_worker():
             loop = asyncio.get_running_loop()
             threading.Thread(target=self._stop_with_parent, args=[loop], daemon=True).start()
-        if worker_file() or self._line.is_visible:
+        if this_worker() or self._line.is_visible:
             self._timer.start(REFRESH_SECS)
 
     def _closed(self) -> None:
@@ -58,8 +56,8 @@ class Progress:
 
     def _show(self) -> None:
         summary = Summary.of(self._crawler)
-        if path := worker_file():
-            tell_parent(path, summary)
+        if this_worker():
+            tell_parent(summary.to_json())
         else:
             self._line.show(summary.line())
 
@@ -74,8 +72,3 @@ class Progress:
         while self._crawler.crawling and not self._crawler.engine.running:
             await asyncio.sleep(0.05)
         await self._crawler.stop_async()
-
-
-def tell_parent(path: Path, summary: Summary) -> None:
-    with suppress(OSError):  # Windows won't replace a file that the parent is reading.
-        write_file(path, summary.to_json().encode())

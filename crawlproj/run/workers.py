@@ -1,23 +1,19 @@
 """Runs several workers of a shared crawl as child processes, and reports on them as one."""
 
-import os
 import signal
-import subprocess
-import sys
-import tempfile
 import time
-from contextlib import suppress
-from pathlib import Path
+import uuid
 
 from scrapy.crawler import Crawler
 
+from crawlproj.run.child import Child
 from crawlproj.run.progress import REFRESH_SECS
 from crawlproj.run.summary import Summary
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import has_addon, read_as_of, server_url
 from crawlproj.utils.terminal import StatusLine
 from crawlproj.utils.text import count
-from crawlproj.utils.workers import WORKER_VARIABLE
+from crawlproj.utils.workers import Worker
 
 _RESTARTS_PER_WORKER = 10
 
@@ -33,9 +29,9 @@ class Workers:
         if crawler.settings.getdict("FEEDS"):
             raise SetupError("Workers would overwrite each other's -o or -O file. Use the CSV.")
         self._spider = crawler.spidercls.name
-        self._command = [sys.executable, "-m", "scrapy", "crawl", *arguments]
-        self._running: dict[Path, subprocess.Popen[bytes]] = {}
-        self._files: list[Path] = []  # In the order in which the workers ended.
+        self._command, self._group = ["crawl", *arguments], uuid.uuid4().hex
+        self._running: list[Child] = []
+        self._ended: list[Child] = []  # In the order in which they did.
         self._stops = self._deaths = 0
 
     def run(self, number: int) -> Summary:
@@ -44,14 +40,13 @@ class Workers:
         line = StatusLine()
         for name in (signal.SIGINT, signal.SIGTERM):
             signal.signal(name, self._on_signal)
-        with tempfile.TemporaryDirectory(prefix="crawlproj-") as folder:
-            for _ in range(number):
-                self._start(Path(folder))
-            while self._running:
-                time.sleep(REFRESH_SECS)
-                self._tend(Path(folder), number * _RESTARTS_PER_WORKER)
-                line.show(f"{self._summary().line()}, {count(len(self._running), 'worker')}")
-            summary = self._summary()
+        for _ in range(number):
+            self._start()
+        while self._running:
+            time.sleep(REFRESH_SECS)
+            self._tend(number * _RESTARTS_PER_WORKER)
+            line.show(f"{self._summary().line()}, {count(len(self._running), 'worker')}")
+        summary = self._summary()
         line.clear()
         if summary.errors and not summary.reason:
             raise SetupError(summary.errors[0])
@@ -62,36 +57,26 @@ class Workers:
     def _on_signal(self, *_: object) -> None:
         self._stops += 1
 
-    def _start(self, folder: Path) -> None:
-        path = folder / f"{len(self._files) + len(self._running) + 1}.json"
-        environment = os.environ | {WORKER_VARIABLE: str(path)}
-        self._running[path] = subprocess.Popen(
-            self._command, stdin=subprocess.PIPE, env=environment
-        )
+    def _start(self) -> None:
+        is_first = not self._running and not self._ended
+        self._running.append(Child(self._command, Worker(self._group, speaks=is_first)))
 
-    def _tend(self, folder: Path, restarts: int) -> None:
-        for path, process in list(self._running.items()):
-            ended = process.poll() is not None
-            if (ended or self._stops) and process.stdin:
-                process.stdin.close()
+    def _tend(self, restarts: int) -> None:
+        for child in list(self._running):
+            if self._stops:
+                child.stop()
             if self._stops > 1:
-                process.kill()
-            if ended:
-                del self._running[path]
-                self._files.append(path)
-                summary = _read(path)
+                child.process.kill()
+            if child.has_ended():
+                self._running.remove(child)
+                self._ended.append(child)
+                summary = child.summary
                 if not self._stops and not (summary and (summary.reason or summary.errors)):
                     self._deaths += 1
                     # One that dies before its first report would only die again.
-                    if self._deaths <= restarts and (summary or process.returncode < 0):
-                        self._start(folder)
+                    if self._deaths <= restarts and (summary or child.process.returncode < 0):
+                        self._start()
 
     def _summary(self) -> Summary:
-        summaries = filter(None, map(_read, [*self._files, *self._running]))
-        return Summary.of_workers(self._spider, list(summaries))
-
-
-def _read(path: Path) -> Summary | None:
-    with suppress(OSError):
-        return Summary.from_json(path.read_text())
-    return None
+        summaries = [child.summary for child in (*self._ended, *self._running)]
+        return Summary.of_workers(self._spider, list(filter(None, summaries)))

@@ -1,7 +1,9 @@
 """The base of the project's spiders: one site, a few link rules, and a parser."""
 
+import math
 import re
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -11,10 +13,11 @@ from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response, TextResponse
 
+from crawlproj.cache.keys import Keys
 from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.parsing.links import extract_links
 from crawlproj.run.outcome import outcome_of
-from crawlproj.spiders import practice
+from crawlproj.spiders import practice, traps
 from crawlproj.spiders.start_urls import checked_url
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import read_pattern
@@ -36,6 +39,7 @@ class BaseSpider(Spider):
     practice_path: str | None = None  # Where to start on the practice site, with no start_url.
     independent_pages = False  # Whether `reparse` may give it pages in any order and process.
     follows_links = True  # `reparse` turns it off when it goes page by page.
+    _longest_chain = math.inf  # A list's pages may follow each other for ever.
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -52,6 +56,7 @@ class BaseSpider(Spider):
         self._lists = read_pattern(self.list_pages, "list_pages")
         self._items = read_pattern(self.item_pages, "item_pages")
         self._never = read_pattern(self.never, "never")
+        self._traps = traps.Traps(self._longest_chain)
         self.is_practice = False
         self.start_urls = self.read_start_urls()
         self.sites = {site_of(url) for url in self.start_urls}
@@ -91,6 +96,8 @@ class BaseSpider(Spider):
         return Request(url)
 
     def parse(self, response: Response) -> Iterator[Any]:
+        if sign := self._traps.sign_in(response.url, response.meta.get("depth", 0)):
+            self.warn(response, sign)
         has_items = self._items.search(urlsplit(response.url).path)
         if has_items:
             yield from self.parse_page(response)
@@ -109,6 +116,14 @@ class BaseSpider(Spider):
     def wants(self, url: str) -> bool:
         """Whether to follow a link that stays on the site."""
         return self._wants_path(urlsplit(url).path) and not self._shuns(url)
+
+    def comparable(self, url: str) -> str:
+        """What the duplicate filter takes a URL for. It is requested as it is."""
+        return traps.comparable(url, self._is_ignored)
+
+    @cached_property
+    def _is_ignored(self) -> Callable[[str], bool]:
+        return Keys(self.crawler.request_fingerprinter, self.settings).is_ignored
 
     def warn(self, response: Response, message: str) -> None:
         """Log a warning with the page's URL, and count it in the summary."""

@@ -39,3 +39,5 @@ class MoviesSpider(BaseSpider):
 
         if movie := parse_movie(response.body, response.url):
             yield movie
+        else:
+            self.warn(response, "the page describes no film")

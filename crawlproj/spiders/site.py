@@ -23,6 +23,7 @@ class SiteSpider(BaseSpider):
     handle_httpstatus_list = [code for code in range(400, 500) if code not in (407, 408, 429)]
     # Breadth first, so that DEPTH_LIMIT counts the shortest way to a page.
     custom_settings = {"DEPTH_PRIORITY": 1}
+    _longest_chain = 300
     urls: str | None = None
     allow = ""
     deny = ""

@@ -1,9 +1,11 @@
 """Connects to MongoDB, for the cache and for the item pipeline."""
 
+import asyncio
 import logging
+import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import parse_qs
 
@@ -22,28 +24,108 @@ __all__ = [
     "Collection",
     "Document",
     "DuplicateKeyError",
+    "Mongo",
     "OperationFailure",
     "ReplaceOne",
     "UpdateOne",
-    "database",
-    "mongo_errors",
 ]
 
 Document = dict[str, Any]
 Collection = AsyncCollection[Document]
+_FIRST_PING_SECS, _TICK_SECS = 0.75, 0.05
 _SHUTTING_DOWN = {91, 189, 11600, 11602}
 
 
-def database(url: str, timeout: float, **more: object) -> AsyncDatabase[Document]:
-    """The URL's database, on a client that connects when it is first used."""
+class Mongo:
+    """A URL's database, on a client that connects when it is first used.
+
+    The driver's time-outs measure a whole operation, on a loop that callbacks block. So they are
+    set long, and an operation that takes a while is ended only if the server answers no ping.
+    """
+
+    def __init__(
+        self, url: str, patience: float, failures: Failures = Failures(), **more: object
+    ) -> None:
+        self._name, self._patience, self._failures = redact_server(url), patience, failures
+        self.db = _database(url, more)
+        self._pinging: asyncio.Task[bool] | None = None
+
+    @asynccontextmanager
+    async def watched(self) -> AsyncIterator[None]:
+        """Do an operation within it. The driver's errors become those of `failures`."""
+        loop, is_running = asyncio.get_running_loop(), True
+
+        timer: asyncio.TimerHandle
+
+        def check() -> None:
+            if not self._pinging or self._pinging.done():
+                self._pinging = asyncio.create_task(self._answers())
+            self._pinging.add_done_callback(judge)
+
+        def judge(pinging: asyncio.Task[bool]) -> None:
+            nonlocal timer
+            if is_running and not pinging.cancelled() and pinging.result():
+                timer = loop.call_later(_FIRST_PING_SECS, check)
+            elif is_running:
+                limit.reschedule(loop.time())
+
+        timer = loop.call_later(_FIRST_PING_SECS, check)
+        try:
+            async with asyncio.timeout(None) as limit:
+                yield
+        except TimeoutError:
+            servers = self.db.client.topology_description.server_descriptions().values()
+            cause = next((server.error for server in servers if server.error), "it doesn't answer")
+            raise self._unavailable(cause) from None
+        except PyMongoError as error:
+            leaving = isinstance(error, OperationFailure) and error.code in _SHUTTING_DOWN
+            if leaving or isinstance(error, ConnectionFailure):
+                raise self._unavailable(error) from None
+            raise self._failures.refused(
+                f"MongoDB at {self._name} refused: {_short(error)}"
+            ) from None
+        finally:
+            is_running = False
+            timer.cancel()
+
+    async def close(self) -> None:
+        if self._pinging:
+            self._pinging.cancel()
+        with suppress(TimeoutError, PyMongoError):  # It would tell even a frozen server goodbye.
+            async with asyncio.timeout(_FIRST_PING_SECS):
+                await self.db.client.close()
+
+    async def _answers(self) -> bool:
+        ping, left = asyncio.create_task(self._ping()), self._patience - _FIRST_PING_SECS
+        try:
+            while left > 0 and not ping.done():
+                began = time.monotonic()
+                await asyncio.wait([ping], timeout=_TICK_SECS)
+                if (waited := time.monotonic() - began) < 2 * _TICK_SECS:  # Or we were busy.
+                    left -= waited
+            return ping.done() and ping.result()
+        finally:
+            ping.cancel()
+
+    async def _ping(self) -> bool:
+        try:
+            await self.db.command("ping")
+        except PyMongoError as error:
+            return isinstance(error, OperationFailure)  # A refusal is an answer.
+        return True
+
+    def _unavailable(self, cause: object) -> Exception:
+        return self._failures.unavailable(f"Can't reach MongoDB at {self._name}: {_short(cause)}")
+
+
+def _database(url: str, more: dict[str, object]) -> AsyncDatabase[Document]:
     if (logger := logging.getLogger("pymongo")).level == logging.NOTSET:
         logger.setLevel(logging.WARNING)  # At DEBUG it logs every page that is stored.
-    milliseconds = int(timeout * 1000)
     defaults: dict[str, Any] = {
-        "serverSelectionTimeoutMS": min(milliseconds, 2500),
-        "connectTimeoutMS": min(milliseconds, 2500),
-        "socketTimeoutMS": milliseconds,
-        "retryReads": False,  # A second try would double the wait for a frozen server.
+        **dict.fromkeys(
+            ["serverSelectionTimeoutMS", "connectTimeoutMS", "socketTimeoutMS"], 300_000
+        ),
+        "retryReads": False,
         "retryWrites": False,
         **more,
     }
@@ -52,19 +134,15 @@ def database(url: str, timeout: float, **more: object) -> AsyncDatabase[Document
     try:
         client: AsyncMongoClient[Document] = AsyncMongoClient(url, **options)
         return client.get_default_database("crawlproj")
+    except OSError as error:
+        raise SetupError(
+            f"Can't read a TLS file that {redact_server(url)} names: {error}"
+        ) from None
     except (PyMongoError, ValueError) as error:
         # The driver's message may quote a part of a password that it took for a host or port.
         cause = "check it, and %-escape the password" if "@" in url else str(error)
         raise SetupError(f"{redact_server(url)!r} is not a MongoDB URL: {cause}") from None
 
 
-@contextmanager
-def mongo_errors(url: str, failures: Failures = Failures()) -> Iterator[None]:
-    try:
-        yield
-    except PyMongoError as error:
-        server, cause = redact_server(url), str(error).partition(" (configured timeouts")[0][:200]
-        leaving = isinstance(error, OperationFailure) and error.code in _SHUTTING_DOWN
-        if leaving or isinstance(error, ConnectionFailure):
-            raise failures.unavailable(f"Can't reach MongoDB at {server}: {cause}") from None
-        raise failures.refused(f"MongoDB at {server} refused: {cause}") from None
+def _short(cause: object) -> str:
+    return str(cause).partition(" (configured timeouts")[0][:200]

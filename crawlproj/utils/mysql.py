@@ -28,16 +28,27 @@ _UNKNOWN_DATABASE = 1049
 _DEADLOCK = 1213
 # Too many connections, shutting down, lock time-out, connection killed, idle for too long.
 _AWAY = {1040, 1053, 1205, 1927, 4031}
+_READ_ONLY = {1290, 1792, 1836}
+_SENDING_SECS = 60  # The driver applies it to a whole statement, however large.
 _CLIENT_ERRORS = range(2000, 3000)
 
 
 class MysqlClient:
     """One connection in a thread of its own, which keeps the driver off the event loop."""
 
-    def __init__(self, url: str, timeout: float, failures: Failures = Failures()) -> None:
+    def __init__(
+        self,
+        url: str,
+        timeout: float,
+        failures: Failures = Failures(),
+        *,
+        only_writes: bool = False,
+    ) -> None:
+        """With `only_writes`, a read-only server counts as one that is away."""
+        self._away = _AWAY | _READ_ONLY if only_writes else _AWAY
         self.name, self._failures = redact_server(url), failures
         self._options = _options(url)
-        self._options.update(read_timeout=timeout, write_timeout=timeout)
+        self._options.update(read_timeout=timeout, write_timeout=_SENDING_SECS)
         self._thread = ThreadPoolExecutor(1, "mysql")
         self._connection: pymysql.Connection[Cursor] | None = None
         self._outage: tuple[float, str] = (0, "")
@@ -70,7 +81,7 @@ class MysqlClient:
             code = error.args[0] if error.args else 0
             cause = str(error.args[-1] if error.args else "")[:200] or "the connection is closed"
             away = isinstance(error, OSError | pymysql.InterfaceError)
-            if away or code in _AWAY or code in _CLIENT_ERRORS:
+            if away or code in self._away or code in _CLIENT_ERRORS:
                 self._disconnect()
                 if reused and time.monotonic() - began < 1:  # The server dropped an idle line.
                     return self._run(work, asked)
@@ -111,14 +122,15 @@ def _options(url: str) -> dict[str, Any]:
     try:
         parts = urlsplit(url)
         extra = dict(parse_qsl(parts.query))
-        known = extra.keys() <= {"ssl_ca", "unix_socket", "charset"}
+        known = extra.keys() <= {"ssl_ca", "ssl_verify_identity", "unix_socket", "charset"}
         if parts.scheme not in ("mysql", "mariadb") or "@" in parts.path or not known:
             raise ValueError
         port = parts.port or 3306
     except ValueError:
         raise SetupError(
             f"{redact_server(url)!r} is not a MySQL URL. Write mysql://USER:PASSWORD@HOST:PORT/"
-            "DATABASE, with the password %-escaped. The options are ssl_ca and unix_socket."
+            "DATABASE, with the password %-escaped. The options are ssl_ca, "
+            "ssl_verify_identity and unix_socket."
         ) from None
     options: dict[str, Any] = {
         "host": parts.hostname or "localhost",
@@ -132,9 +144,15 @@ def _options(url: str) -> dict[str, Any]:
         "autocommit": True,
         "connect_timeout": 2.5,
     }
+    verifies_identity = extra.get("ssl_verify_identity", "0").lower() not in ("0", "false", "no")
     if "ssl_ca" in extra:
         try:
             options["ssl"] = ssl.create_default_context(cafile=extra["ssl_ca"])
         except OSError as error:
             raise SetupError(f"Can't read ssl_ca {extra['ssl_ca']!r}: {error}") from None
+        # The certificates that MySQL makes for itself name no host, and lack some extensions.
+        options["ssl"].check_hostname = verifies_identity
+        options["ssl"].verify_flags &= ~ssl.VERIFY_X509_STRICT
+    elif verifies_identity:
+        options["ssl"] = ssl.create_default_context()
     return options

@@ -71,6 +71,12 @@ def downloads_under_way(crawler: Crawler) -> int:
     return len(crawler.engine.downloader.active)
 
 
+def close_idle_connections(crawler: Crawler) -> None:
+    for handler in crawler.engine.downloader.handlers._handlers.values():
+        if close := getattr(getattr(handler, "_pool", None), "closeCachedConnections", None):
+            close()
+
+
 def requests_under_way(crawler: Crawler) -> set[Request]:
     """The requests whose links are not all scheduled, or whose items are not all through.
 

@@ -6,7 +6,7 @@ import sys
 from typing import TYPE_CHECKING, Never
 
 from crawlproj.utils.text import printable, redact
-from crawlproj.utils.workers import worker_file
+from crawlproj.utils.workers import this_worker
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def say(message: str) -> None:
     """Tell the user something that is no warning, and that a quiet log level must not hide."""
-    if (path := worker_file()) and path.stem != "1":  # The first worker speaks for all.
+    if (worker := this_worker()) and not worker.speaks:
         return
     clear_line = "\r\x1b[K" if sys.stderr.isatty() else ""
     print(clear_line + printable(redact(message), keep="\n"), file=sys.stderr, flush=True)

@@ -1,11 +1,24 @@
-"""Tells a process whether `--workers` started it."""
+"""Tells a process whether another of ours started it, and lets it report back."""
 
 import os
-from pathlib import Path
+from contextlib import suppress
+from typing import NamedTuple
 
-WORKER_VARIABLE = "CRAWLPROJ_WORKER_FILE"
+WORKER_VARIABLE = "CRAWLPROJ_WORKER"
 
 
-def worker_file() -> Path | None:
-    """Where this process reports to, if it is a worker."""
-    return Path(path) if (path := os.environ.get(WORKER_VARIABLE)) else None
+class Worker(NamedTuple):
+    group: str  # Shared by those that one process started. It also marks their reports.
+    speaks: bool  # One worker prints the notices for all.
+
+
+def this_worker() -> Worker | None:
+    group, _, speaks = os.environ.get(WORKER_VARIABLE, "").partition(" ")
+    return Worker(group, speaks == "True") if group else None
+
+
+def tell_parent(report: str) -> None:
+    """On standard output, which works even where every disk is full."""
+    if worker := this_worker():
+        with suppress(OSError), open(1, "wb", closefd=False) as pipe:
+            pipe.write(f"{worker.group}{report}\n".encode())

@@ -64,9 +64,11 @@ def test_two_writers_upgrade_at_once_and_the_released_pages_become_versions(
     other.environment, other.settings = probe.project.environment, probe.project.settings
     Probe(other, site)
     other.write("plan.json", json.dumps([[{"url": f"{released.ORIGIN}/plain"}]]))
-    run = other.start("crawl", "probe", HTTPCACHE_REFRESH=True)
+    run = other.start("crawl", "probe", "-O", "answers.jsonl", HTTPCACHE_REFRESH=True)
     assert all("day 2" in end for end in ends(probe, "/plain", "/there", HTTPCACHE_REFRESH=True))
-    assert (run.wait().stats["httpcache/store"], version(cache_url)) == (1, 2)
+    # It stores the page, or takes the copy that the other has stored since it asked.
+    assert (run.wait().err, version(cache_url)) == ("", 2)
+    assert "day 2" in other.lines("answers.jsonl")[0]["body"]
     assert ends(probe, *released.REQUESTS, HTTPCACHE_AS_OF=then) == ANSWERS
     assert probe.project.run("cache", "verify", "--json").json["versions"] == 3
 

@@ -35,7 +35,7 @@ def test_the_filter_in_redis_keeps_its_rate_past_its_capacity(redis):
         outbox = [("push", digest, f"{digest.hex()} 0 x") for digest in digests]
         return sum(
             [
-                (await server.exchange(worker, outbox[n : n + 500]))[-1]
+                (await server.exchange(worker, outbox[n : n + 500]))[4]
                 for n in range(0, len(outbox), 500)
             ]
         )
@@ -43,7 +43,7 @@ def test_the_filter_in_redis_keeps_its_rate_past_its_capacity(redis):
     async def run():
         server = Server(redis.url(), "test")
         crawl = await server.join("test", layers, "")
-        worker = {"crawl": crawl["id"], "held": [], "want": 0}
+        worker = {"crawl": crawl["id"], "held": [], "want": 0, "name": "w", "state": 0}
         check_skips(layers, await push(server, worker, DIGESTS))
         assert await push(server, worker, DIGESTS[::20]) == URLS // 20
         await server.close()

@@ -1,9 +1,18 @@
 import json
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import NamedTuple
+from uuid import UUID
 
+import attrs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scrapy import Request, Spider
+from scrapy import Field, Item, Request, Spider
 from scrapy.http import JsonRequest
 
 from crawlproj.frontier import codec
@@ -52,17 +61,73 @@ def test_a_request_survives(value, body, cls):
 
 
 def test_meta_that_is_not_plain_data_is_named():
-    with pytest.raises(codec.Unencodable, match=r"meta\['item'\]\['tags'\] holds a set"):
-        encode(Request("http://a.test/", meta={"item": {"tags": {1}}}))
+    with pytest.raises(codec.Unencodable, match=r"meta\['item'\]\['tags'\] holds a object"):
+        encode(Request("http://a.test/", meta={"item": {"tags": object()}}))
 
 
 @pytest.mark.parametrize(
     "fields",
-    [{"_class": "os.system"}, {"callback": "__init__"}, {"callback": "name"}, {"version": 2}],
+    [
+        {"_class": "os.system"},
+        {"callback": "__init__"},
+        {"callback": "name"},
+        {"version": 3},
+        {"meta": {"$": "item", "of": "this:s", "value": []}},
+        {"meta": {"$": "item", "of": "subprocess:Popen", "value": [["args", "x"]]}},
+        {"meta": {"$": "enum", "of": "os:system", "value": "x"}},
+    ],
 )
 def test_queued_data_cannot_choose_what_runs(fields):
     with pytest.raises(codec.Undecodable):
         decode(json.dumps({"version": 1, "url": "http://a.test/"} | fields).encode())
+    assert "this" not in sys.modules
+
+
+class Classic(Item):
+    name = Field()
+
+
+@dataclass(frozen=True)
+class Data:
+    inner: object
+
+
+@attrs.define
+class Attrs:
+    price: object
+
+
+class Colour(Enum):
+    RED = "red"
+
+
+class Point(NamedTuple):
+    x: int
+
+
+class Own(Request):
+    pass
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        Data([Classic(name="a"), Attrs(Decimal("1.50"))]),
+        {Colour.RED: Point(1), "ids": {UUID(int=1)}, "more": frozenset("ab")},
+        [date(2020, 1, 2), datetime(2020, 1, 2, 3, tzinfo=UTC), time(9, 30), timedelta(-1, 5, 7)],
+        Counter("aab"),
+    ],
+)
+def test_items_dates_and_sets_survive(value):
+    data = encode(Own("http://a.test/", cb_kwargs={"v": value}))
+    request = decode(data)
+    assert (request.cb_kwargs["v"], type(request.cb_kwargs["v"])) == (value, type(value))
+    assert (type(request), json.loads(data)["version"]) == (Own, 2)
+
+
+def test_a_local_class_is_named():
+    with pytest.raises(codec.Unencodable, match="top level"):
+        encode(Request("http://a.test/", meta={"v": type("Local", (Item,), {})()}))
 
 
 @seeded

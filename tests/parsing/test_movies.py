@@ -237,3 +237,26 @@ def test_a_broken_byte_costs_a_recorded_film_none_of_its_people(recorded):
             parse_movie(p, URL) for p in (page, page.replace(b"</title>", b"\xff</title>"))
         )
         assert (whole and whole.actors) == (broken and broken.actors)
+
+
+@pytest.mark.parametrize(
+    ("write_up", "titles", "synopsis"),
+    [
+        ("◎标　　题　远山<br>◎年　　代　2021<br>◎简　　介<br>一句话。", ["远山"], "一句话。"),
+        ("◎标题 副题<br>◎片名 远山", ["远山"], None),
+        ("●片　　名 远山<br>●简　　介 一句话。<br>●剧情很好。", ["远山"], "一句话。\n●剧情很好。"),
+        (
+            '◎片名 远山<br>◎简介<br>一句话。<p><a href="jianpian://x">第1集</a>',
+            ["远山"],
+            "一句话。",
+        ),
+        (
+            '◎片名 远山<br>◎简介<br>一句话。<ul class="player_list"><li>高清</ul>',
+            ["远山"],
+            "一句话。",
+        ),
+    ],
+)
+def test_other_labels_and_players(write_up, titles, synopsis):
+    movie = parse_movie(f'<meta charset=utf-8><div id="Zoom">{write_up}</div>'.encode(), "u")
+    assert (movie.titles, movie.synopsis) == (titles, synopsis)

@@ -122,3 +122,19 @@ def test_a_full_disk_leaves_the_earlier_file(project, emit, rows):
     result = project.crawl("things", code=1, popen={"preexec_fn": small_files_only})
     assert "Error: Can't " in result.err
     assert (earlier.read_text(), project.outputs()) == ("earlier", ["things.csv"])
+
+
+def test_a_fields_serializer_applies(project):
+    project.spiders("""
+        class Priced(scrapy.Item):
+            id, price = scrapy.Field(), scrapy.Field(serializer=lambda cents: f"{cents / 100:.2f}")
+
+        class Things(scrapy.Spider):
+            name, item_key, start_urls = "things", "id", ["data:,"]
+
+            def parse(self, response):
+                return [Priced(id=1, price=1250), Priced(id=2)]
+    """)
+    project.crawl("things")
+    assert project.column("price", "things.csv") == ["12.50", ""]
+    assert "0 changed" in project.run("reparse", "things", "--diff").out

@@ -1,7 +1,13 @@
+import asyncio
+from contextlib import nullcontext
 from datetime import datetime
+from decimal import Decimal
+from uuid import UUID
 
 import pytest
 
+from crawlproj.pipelines.database import Keyed
+from crawlproj.pipelines.mysql_table import Table
 from tests.support.databases import mysql_query, stored_rows
 from tests.support.project import wait_until
 from tests.support.services import free_port
@@ -138,3 +144,73 @@ def test_mysql_leaves_somebody_elses_table_alone(project, emit, new_url):
     project.crawl("things", MYSQL_URL=url)
     mysql_query(url, "CREATE TABLE practice_movies (name TEXT)")
     assert "not one of ours" in project.crawl("movies", MYSQL_URL=url, code=1).err
+
+
+def test_ordinary_python_values(project, emit, url, backend):
+    values = (
+        "datetime.time(9, 30), datetime.timedelta(minutes=90), __import__('uuid').UUID(int=5), "
+        "__import__('http').HTTPMethod.GET, 'cut \\ud83e', float('nan'), [float('nan')]"
+    )
+    emit(f"({{'id': n, f'v{{n}}': v}} for n, v in enumerate([{values}]))")
+    project.crawl("things")
+    stored = [row[f"v{n}"] for n, row in sorted(by_id(url).items())]
+    assert stored[:5] == ["09:30:00", "1:30:00", str(UUID(int=5)), "GET", "cut \\ud83e"]
+    assert str(stored[5:]) == ("[None, [None]]" if backend == "mysql" else "[nan, [nan]]")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_refused"),
+    [
+        (1234567890123456789, 0.5, False),
+        (0.5, 1234567890123456789, False),
+        (5, Decimal("5.25"), False),
+        (0.25, Decimal("0.12345678901234567891"), False),
+        (1e-30, Decimal("5.25"), False),
+        (1234567890123456789, 1e-30, True),
+        (1e-30, 1234567890123456789, True),
+    ],
+)
+def test_no_widening_changes_a_mysql_value(new_url, first, second, is_refused):
+    async def store(url, *batches):
+        await (table := Table(url, "things", 10)).open()
+        try:
+            for batch in batches:
+                await table.upsert([Keyed(n, {"id": n, "v": value}) for n, value in batch])
+        finally:
+            await table.close()
+
+    for batches in ([[(1, first)], [(2, second)]], [[(1, first), (2, second)]])[: 2 - is_refused]:
+        url = new_url("mysql")
+        with pytest.raises(ValueError, match="can't hold") if is_refused else nullcontext():
+            asyncio.run(store(url, *batches))
+        stored = [Decimal(str(row["v"])) for _, row in sorted(by_id(url).items())]
+        assert stored == [Decimal(str(value)) for value in (first, second)[: 2 - is_refused]]
+
+
+def test_a_read_only_mysql_is_waited_for(project, site, new_url):
+    url, site.routes = new_url("mysql"), country_routes(100, delay=0.05)
+    run = project.start(
+        "crawl", "countries", start_url=site.url, MYSQL_URL=url, DOWNLOAD_DELAY=0.02
+    )
+    wait_until(site.paths)
+    mysql_query(url, "SET GLOBAL super_read_only = 1")
+    try:
+        wait_until(lambda: "The crawl waits" in run.err)
+    finally:
+        mysql_query(url, "SET GLOBAL read_only = 0")
+    assert (run.wait().code, len(stored_rows(url, "countries"))) == (0, 100)
+
+
+def test_mysqls_own_certificate_authority(project, emit, new_url, mysql):
+    if not (authority := mysql.folder / "data/ca.pem").exists():
+        pytest.skip("this server makes no certificates of its own")
+    emit("[{'id': 1}]")
+    url = f"{new_url('mysql')}?ssl_ca={authority}"
+    project.crawl("things", MYSQL_URL=url)
+    strict = f"{url}&ssl_verify_identity=true"
+    assert "CERTIFICATE_VERIFY_FAILED" in project.crawl("things", MYSQL_URL=strict, code=1).err
+
+
+def test_a_missing_tls_file_is_named(project):
+    url = "mongodb://127.0.0.1:1/db?tlsCAFile=missing.pem"
+    assert "missing.pem" in project.crawl("countries", MONGO_URL=url, code=1).err

@@ -46,10 +46,30 @@ def test_retry_after_pauses_only_that_host(pacing, status, asked, pause):
     assert (pace.send(), pace.send("http://b.test/"), pace.wait()) == (False, True, pause)
 
 
-@pytest.mark.parametrize(("status", "headers"), [(503, {}), (500, {"Retry-After": "9"})])
-def test_other_errors_are_left_to_the_retries(pacing, status, headers):
+def test_other_errors_are_left_to_the_retries(pacing):
     pace = pacing()
-    assert (pace.answer(status, headers).status, pace.wait()) == (status, 0)
+    assert (pace.answer(500, {"Retry-After": "9"}).status, pace.wait()) == (500, 0)
+
+
+def test_a_bare_503_doubles_the_gap_and_good_answers_bring_it_back(pacing):
+    pace = pacing(DOWNLOAD_DELAY=1)
+    assert [pace.answer(503).status and pace.answer(503) and pace.wait() for _ in range(3)] == [
+        2,
+        4,
+        8,
+    ]
+    assert [pace.answer(200) and pace.gaps(1)[0] for _ in range(9)] == [8, 8, 4, 4, 4, 2, 2, 2, 1]
+
+
+def test_a_host_that_stays_at_503_is_down_and_not_drawn_out(pacing):
+    pace = pacing()
+    assert [pace.answer(503) and pace.wait() for _ in range(7)] == [0.2, 0.4, 0.8, 1.6, 3.2, 0, 0]
+
+
+@pytest.mark.parametrize("settings", [{"RETRY_ENABLED": False}, {"RETRY_HTTP_CODES": [500]}])
+def test_with_no_retries_a_429_still_pauses_the_host(pacing, settings):
+    pace = pacing(**settings)
+    assert (pace.answer(429).status, pace.wait()) == (429, 1)
 
 
 def test_pauses_double_up_to_a_minute_and_start_anew_after_an_answer(pacing):

@@ -7,7 +7,9 @@ import math
 
 import pytest
 from scrapy import Request
+from scrapy.squeues import LifoMemoryQueue
 
+from crawlproj.frontier.scheduler import HostQueues
 from crawlproj.politeness.hosts import OFFER_SECS, WAITING, Host
 from tests.support.pacing import URL
 from tests.support.project import ROOT
@@ -44,6 +46,34 @@ def test_crawl_delay_counts_from_the_answer_and_a_delay_from_the_request(pacing)
     assert (pace.send(takes=3), pace.wait()) == (True, 1)
     pace.hosts.crawl_delay_found(pace.host, 4)
     assert (pace.send(takes=3), pace.wait()) == (True, 4)
+
+
+def test_randomize_download_delay_can_turn_jitter_off(pacing):
+    pace = pacing(DOWNLOAD_DELAY=1, DOWNLOAD_DELAY_JITTER=0.5)
+    pace.crawler.settings = pace.crawler.settings.copy()
+    pace.crawler.settings.frozen = False
+    pace.crawler.settings.set("RANDOMIZE_DOWNLOAD_DELAY", False, "cmdline")
+    assert (pace.host.jitter, pace.hosts.named("b.test").jitter) == (0.5, 0)
+
+
+def test_paused_hosts_are_not_looked_at_until_they_are_due(pacing):
+    pace, looks = pacing(), []
+    hosts, wait_for = pace.hosts, pace.hosts.wait_for
+    queues = HostQueues(pace.crawler, LifoMemoryQueue, "")
+    hosts.wait_for = lambda name: looks.append(name) or wait_for(name)
+
+    async def pop():
+        return queues.pop()
+
+    for number in range(300):
+        hosts.hold(host := hosts.named(f"{number}.test"), 10 + number)
+        queues.push(hosts.send_back(Request(f"http://{host.key}/"), host))
+    for _ in range(100):
+        queues.push(Request(URL))
+        assert pace.run(pop()).url == URL
+    pace.now += 11
+    assert [pace.run(pop()).url for _ in range(2)] == ["http://0.test/", "http://1.test/"]
+    assert (pace.run(pop()), len(queues), len(looks)) == (None, 298, 302)
 
 
 def test_a_hold_is_never_shortened(pacing):

@@ -55,3 +55,63 @@ def test_offline_serves_a_stored_page_that_is_forbidden(project, site):
     project.crawl("countries", site, ROBOTSTXT_OBEY=False)
     project.crawl("countries", site, HTTPCACHE_IGNORE_MISSING=True)
     assert project.column() == codes(2)
+
+
+@pytest.mark.parametrize(
+    ("rules", "fetched"),
+    [
+        ("User-agent: CrawlProj/0.1 # us\nDisallow: /", 0),
+        ("User-agent: crawl\nAllow: /\n\nUser-agent: *\nDisallow: /", 0),
+        ("User-agent: crawl\nUser-agent: crawlprojx\nDisallow: /", 1),
+    ],
+)
+def test_a_group_is_ours_by_its_product_token(project, site, rules, fetched):
+    site.routes = {"/robots.txt": rules, "/": "page"}
+    project.crawl("site", site, code=1 - fetched)
+    assert len(site.paths()) == fetched
+
+
+def test_it_is_reached_outside_allowed_domains(project, site, other_site):
+    site.default = other_site.default = "page"
+    site.routes["/robots.txt"] = redirect(f"{other_site.url}/robots.txt")
+    other_site.routes["/robots.txt"] = "User-agent: *\nDisallow: /no"
+    project.spiders(f"""
+        class A(scrapy.Spider):
+            name, allowed_domains = "a", ["127.0.0.1"]
+
+            async def start(self):
+                yield {{"a": 1}}
+                for url in "{site.url}/", "{other_site.url}/":
+                    yield scrapy.Request(url, self.links, meta={{"allow_offsite": True}})
+
+            def links(self, response):
+                meta = {{"allow_offsite": True}}
+                yield from response.follow_all(["/yes", "/no"], print, meta=meta)
+    """)
+    project.crawl("a")
+    assert site.paths() == other_site.paths() == ["/", "/yes"]
+
+
+def test_crawl_delay_holds_whatever_the_download_slot(project, site):
+    site.default, site.routes["/robots.txt"] = "page", "User-agent: *\nCrawl-delay: 0.3"
+    project.spiders(f"""
+        class A(scrapy.Spider):
+            name = "a"
+
+            async def start(self):
+                for n in range(4):
+                    yield scrapy.Request(f"{site.url}/{{n}}", meta={{"download_slot": str(n)}})
+
+            def parse(self, response):
+                yield {{"a": 1}}
+    """)
+    project.crawl("a")
+    assert len(site.gaps()) == 4 and min(site.gaps()) > 0.29
+
+
+def test_a_crawl_delay_of_a_day_loses_that_host_alone(project, site, other_site):
+    site.default = other_site.default = "page"
+    site.routes["/robots.txt"] = "User-agent: *\nCrawl-delay: 86400"
+    project.write("urls.txt", f"{site.url}\n{other_site.url}")
+    assert "more than BACKOFF_MAX_SECS" in project.crawl("site", urls="urls.txt", code=1).err
+    assert (site.paths(), other_site.paths()) == ([], ["/"])

@@ -5,7 +5,7 @@ from tests.support.reparsing import reparse
 from tests.support.shop import REFRESH
 
 PIPELINES = """
-import os, sqlite3
+import asyncio, pathlib, sqlite3
 
 class Clean:
     def process_item(self, item):
@@ -29,6 +29,20 @@ class Lazy:
     async def process_item(self, item):
         with sqlite3.connect("today.db") as db:
             db.execute("CREATE TABLE IF NOT EXISTS t (id)")
+        return item
+
+class Threaded:
+    async def process_item(self, item):
+        await asyncio.to_thread(pathlib.Path("early.log").write_text, "then")
+        return item
+
+class Both:
+    def open_spider(self):
+        self.file, self.factor = open("today.log", "w"), 2
+
+    def process_item(self, item):
+        item["price"] *= self.factor
+        self.file.write(item["id"])
         return item
 
 EARLY = open("early.log", "a")
@@ -66,7 +80,7 @@ def test_the_rows_of_then_stay_apart_until_they_are_restored(shop, new_url):
 def test_the_projects_pipelines_run_and_write_nothing(shop, options):
     project = shop.project
     project.write("local/pipelines.py", "import scrapy.exceptions\n" + PIPELINES)
-    names = ["Clean", "Log", "Lazy", "Early"]
+    names = ["Clean", "Log", "Lazy", "Early", "Threaded"]
     project.settings["ITEM_PIPELINES"] = {"crawlproj.pipelines.CsvPipeline": 800} | {
         f"local.pipelines.{name}": place for place, name in enumerate(names)
     }
@@ -79,11 +93,28 @@ def test_the_projects_pipelines_run_and_write_nothing(shop, options):
     for file in files:
         file.write_text("today")
     result = reparse(project, "shop", *options)
-    assert "Early, Lazy, Log would write" in result.err
+    assert all(f"{name} was kept from writing" in result.err for name in names[1:])
     assert [file.read_text() for file in files] == ["today"] * 3
     for name in set(project.outputs()) - {"shop.csv"}:
         assert [{field: row[field] for field in rows[0]} for row in project.rows(name)] == rows
     assert (len(rows), rows[0]["price"]) == (39, "1000")
+
+
+def test_a_pipeline_that_cannot_clean_without_writing_fails_the_run(shop):
+    shop.project.write("local/pipelines.py", PIPELINES)
+    shop.project.settings["ITEM_PIPELINES"] = {"local.pipelines.Both": 1}
+    shop.crawl()
+    assert "Move its writing" in reparse(shop.project, "shop", "--as-of", 1, code=1).err
+
+
+def test_a_look_or_a_failure_leaves_the_projects_feed_alone(shop):
+    project, settings = shop.project, shop.project.folder / "local/settings.py"
+    feeds = {"all.jsonl": {"format": "jsonl", "overwrite": True}}
+    settings.write_text(f"{settings.read_text()}FEEDS = {feeds}")
+    shop.crawl()
+    project.run("fetch", "--offline", shop.site.url)
+    reparse(project, "shop", "--as-of", "2001-01-01", "--restore", code=1)
+    assert len(project.lines("all.jsonl")) == 40
 
 
 def test_a_new_field_gets_its_value_in_every_good_run(shop):

@@ -142,6 +142,6 @@ def test_the_tools_can_look_at_an_expired_page(project, site):
     assert project.run("shell", url, "--offline", "-c", "response.text").out == "old\n"
     assert project.run("fetch", url).out == "new\n"
     assert project.run("fetch", url, "--as-of", 1).out == "old\n"
-    assert "no answer to 1 request" in project.run("fetch", url + "b", "--offline").err
+    assert f"{url}b is not in the cache" in project.run("fetch", url + "b", "--offline").err
     assert "is not a date" in project.run("parse", url, "--as-of", "soon").err
     assert site.paths() == ["/a", "/a"]

@@ -113,7 +113,7 @@ def test_a_start_url_with_the_date_starts_where_the_crawl_did(project, site):
     day[0] = 2
     assert items(project, "crawl", "dated") == [{"page": "/p2", "list": "day 2"}]
     assert items(project, "reparse", "dated") == [{"page": "/p2", "list": "day 2"}]
-    assert "no start page is stored, this went page by page" in project.last.err
+    assert "this went page by page" in project.last.err
     assert items(project, "reparse", "dated", "--as-of", 1) == first
     project.spiders(DATED.format(url=site.url, start="cb_kwargs={'a': 1}"))
     project.crawl("dated")
@@ -137,3 +137,34 @@ def test_a_version_1_cache_finds_its_site_and_leaves_earlier_crawls_out(project,
     project.write("output/countries.csv", "iso\nA\nB\nC\n")
     assert "the start pages were guessed" in reparse(project, "countries").err
     assert project.column() == ["A", "B", "C"]
+
+
+def test_a_new_start_url_is_named_and_not_replaced(project, site):
+    site.default = "page"
+    source = (
+        "class A(scrapy.Spider):\n name, start_urls = 'a', ['%s']\n def parse(s, r): yield {'a': 1}"
+    )
+    project.spiders(source % f"{site.url}/old")
+    project.crawl("a")
+    project.spiders(source % f"{site.url}/new")
+    assert "/new: the page is not in the cache" in reparse(project, "a", code=1).err
+
+
+def test_the_pages_behind_a_login_that_version_1_did_not_store(project, new_url):
+    url = project.settings["HTTPCACHE_URL"] = new_url("file")
+    pages = {"http://a.test/form": "", "http://a.test/1": "doc", "http://a.test/2": "doc"}
+    stores.put(url, *map(stores.entry, pages))
+    records = [CallbackRecord(stores.key(page), "a", name, 1, "") for page, name in pages.items()]
+    stores.with_store(url, lambda store: store.add_records(records))
+    project.spiders("""
+        class A(scrapy.Spider):
+            name, start_urls = "a", ["http://a.test/form"]
+
+            def parse(self, response):
+                yield {"url": response.url}
+                yield response.follow("/login", method="POST")
+
+            def doc(self, response):
+                yield {"url": response.url}
+    """)
+    assert items(project, "reparse", "a") == [{"url": page} for page in sorted(pages)]

@@ -123,6 +123,9 @@ def test_an_edit_that_needs_a_replay_is_a_failure(theirs):
     theirs.crawl("plain")
     theirs.edit("yield response.follow('/a', self.page)")
     assert "didn't go there" in reparse(theirs, "plain", "--jobs", 1, code=1).err
+    theirs.crawl("plain")
+    theirs.edit()
+    assert "no longer goes there" in reparse(theirs, "plain", "--jobs", 1, code=1).err
     theirs.edit("yield response.follow('/', self.page, cb_kwargs={'n': 1})")
     assert "now has cb_kwargs" in reparse(theirs, "plain", "--jobs", 1, code=1).err
 

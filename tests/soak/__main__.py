@@ -18,6 +18,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from tests.soak.faults import SCENARIOS
+from tests.soak.hosts import crawl_many_hosts
 from tests.soak.trial import Trial
 from tests.support.project import ROOT
 from tests.support.services import Mongo, Mysql, Redis
@@ -32,6 +33,7 @@ def main():
     add("--only", default="", metavar="TEXT", help="the scenarios with this in their name")
     add("--examples", type=int, default=2000, help="for each fuzzer (default: %(default)s)")
     add("--pairs", type=int, default=1000, help="of sites and spiders (default: %(default)s)")
+    parser.add_argument("--no-hosts", action="store_true", help="skip the crawl of 5,000 hosts")
     options = parser.parse_args()
     scenarios = [s for s in SCENARIOS if options.only in f"{s[0].__name__} {s[1]}"]
     if not scenarios:
@@ -46,6 +48,9 @@ def main():
         sys.exit(1)
     if options.pairs and not pairs_agree(options.seed * options.pairs, options.pairs):
         sys.exit(1)
+    with tempfile.TemporaryDirectory(prefix="crawlproj-hosts-") as folder:
+        if not options.no_hosts and crawl_many_hosts(Path(folder)):
+            sys.exit(1)
     if options.examples:
         fuzzers = [sys.executable, "-m", "pytest", "-q", "-n", "2", "-m", "hypothesis or fuzz"]
         environment = os.environ | {"FUZZ_EXAMPLES": str(options.examples)}

@@ -105,3 +105,15 @@ def test_recorded_lists_give_their_detail_and_next_page_links(project, site):
     assert len(listed) >= 75
     assert listed | following <= set(site.paths())
     assert not [path for path in site.paths() if "/game/" in path]
+
+
+def test_a_detail_page_with_no_film_is_counted(project, site):
+    site.routes = {
+        "/": links("/i/1.html", "/i/2.html"),
+        "/i/1.html": "◎片名 远山的呼唤",
+        "/i/2.html": "-",
+    }
+    assert (
+        f"1 warning:\n  {site.url}/i/2.html: the page describes no"
+        in project.crawl("movies", site).err
+    )

@@ -1,3 +1,6 @@
+import gzip
+from uuid import uuid4
+
 import pytest
 
 from crawlproj.cache import SetupError
@@ -111,3 +114,41 @@ def test_pages_are_read_in_scrapys_encoding(project, site):
     }
     project.crawl("site", site)
     assert project.column("title", "site.csv") == ["Москва", "囧途"]
+
+
+@pytest.mark.parametrize("coding", ["none", "UTF-8", "gzip, binary"])
+def test_a_content_encoding_that_is_none_is_passed_over(project, site, coding):
+    body = b"<title>Home</title><a href=/a>"
+    body = gzip.compress(body) if "gzip" in coding else body
+    site.routes = {"/": Reply(body, headers={"Content-Encoding": coding}), "/a": "page"}
+    for _ in range(2):
+        project.crawl("site", site)
+        assert project.column("title", "site.csv") == ["Home", ""]
+
+
+def test_an_ipv6_address(project, make_site):
+    try:
+        site = make_site("::1", {"/": links("/a"), "/a": "page"})
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    project.crawl("site", site)
+    assert site.paths() == ["/", "/a"]
+
+
+@pytest.mark.parametrize("link", [";jsessionid={}", "?PHPSESSID={}&a=1", "?a=1&visit={}"])
+@pytest.mark.parametrize("way", ["exact", "bloom", "redis"])
+def test_a_new_session_id_makes_no_new_link(project, site, redis, link, way):
+    site.default = lambda hit: links(*(f"/{n}" + link.format(uuid4().hex) for n in range(3)))
+    project.settings |= {
+        "REDIS_URL": redis.url() * (way == "redis"),
+        "BLOOM_ENABLED": way == "bloom",
+    }
+    project.crawl("site", site, HTTPCACHE_IGNORED_PARAMETERS="visit", CLOSESPIDER_PAGECOUNT=30)
+    assert len(site.paths()) == 4 and all(len(path) > 32 for path in site.paths()[1:])
+
+
+@pytest.mark.parametrize(("link", "sign"), [("a/b/", "repeats itself"), ("/?t={}", "a new t")])
+def test_a_likely_trap_is_named_once(project, site, link, sign):
+    site.default = lambda hit: links(link.format(uuid4().hex))
+    said = project.crawl("site", site, CLOSESPIDER_PAGECOUNT=40).err
+    assert sign in said and "1 warning" in said

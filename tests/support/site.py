@@ -1,5 +1,6 @@
 """A scriptable HTTP server on loopback, which logs what it is asked."""
 
+import socket
 import sys
 import threading
 import time
@@ -38,7 +39,8 @@ class Site:
         self.default = Reply("gone", 404)
         self.log = []
         self._lock = threading.Lock()
-        self._server = _Server((host, 0), _Handler)
+        self._server = (_Server6 if ":" in host else _Server)((host, 0), _Handler)
+        host = f"[{host}]" if ":" in host else host
         self._server.site = self
         self.url = f"http://{host}:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
@@ -75,6 +77,10 @@ class _Server(ThreadingHTTPServer):
     def handle_error(self, request, client_address):
         if not isinstance(sys.exception(), OSError):  # Crawlers get killed in mid-request.
             super().handle_error(request, client_address)
+
+
+class _Server6(_Server):
+    address_family = socket.AF_INET6
 
 
 class _Handler(BaseHTTPRequestHandler):

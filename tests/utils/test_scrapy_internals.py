@@ -122,3 +122,7 @@ def test_only_a_handlers_encoding_is_read():
     assert internals.handler_encoding(HtmlResponse("http://a.test/", body=page)) is None
     given = HtmlResponse("http://a.test/", body=page, encoding="latin-1")
     assert internals.handler_encoding(given) == "latin-1"
+
+
+def test_idle_connections_can_be_closed(seen):
+    assert seen["files"][1] < seen["files"][0]

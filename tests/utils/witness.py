@@ -20,6 +20,10 @@ def path_of(request):
     return urlsplit(request.url).path
 
 
+def open_files():
+    return len(list(Path("/dev/fd").iterdir()))
+
+
 class Component:
     @classmethod
     def from_crawler(cls, crawler):
@@ -140,6 +144,8 @@ class Witness(Spider):
         notes["tunnel_error"] = isinstance(failure.value, internals.tunnel_error())
 
     def idle(self):
+        notes["files"] = [open_files()]
+        internals.close_idle_connections(self.crawler)
         notes["under_way_when_idle"] = len(internals.requests_under_way(self.crawler))
         self.last = asyncio.create_task(internals.run_as_errback(self.crawler, self.close_early))
         raise DontCloseSpider
@@ -147,6 +153,7 @@ class Witness(Spider):
     async def close_early(self, failure):
         self.closing = asyncio.create_task(self.crawler.engine.close_spider_async(reason="enough"))
         await asyncio.sleep(0.1)
+        notes["files"].append(open_files())
         notes["closing_at_last"] = internals.is_closing(self.crawler)
         notes["errback_ended_before_close"] = True
 

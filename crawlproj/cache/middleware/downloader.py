@@ -32,9 +32,10 @@ from crawlproj.cache.middleware.startup import checked_store
 from crawlproj.cache.scrapy_policy import ScrapyPolicy
 from crawlproj.cache.storage import TooLarge
 from crawlproj.cache.unpack import BrokenBody
-from crawlproj.utils.scrapy_internals import download_task, is_tool
+from crawlproj.utils.crawl_state import state_of
+from crawlproj.utils.scrapy_internals import download_task, is_from_scrapy_itself, is_tool
 from crawlproj.utils.settings import has_addon
-from crawlproj.utils.text import count
+from crawlproj.utils.text import count, printable, redact
 from crawlproj.utils.times import timestamp
 
 logger = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ class CacheMiddleware:
             LiveCookies(),
             Repeats(self.scopes),
         )
-        self._sessions, self._forms = Sessions(self.scopes), forms.Forms()
+        self._sessions, self._forms = Sessions(self.scopes, state_of(crawler)), forms.Forms()
         self._replay = Replay(self._sessions)
         self._judge = Judge(rules, self._scrapy_policy, crawler)
         self._recorder = Recorder(
@@ -197,7 +198,7 @@ class CacheMiddleware:
         if request.url.startswith(("file:", "data:")):
             return None
         if self._rules.offline:
-            raise self._not_in_cache("dont_cache or HTTPCACHE_POLICY keeps it out")
+            raise self._not_in_cache(request, "dont_cache or HTTPCACHE_POLICY keeps it out")
         return self._fresh_form(request)
 
     def _finder(self, request: Request) -> Finder:
@@ -252,7 +253,7 @@ class CacheMiddleware:
         if self._rules.offline:
             if later := self._replay.postponed(request, lookup.found):
                 return later
-            raise self._not_in_cache(why_missing(lookup.found))
+            raise self._not_in_cache(request, why_missing(lookup.found))
         lookup.old = entry if decision.fallback else None
         if entry and decision.action == "revalidate":
             conditional.add_validators(request, entry)
@@ -379,23 +380,24 @@ class CacheMiddleware:
     async def _close(self, reason: str) -> None:
         settings, missed = self._crawler.settings, self._stats.get_value("httpcache/ignore")
         # Scrapy drops them without a word, and only a run's summary would name them.
-        if missed and (is_tool(settings) or not has_addon(settings, "crawlproj.run.Addon")):
+        if missed and not has_addon(settings, "crawlproj.run.Addon"):
             logger.warning("The cache had no answer to %s offline.", count(missed, "request"))
         if reason == "finished":
             self.register.finish()
         await self._cache.close()
 
-    def _not_in_cache(self, why: str) -> NotInCache:
+    def _not_in_cache(self, request: Request, why: str) -> NotInCache:
+        page = "the page" if request.method == "GET" else f"the answer to this {request.method}"
+        if is_tool(self._crawler.settings) and not is_from_scrapy_itself(request):
+            logger.warning("%s is not in the cache: %s", printable(redact(request.url)), why)
         self._stats.inc_value("httpcache/miss")
         self._stats.inc_value("httpcache/ignore")
         if self._rules.as_of is not None:
             return NotInCache(
-                f"the page is not in the cache as of {timestamp(self._rules.as_of)}: "
+                f"{page} is not in the cache as of {timestamp(self._rules.as_of)}: "
                 + why.replace("never fetched", "not fetched by then, or that version is not kept")
             )
-        return NotInCache(
-            f"the page is not in the cache, and HTTPCACHE_IGNORE_MISSING is on: {why}"
-        )
+        return NotInCache(f"{page} is not in the cache, and HTTPCACHE_IGNORE_MISSING is on: {why}")
 
 
 class Companion:

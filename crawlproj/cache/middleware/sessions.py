@@ -1,13 +1,12 @@
 """Follows the logins and choices of a crawl, which are traits of the requests after them."""
 
-from collections.abc import Hashable
-
 from scrapy import Request
 
 from crawlproj.cache import steps
 from crawlproj.cache.keys.traits import AFTER, GIVEN_COOKIES, LOGIN, Traits
 from crawlproj.cache.middleware.cookies import scope_of
 from crawlproj.cache.middleware.scopes import Scopes
+from crawlproj.utils.crawl_state import CrawlState
 
 AFTER_KEY, HOP_KEY = "_cache_after", "_cache_hop"
 
@@ -19,10 +18,11 @@ class Sessions:
     login, of which a crawl has few, also holds for whatever is sent after it.
     """
 
-    def __init__(self, scopes: Scopes) -> None:
-        self._scopes = scopes
-        self._logins: dict[Hashable, str] = {}
+    def __init__(self, scopes: Scopes, state: CrawlState) -> None:
+        self._scopes, self._state = scopes, state
+        self._logins: dict[str, str] = {}
         self._reached: set[str] = set()
+        state.listen("login", self._logins.__setitem__)  # Its cookies come the same way.
 
     def traits(self, request: Request) -> Traits:
         traits, after = {}, self._after(request)
@@ -31,7 +31,7 @@ class Sessions:
         if after:
             traits[AFTER] = after
             self._reached.update(steps.marks_of(after))
-        if self._logins and (login := self._logins.get(scope_of(request))):
+        if self._logins and (login := self._logins.get(repr(scope_of(request)))):
             traits[LOGIN] = login
         return traits
 
@@ -45,7 +45,8 @@ class Sessions:
         if scope := self._scopes.of(request):
             scope.after = after
         if kind == "login":
-            self._logins[scope_of(request)] = name
+            self._logins[repr(scope_of(request))] = name
+            self._state.set("login", repr(scope_of(request)), name)
             self._reached.add(name)
 
     def follow(self, request: Request, stored: Traits) -> None:

@@ -6,7 +6,6 @@ import zlib
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
 
 from crawlproj.cache.entry import CallbackRecord, DictionaryInfo, Info, Ref
 from crawlproj.cache.errors import CACHE_FAILURES
@@ -26,10 +25,9 @@ from crawlproj.utils.mongo import (
     Collection,
     Document,
     DuplicateKeyError,
+    Mongo,
     OperationFailure,
     UpdateOne,
-    database,
-    mongo_errors,
 )
 from crawlproj.utils.text import redact_server
 
@@ -40,13 +38,13 @@ _ADMIN_TIMEOUT_SECS = 3600
 
 
 class MongoShelf(Shelf):
-    def __init__(self, url: str, pages: Collection) -> None:
-        self._errors = partial(mongo_errors, url, CACHE_FAILURES)
+    def __init__(self, mongo: Mongo, pages: Collection) -> None:
+        self._watched = mongo.watched
         self._pages, self._parts = pages, pages.database.crawlproj_parts
 
     async def get(self, refs: Sequence[Ref]) -> list[bytes | None]:
         blobs = {}
-        with self._errors():
+        async with self._watched():
             query = {"_id": {"$in": [ref.key for ref in refs]}}
             for page in await self._pages.find(query, ["entry", "parts"]).to_list():
                 pieces = [page.get("entry")]
@@ -62,7 +60,7 @@ class MongoShelf(Shelf):
         if old is None:  # If there is one, the filter misses it, and the insert then collides.
             return await self._write(info, blob, {"entry": {"$exists": False}}, upsert=True)
         # Version 1 has no `head`, and a damaged entry may no longer match its own.
-        with self._errors():
+        async with self._watched():
             page = await self._pages.find_one({"_id": info.key}, ["entry", "head"])
         if not page or not same_head(_joined([page.get("entry")]), old):
             return False
@@ -71,7 +69,7 @@ class MongoShelf(Shelf):
     async def _write(self, info: Info, blob: bytes, condition: Document, *, upsert: bool) -> bool:
         date = datetime.fromtimestamp(info.validated, UTC)  # A TTL index needs a BSON date.
         parts = []
-        with self._errors():
+        async with self._watched():
             # Parts are named by their content and written first, so the entry changes atomically.
             for start in range(_PART_SIZE, len(blob), _PART_SIZE):
                 data = blob[start : start + _PART_SIZE]
@@ -92,7 +90,7 @@ class MongoShelf(Shelf):
 
     async def delete(self, refs: Sequence[Ref]) -> None:
         keys = {"$in": [ref.key for ref in refs]}
-        with self._errors():
+        async with self._watched():
             await self._pages.delete_many({"_id": keys})
             await self._parts.delete_many({"key": keys})
 
@@ -110,7 +108,7 @@ class MongoShelf(Shelf):
         return await self._listed({"_id": {"$gte": first, "$lte": last}}, 0)
 
     async def _listed(self, query: Document, limit: int) -> list[Info]:
-        with self._errors():
+        async with self._watched():
             found = self._pages.find(query, list(Info._fields[1:]))
             pages = await found.sort("_id").limit(limit).to_list()
         return [listed_info([p.get(name) for name in ("_id", *Info._fields[1:])]) for p in pages]
@@ -121,15 +119,16 @@ class MongoStore(MongoShelf, Store):
 
     def __init__(self, url: str) -> None:
         self.name, self._url = redact_server(url), url
-        self._db = database(url, TIMEOUT_SECS)
-        super().__init__(url, self._db.crawlproj_pages)
-        self.history = MongoShelf(url, self._db.crawlproj_history)
+        self._mongo = Mongo(url, TIMEOUT_SECS, CACHE_FAILURES)
+        self._db = self._mongo.db
+        super().__init__(self._mongo, self._db.crawlproj_pages)
+        self.history = MongoShelf(self._mongo, self._db.crawlproj_history)
         self._expiring = self._pages, self._parts, self._db.crawlproj_history
         # No TTL index: only `prune` deletes a dictionary, once no entry needs it.
         self._dictionaries = self._db.crawlproj_dictionaries
 
     async def open(self) -> None:
-        with self._errors():
+        async with self._watched():
             marker = await self._db.crawlproj_format.find_one({"_id": "format"})
         if marker:
             self.version = check_version(self.name, marker.get("version"))
@@ -137,14 +136,14 @@ class MongoStore(MongoShelf, Store):
             await self.set_up()
 
     async def set_up(self) -> None:
-        with self._errors():
+        async with self._watched():
             await self._parts.create_index("key")
             await self._db.crawlproj_format.update_one(
                 {"_id": "format"}, {"$max": {"version": VERSION}}, upsert=True
             )
 
     async def close(self) -> None:
-        await self._db.client.close()
+        await self._mongo.close()
 
     async def add_records(self, records: Sequence[CallbackRecord]) -> None:
         # Inside the page's document, so that the TTL index deletes them with it.
@@ -152,11 +151,11 @@ class MongoStore(MongoShelf, Store):
         for record in records:
             name = hashlib.sha256(repr((record.spider, record.callback)).encode()).hexdigest()[:16]
             updates.append(UpdateOne({"_id": record.key}, {"$set": {f"takes.{name}": record[1:]}}))
-        with self._errors():
+        async with self._watched():
             await self._pages.bulk_write(updates)
 
     async def records(self, keys: Sequence[bytes]) -> list[CallbackRecord]:
-        with self._errors():
+        async with self._watched():
             pages = await self._pages.find({"_id": {"$in": list(keys)}}, ["takes"]).to_list()
         return [
             CallbackRecord(p["_id"], *record)
@@ -166,26 +165,26 @@ class MongoStore(MongoShelf, Store):
 
     async def put_dictionary(self, name: bytes, data: bytes, used: float) -> None:
         document = {"data": data, "size": len(data), "used": used}
-        with self._errors():
+        async with self._watched():
             await self._dictionaries.replace_one({"_id": name}, document, upsert=True)
 
     async def get_dictionary(self, name: bytes) -> bytes | None:
-        with self._errors():
+        async with self._watched():
             data = (await self._dictionaries.find_one({"_id": name}) or {}).get("data")
         return data if isinstance(data, bytes) else None
 
     async def dictionaries(self) -> list[DictionaryInfo]:
-        with self._errors():
+        async with self._watched():
             found = await self._dictionaries.find({}, ["size", "used"]).to_list()
         return [DictionaryInfo(d["_id"], d.get("size", 0), d.get("used", 0)) for d in found]
 
     async def delete_dictionary(self, name: bytes, unused_since: float) -> None:
-        with self._errors():
+        async with self._watched():
             await self._dictionaries.delete_one({"_id": name, "used": {"$lte": unused_since}})
 
     async def set_retention(self, seconds: float) -> None:
         wanted = min(math.ceil(seconds), _LONGEST_TTL) or None
-        with self._errors():
+        async with self._watched():
             for collection in self._expiring:
                 index = (await collection.index_information()).get(_TTL_INDEX, {})
                 if index.get("expireAfterSeconds") == wanted:
@@ -198,22 +197,22 @@ class MongoStore(MongoShelf, Store):
                     await self._slowly({"createIndexes": collection.name, "indexes": [ttl]})
 
     async def compact(self) -> None:
-        with self._errors():
+        async with self._watched():
             for collection in self._expiring:
                 with suppress(OperationFailure):  # Not every user or hosted server may.
                     await self._slowly({"compact": collection.name})
 
     async def rebuild(self) -> None:
-        with self._errors():
+        async with self._watched():
             await self._db.crawlproj_format.delete_many({})
         await self.open()
 
     async def _slowly(self, command: Document) -> None:
-        db = database(self._url, _ADMIN_TIMEOUT_SECS)
+        mongo = Mongo(self._url, TIMEOUT_SECS, socketTimeoutMS=_ADMIN_TIMEOUT_SECS * 1000)
         try:
-            await db.command(command)
+            await mongo.db.command(command)
         finally:
-            await db.client.close()
+            await mongo.close()
 
 
 def _joined(pieces: Sequence[object]) -> bytes:

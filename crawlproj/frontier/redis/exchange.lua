@@ -5,6 +5,7 @@ local prefix, worker = ARGV[1], cjson.decode(ARGV[2])
 local crawl, queue, hosts = prefix .. 'crawl', prefix .. 'requests', prefix .. 'hosts'
 local leases, leased, deaths = prefix .. 'leases', prefix .. 'leased', prefix .. 'deaths'
 local suspects, result_key = prefix .. 'suspects', prefix .. 'result:' .. worker.crawl
+local waiters, values, changes = prefix .. 'waiters', prefix .. 'state', prefix .. 'state_changes'
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
@@ -61,10 +62,17 @@ end
 
 function verbs.wait(request_id, host)
   local request = release(request_id)
-  if request then
+  if request and tonumber(redis.call('HGET', deaths, request_id) or 0) >= 2 then
+    enqueue(suspects, request)
+  elseif request then
     enqueue(prefix .. 'waiting:' .. host, request)
     redis.call('ZADD', hosts, 'NX', now, host)
   end
+end
+
+function verbs.state(name, value)
+  redis.call('HSET', values, name, value)
+  redis.call('ZADD', changes, redis.call('HINCRBY', crawl, 'state_version', 1), name)
 end
 
 function verbs.count(field, amount) redis.call('HINCRBY', crawl, field, amount) end
@@ -105,6 +113,10 @@ local function take_waiting(host)
   local due, gap = tonumber(fields[1] or 0), tonumber(fields[2] or 0)
   local key = prefix .. 'waiting:' .. host
   if due <= now then
+    local best = redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]
+    if best then -- Requests of a higher priority go first, though they have not waited.
+      take(queue, math.min(redis.call('ZCOUNT', queue, '-inf', '(' .. best), worker.want - #taken))
+    end
     local room = math.min(worker.room[host] or worker.usual_room, worker.want - #taken)
     local number = take(key, gap > 0 and math.min(room, 1) or room)
     -- Give that request the time to take the host's turn before offering the next.
@@ -125,7 +137,12 @@ if not alone and worker.want > 0 then
   take(queue, worker.want - #taken)
 end
 
-if worker.idle and redis.call('EXISTS', queue, hosts, leases, suspects) == 0 then
+-- A spider that waits for more work keeps the crawl open for as long as its worker lives.
+redis.call('ZADD', waiters, worker.waiting and now + worker.lease or 0, worker.name)
+redis.call('ZREMRANGEBYSCORE', waiters, 0, now)
+local drained = redis.call('EXISTS', queue, hosts, leases, suspects) == 0
+
+if worker.idle and drained and redis.call('EXISTS', waiters) == 0 then
   local aside = prefix .. 'aside'
   local result = cjson.encode({
     added = seen.added,
@@ -139,10 +156,20 @@ if worker.idle and redis.call('EXISTS', queue, hosts, leases, suspects) == 0 the
   -- The other workers find it under the crawl's id, even if a new crawl has begun by then.
   redis.call('SET', result_key, result, 'EX', 86400)
   redis.call('HSET', crawl, 'state', 'finished')
-  redis.call('UNLINK', deaths)
+  redis.call('UNLINK', deaths, values, changes)
   seen.drop()
   return {'finished', result}
 end
 
 local due = redis.call('ZRANGE', hosts, 0, 0, 'WITHSCORES')[2]
-return {'running', taken, alone and 1 or 0, due and math.ceil(due - now) or 1000, filtered}
+local queued = redis.call('ZCARD', queue)
+for _, host in ipairs(redis.call('ZRANGE', hosts, 0, 15)) do
+  queued = queued + redis.call('ZCARD', prefix .. 'waiting:' .. host)
+end
+local news = {tonumber(redis.call('HGET', crawl, 'state_version') or 0)}
+for _, name in ipairs(redis.call('ZRANGE', changes, '(' .. worker.state, '+inf', 'BYSCORE')) do
+  news[#news + 1] = name
+  news[#news + 1] = redis.call('HGET', values, name)
+end
+return {'running', taken, alone and 1 or 0, due and math.ceil(due - now) or 1000, filtered,
+  queued, drained and 1 or 0, news}

@@ -13,7 +13,7 @@ local late = group ~= '' and redis.call('HEXISTS', crawl, 'group:' .. group) == 
 local never_began = added == '0' and found_command ~= command
 if not state or never_began or (state == 'finished' and not late) then
   redis.call('UNLINK', crawl, prefix .. 'seen', prefix .. 'losses', prefix .. 'aside',
-    prefix .. 'spools')
+    prefix .. 'spools', prefix .. 'state', prefix .. 'state_changes', prefix .. 'waiters')
   redis.call('HSET', crawl, 'version', version, 'id', new_id, 'state', 'running',
     'command', command, 'layers', layers, 'started', redis.call('TIME')[1],
     'added', 0, 'done', 0, 'items', 0, 'lost', 0, 'rejected', 0)

@@ -1,6 +1,5 @@
 """A worker's end of the shared queue: the requests it has leased, and its outbox for Redis."""
 
-import hashlib
 import os
 import time
 from collections import deque
@@ -11,12 +10,11 @@ from scrapy import Request, Spider
 from scrapy_redis.queue import PriorityQueue
 
 from crawlproj.frontier import codec
+from crawlproj.frontier.redis.filter import SharedFilter
 from crawlproj.frontier.redis.server import url_of
 from crawlproj.politeness.hosts import WAITING
 from crawlproj.run.outcome import outcome_of
 from crawlproj.utils.scrapy_internals import requests_under_way
-
-_FILTERED = "_start_filtered"
 
 Message = tuple[str, str | bytes, str | bytes | int]
 
@@ -32,6 +30,7 @@ class LeaseQueue(PriorityQueue):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._outcome = outcome_of(self.spider.crawler)
+        self.filter = SharedFilter(self.spider.crawler)
         self.outbox: deque[Message] = deque()
         self.held: set[str] = set()  # The leases to renew, until Redis has heard of their end.
         self._ready: deque[tuple[str, Request]] = deque()
@@ -45,7 +44,7 @@ class LeaseQueue(PriorityQueue):  # type: ignore[misc]
         if waiting := request.meta.get(WAITING):
             self.outbox.append(("wait", self._started.pop(request), waiting[0]))
             return
-        digest = self._digest(request)
+        digest = self.filter.digest(request)
         try:
             data = self._encode_request(request)
         except ValueError as error:
@@ -92,16 +91,3 @@ class LeaseQueue(PriorityQueue):  # type: ignore[misc]
             verb, lease, _ = self.outbox.popleft()
             if verb in ("ack", "wait", "give_back"):
                 self.held.discard(str(lease))
-
-    def _digest(self, request: Request) -> bytes:
-        """What the duplicate filter is to check, if anything."""
-        # Every worker runs `start()`, so even unfiltered start requests must be queued only once.
-        first_start = request.meta.get("is_start_request") and _FILTERED not in request.meta
-        if first_start:
-            request.meta[_FILTERED] = True
-        elif request.dont_filter:
-            return b""
-        fingerprint = self.spider.crawler.request_fingerprinter.fingerprint(request)
-        if request.dont_filter:
-            fingerprint += repr((request.meta, request.cb_kwargs)).encode()
-        return hashlib.blake2b(fingerprint, digest_size=18).digest()

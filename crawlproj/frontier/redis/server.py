@@ -1,15 +1,16 @@
 """A spider's shared crawl in Redis: its keys, its scripts and its state."""
 
 import json
+import math
 import re
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
 
-from redis import RedisError
+from redis import ReadOnlyError, RedisError
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
@@ -58,10 +59,7 @@ class Server:
             await self.redis.aclose()
 
     async def join(self, command: str, layers: list[Layer], group: str) -> dict[str, str]:
-        with self._errors():
-            version = str((await self.redis.info("server"))["redis_version"])
-            if int(version.partition(".")[0]) < 7:
-                raise SetupError(f"Redis at {self.name} is {version}. It must be 7 or later.")
+        async with self._errors():
             arguments = [self.prefix, uuid.uuid4().hex, VERSION, command, json.dumps(layers), group]
             flat = [value.decode() for value in await self._join(args=arguments)]
         crawl = self._checked(dict(zip(flat[::2], flat[1::2], strict=True)))
@@ -77,17 +75,17 @@ class Server:
     ) -> list[Any]:
         state = json.dumps(worker | {"clock_prefix": CLOCK_PREFIX})
         flat = [value for triple in outbox for value in triple]
-        with self._errors():
+        async with self._errors():
             return list(await self._exchange(args=[self.prefix, state, *flat]))
 
     async def clock(self, host: str, action: str, *seconds: float) -> float:
-        with self._errors():
+        async with self._errors():
             arguments = [action, *(1000 * value for value in seconds)]
             return float(await self._clock(keys=[CLOCK_PREFIX + host], args=arguments)) / 1000
 
     async def robots(self, origin: str, body: bytes | None) -> bytes | None:
         key = f"{self.prefix}robots:{origin}"
-        with self._errors():
+        async with self._errors():
             if body is None:
                 body = await self.redis.get(key)
             else:
@@ -96,7 +94,7 @@ class Server:
 
     async def status(self) -> dict[str, Any]:
         redis, prefix = self.redis, self.prefix
-        with self._errors():
+        async with self._errors():
             fields = await redis.hgetall(prefix + "crawl")
             if not fields:
                 return {"state": "none"}
@@ -117,10 +115,20 @@ class Server:
                 "set_aside": list(map(url_of, await redis.lrange(prefix + "aside", 0, -1))),
             }
 
+    async def unfinished_since(self) -> float:
+        """When the crawl began that a worker would join. Infinity if it would start one."""
+        with suppress(RedisAway):  # Joining reports it.
+            async with self._errors():
+                state, started = await self.redis.hmget(self.prefix + "crawl", "state", "started")
+                await self.close()
+                if state == b"running":
+                    return float(started)
+        return math.inf
+
     async def reset(self) -> int:
         """Delete the spider's keys, and return how many there were."""
         pattern = "".join(f"\\{c}" if c in "*?[]\\" else c for c in self.prefix) + "*"
-        with self._errors():
+        async with self._errors():
             # First, so that running workers stop instead of finding an empty queue.
             deleted = int(await self.redis.unlink(self.prefix + "crawl"))
             async for key in self.redis.scan_iter(pattern, 1000):
@@ -135,12 +143,22 @@ class Server:
     def _script(self, name: str) -> Any:
         return self.redis.register_script(_source(name))
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
+    @asynccontextmanager
+    async def _errors(self) -> AsyncIterator[None]:
         try:
             yield
         except (RedisError, OSError) as error:
-            raise RedisAway(f"Can't use Redis at {self.name}: {str(error).rstrip('.')}") from None
+            cause = str(error).rstrip(".")
+            if isinstance(error, ReadOnlyError):  # After a failover, the name leads elsewhere.
+                await self.redis.connection_pool.disconnect(inuse_connections=False)
+            elif "maxmemory" in cause:
+                cause = (
+                    "it is at its maxmemory. Raise that with CONFIG SET maxmemory, and the crawl "
+                    "goes on. Or start anew with `scrapy queue reset` and BLOOM_ENABLED"
+                )
+            elif "Error compiling script" in cause:
+                cause = "it must be version 7 or later"
+            raise RedisAway(f"Can't use Redis at {self.name}: {cause}") from None
 
 
 def url_of(queued: bytes | str) -> str:

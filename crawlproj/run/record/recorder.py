@@ -79,7 +79,7 @@ class RunRecorder:
         else:
             name, entry = self._crawler.request_fingerprinter.fingerprint(request)[:8], None
             url = scrubbed(request.url)
-        if _is_login(request):  # Its token and its answer differ every time.
+        if is_login(request):  # Its token and its answer differ every time.
             name, content = hashlib.sha256(url.encode()).digest()[:8], b""
         digest = status << 32 | (zlib.crc32(content) if status < 400 else 0)
         page = self._pages[request] = Page(name, url, entry, status, digest)
@@ -219,7 +219,7 @@ class OutputCounter:
         try:
             async for value in result:
                 if isinstance(value, Request):
-                    links, is_form = links + 1, is_form or _is_login(value)
+                    links, is_form = links + 1, is_form or is_login(value)
                 elif value is not None:
                     items += 1
                 yield value
@@ -234,7 +234,7 @@ def is_recorded(crawler: Crawler) -> bool:
     return not (settings[OFF_RECORD] or is_tool(settings) or read_as_of(settings) is not None)
 
 
-def _is_login(request: Request) -> bool:
+def is_login(request: Request) -> bool:
     return bool(request.body and PASSWORD.search(request.body[:10_000].decode("latin-1")))
 
 
