@@ -18,6 +18,7 @@ MODULES = {
     "history": "history",
     "recompress": "history",
     "sites": "history",
+    "incremental": "incremental",
 }
 
 
@@ -32,6 +33,7 @@ def main() -> None:
     add("--chart", type=Path, metavar="FILE.svg", help="draw the comparison")
     add("--versions", type=Path, metavar="FILE.tar.xz", help="for history: <page>/<time>.html")
     add("--html", type=Path, action="append", metavar="FOLDER", help="for recompress (may repeat)")
+    add("--changes", type=Path, metavar="FILE.csv", help="for incremental: page,change_days")
     options = parser.parse_args()
     if unknown := set(options.names) - MODULES.keys():
         parser.error(f"there is no benchmark {min(unknown)!r}")

@@ -1,6 +1,5 @@
 """Scrapy's browser-like middlewares, made more lenient, and cheap where they are not needed."""
 
-from collections.abc import Hashable
 from typing import Self
 
 from scrapy import Request
@@ -30,8 +29,9 @@ _CODINGS = (
 class PastedCookiesMiddleware(BundledSuffixesMiddleware):
     """Puts a hand-written Cookie header into the jar, where Scrapy would drop it in silence."""
 
+    jars: Jars
     _default: bytes | None
-    _seeded: set[tuple[Hashable, str | None]]
+    _seeded: set[tuple[str, str | None]]
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -46,7 +46,7 @@ class PastedCookiesMiddleware(BundledSuffixesMiddleware):
             return
         if b"Cookie" in request.headers:
             self._adopt(request, request.headers.getlist(b"Cookie"))
-        elif not self.jars and not request.cookies:
+        elif not self.jars.by_name and not request.cookies:
             return
         super().process_request(request)
         if lines := request.headers.getlist(b"Cookie"):
@@ -83,7 +83,9 @@ class QuickMetaRefreshMiddleware(MetaRefreshMiddleware):
         # Scrapy decodes every page to look. The word may also hide in entities or in UTF-16.
         start = response.body[:_REFRESH_WINDOW].lower()
         if b"refresh" in start or b"\0" in start or (b"http-equiv" in start and b"&#" in start):
-            return super().process_response(request, response)
+            result = super().process_response(request, response)
+            # A page that reloads itself would be dropped as its own duplicate.
+            return response if result.url.partition("#")[0] == response.url else result
         return response
 
 
@@ -104,5 +106,5 @@ class LenientCompressionMiddleware(HttpCompressionMiddleware):
         return super().process_response(request, response)
 
 
-def _scope(request: Request) -> tuple[Hashable, str | None]:
-    return request.meta.get("cookiejar"), urlparse_cached(request).hostname
+def _scope(request: Request) -> tuple[str, str | None]:
+    return repr(request.meta.get("cookiejar")), urlparse_cached(request).hostname

@@ -64,6 +64,7 @@ def read_rules(settings: BaseSettings) -> Rules:
         bans=_ban_patterns(settings),
         offline=as_of is not None or read_flag(settings, "HTTPCACHE_IGNORE_MISSING"),
         refresh=read_flag(settings, "HTTPCACHE_REFRESH"),
+        incremental=read_flag(settings, "HTTPCACHE_INCREMENTAL"),
     )
 
 

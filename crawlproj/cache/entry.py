@@ -37,6 +37,10 @@ class Entry:
     no_reuse: str = ""  # Why only a replay may use it: a key of `policy.CAUSES`.
     repeats: int = 0  # The versions before it that the same crawl took as earlier batches.
     failed: bool = False  # Whether the spider has since been given a failure in its place.
+    outdated: bool = False  # Whether a sitemap has since said that the page has changed.
+    lastmod: float = 0  # The last such time that was acted on.
+    # Worked out from its versions: when it was first seen, and then when its visible text changed.
+    changes: list[float] = field(default_factory=list)
     body: bytes = b""
 
     def is_same_answer(self, other: "Entry") -> bool:

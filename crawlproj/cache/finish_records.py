@@ -15,7 +15,15 @@ from crawlproj.cache.entry import CallbackRecord
 from crawlproj.cache.keys.words import CREDENTIAL, PASSWORD
 
 # The methods, ours and Scrapy's, that decide where a crawl goes and are no callbacks.
-_STEERING = ("start", "read_start_urls", "request", "links", "wants", "refuses_redirect")
+_STEERING = (
+    "start",
+    "read_start_urls",
+    "request",
+    "links",
+    "wants",
+    "wants_listed",
+    "refuses_redirect",
+)
 
 
 class Finish(NamedTuple):

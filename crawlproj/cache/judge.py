@@ -1,6 +1,7 @@
 """Decides whether a live crawl may use the copy that was found."""
 
 import time
+from collections.abc import Awaitable, Callable
 from urllib.parse import urljoin, urlsplit
 
 from scrapy import Request
@@ -8,10 +9,12 @@ from scrapy.crawler import Crawler
 from w3lib.url import safe_url_string
 
 from crawlproj.cache import policy
-from crawlproj.cache.entry import Entry
-from crawlproj.cache.finder import Finder
+from crawlproj.cache.entry import Entry, Ref
+from crawlproj.cache.estimate import Evidence
+from crawlproj.cache.finder import Finder, Found
 from crawlproj.cache.keys.traits import Traits
 from crawlproj.cache.scrapy_policy import ScrapyPolicy
+from crawlproj.cache.sitemaps import is_sitemap
 from crawlproj.utils.scrapy_internals import is_expired_media
 from crawlproj.utils.settings import in_seconds
 
@@ -21,23 +24,28 @@ _MOST_HOPS = 10
 
 class Judge:
     def __init__(
-        self, rules: policy.Rules, scrapy_policy: ScrapyPolicy, crawler: Crawler | None = None
+        self,
+        rules: policy.Rules,
+        scrapy_policy: ScrapyPolicy,
+        read_evidence: Callable[[Ref, Entry], Awaitable[Evidence]],
+        crawler: Crawler | None = None,
     ) -> None:
         self._rules, self._scrapy_policy, self._crawler = rules, scrapy_policy, crawler
-        self._started = time.time()
+        self._read_evidence, self._started = read_evidence, time.time()
 
     async def decide(
         self,
         finder: Finder,
         request: Request,
-        entry: Entry | None,
+        found: Found,
         *,
         asked: float,
         session: Traits,
         again: bool = False,
     ) -> tuple[policy.Decision, bool]:
         """Return the decision, and whether HTTPCACHE_POLICY alone called the copy stale."""
-        decision = self._by_rules(request, entry, asked, again)
+        entry = found.entry
+        decision = await self._by_all_rules(request, found, asked, again)
         if not entry or decision.action != "hit" or self._rules.offline:
             return decision, False
         if entry.status in policy.TEMPORARY_REDIRECTS and not await self._ends_well(
@@ -48,6 +56,23 @@ class Judge:
             return policy.expired(entry, "FILES_EXPIRES")._replace(cause="media"), False
         reviewed = self._scrapy_policy.review(decision, entry, request)
         return reviewed, reviewed != decision
+
+    async def _by_all_rules(
+        self, request: Request, found: Found, asked: float, again: bool
+    ) -> policy.Decision:
+        decision, rules = self._by_rules(request, entry := found.entry, asked, again), self._rules
+        if not (rules.incremental and entry) or decision.action != "hit" or rules.offline:
+            return decision
+        is_start = request.meta.get("is_start_request") and not request.meta.get("depth")
+        is_entry_point = bool(is_start) or is_sitemap(entry.body)
+        if sooner := policy.decide_incrementally(
+            entry, is_entry_point=is_entry_point, started=self._started
+        ):
+            return sooner
+        if decision.rule != policy.USUAL_EXPIRY or entry.validated >= self._started:
+            return decision
+        evidence = await self._read_evidence(found.ref, entry)
+        return policy.decide_by_estimate(decision, entry, evidence, time.time())
 
     def _by_rules(
         self, request: Request, entry: Entry | None, asked: float, again: bool
@@ -75,8 +100,8 @@ class Judge:
                 return False
             request = following
             finder.keys.traits.note_arrival(request)
-            target = (await finder.own(request, finder.keys.address(request, session))).entry
-            decision = self._by_rules(request, target, asked, again=False)
+            found = await finder.own(request, finder.keys.address(request, session))
+            target, decision = found.entry, await self._by_all_rules(request, found, asked, False)
             if not target or self._scrapy_policy.review(decision, target, request).action != "hit":
                 return False
             if (entry := target).status not in policy.REDIRECTS:

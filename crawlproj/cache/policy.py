@@ -7,7 +7,9 @@ from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from crawlproj.cache.entry import Entry, Info
+from crawlproj.cache.estimate import Evidence, expiry
 
+USUAL_EXPIRY = "HTTPCACHE_EXPIRATION_SECS"
 ROBOTS_LIFETIME = 24 * 3600  # RFC 9309 §2.4
 # Workers' clocks differ a little. Beyond this, a time in the future shows a clock that was wrong.
 CLOCK_SKEW_SECS = 30
@@ -34,6 +36,7 @@ CAUSES = {
     "failure": "an error or a ban page",
     "doubted": "a page that gave the last run less than it should",
     "invalidated": "changed since by a POST, PUT or DELETE",
+    "private": "imported from a browser that was logged in",
     "policy": "not reusable under HTTPCACHE_POLICY",
     "media": "a file past FILES_EXPIRES or IMAGES_EXPIRES",
 }
@@ -51,6 +54,7 @@ class Rules:
     bans: tuple[re.Pattern[bytes], ...] = ()
     offline: bool = False
     refresh: bool = False
+    incremental: bool = False
 
 
 class Decision(NamedTuple):
@@ -59,11 +63,12 @@ class Decision(NamedTuple):
     # Whether the stored copy may stand in if the download fails.
     fallback: bool = False
     cause: str = ""  # A key of CAUSES.
+    evidence: Evidence | None = None  # If an estimate has decided.
 
 
 def lifetime(rules: Rules, url: str, override: float | None = None) -> tuple[float, str]:
     """How long a copy of `url` is fresh, and the rule that says so."""
-    seconds, rule = rules.expiration, "HTTPCACHE_EXPIRATION_SECS"
+    seconds, rule = rules.expiration, USUAL_EXPIRY
     if override is not None:
         seconds, rule = override, "the meta key cache_expiration_secs"
     else:
@@ -132,6 +137,22 @@ def decide(
     return not_reused("again") if again else Decision("hit", rule)
 
 
+def decide_incrementally(entry: Entry, *, is_entry_point: bool, started: float) -> Decision | None:
+    """For a copy that has not expired. None leaves it to the page's expiry."""
+    if entry.outdated:
+        return expired(entry, "a sitemap's lastmod, which is newer than the copy")
+    if is_entry_point and entry.validated < started:
+        return expired(entry, "HTTPCACHE_INCREMENTAL, for a start page or a sitemap")
+    return None
+
+
+def decide_by_estimate(usual: Decision, entry: Entry, evidence: Evidence, now: float) -> Decision:
+    rule = "HTTPCACHE_INCREMENTAL's estimate from the page's history"
+    is_fresh = now - entry.validated <= expiry(evidence)
+    decision = usual._replace(rule=rule) if is_fresh else expired(entry, rule)
+    return decision._replace(evidence=evidence)
+
+
 def not_reused(cause: str) -> Decision:
     return Decision("miss", f"it is {CAUSES.get(cause, cause)}", cause=cause)
 
@@ -153,7 +174,7 @@ def renewed(entry: Entry, headers: list[tuple[str, str]], now: float) -> Entry:
     fresh = [(name, value) for name, value in headers if not _ABOUT_THE_BODY.fullmatch(name)]
     outdated = {"Age", "Date", *(name for name, _ in fresh)}
     kept = [(name, value) for name, value in entry.headers if name not in outdated]
-    return replace(entry, headers=kept + fresh, validated=now, failed=False)
+    return replace(entry, headers=kept + fresh, validated=now, failed=False, outdated=False)
 
 
 def is_transient(status: int) -> bool:

@@ -81,7 +81,7 @@ def add_subcommands(parser: argparse.ArgumentParser) -> None:
     add = command(transfer.export, filters=True, dated=True)
     add("file", type=Path, metavar="FILE.warc.gz")
     add("--all-versions", action="store_true", help="write earlier versions too")
-    command(transfer.import_, filters=True)("path", type=Path, metavar="PATH")
+    command(transfer.import_, filters=True)("paths", nargs="+", type=Path, metavar="PATH")
 
 
 def run_subcommand(settings: Settings, opts: argparse.Namespace) -> int:

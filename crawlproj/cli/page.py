@@ -9,7 +9,7 @@ from typing import Any
 
 from scrapy.http import TextResponse
 
-from crawlproj.cache import convert, policy
+from crawlproj.cache import convert, estimate, policy
 from crawlproj.cache.entry import Entry, Ref
 from crawlproj.cache.query.filters import parse_key
 from crawlproj.cache.query.page import (
@@ -24,7 +24,7 @@ from crawlproj.cli.context import Context
 from crawlproj.cli.filters import typed
 from crawlproj.cli.output import print_fields, short_id
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.text import duration, printable, redact
+from crawlproj.utils.text import count, duration, printable, redact
 from crawlproj.utils.times import timestamp
 
 _ACTIONS = {
@@ -121,12 +121,31 @@ async def explain(context: Context) -> int:
     lines = [verdict, f"Decided by: {decision.rule}"]
     if found and (entry := found.entry):
         age, (seconds, _) = time.time() - entry.validated, policy.lifetime(rules, entry.url)
+        if evidence := decision.evidence:
+            seconds = min(seconds, estimate.expiry(evidence))
         lasting = "ever" if seconds == math.inf else duration(seconds)
         result |= {
             "age_secs": round(age, 3),
             "lifetime_secs": seconds if lasting != "ever" else None,
         }
         lines.append(f"The stored copy is {duration(age)} old, and copies are fresh for {lasting}.")
+        if evidence:
+            rate, watched = (
+                estimate.changes_a_day(evidence),
+                evidence.last_seen - evidence.first_seen,
+            )
+            changes = list(map(timestamp, evidence.changes))
+            result["estimate"] = {
+                "changes_a_day": rate,
+                "watched_secs": watched,
+                "changes": changes,
+            }
+            last = f", last on {changes[-1]}" if changes else ""
+            lines.append(
+                f"The estimate is a change every {duration(estimate.DAY / rate)}. "
+                f"In {duration(watched)} of watching, "
+                f"its text or data had {count(len(changes), 'change')}{last}."
+            )
         result |= {"key": found.ref.key.hex(), "variant": describe_variant(entry)}
         if result["variant"]:
             lines.append(f"It is the entry [{short_id(found.ref.key)}] {result['variant']}.")

@@ -16,6 +16,8 @@ _REMARKS = {
     "not_cacheable": "not cacheable",
     "filtered_out": "filtered out",
     "no_original": "skipped, as revisits of a capture that is missing",
+    "no_body": "skipped, as they were saved without their body",
+    "not_http": "skipped, as they are no HTTP responses",
     "damaged": "damaged and skipped",
 }
 
@@ -37,10 +39,10 @@ async def export(context: Context) -> int:
 
 
 async def import_(context: Context) -> int:
-    """Add the pages of a WARC file, or of a folder of Scrapy's own filesystem cache"""
+    """Add the pages of WARC, ARC, WACZ or HAR files, or of Scrapy's own filesystem cache"""
     transfer = _transfer(context)
-    await transfer.import_from(context.opts.path)
-    _report(context, transfer, "imported", f"from {context.opts.path}")
+    await transfer.import_from(context.opts.paths)
+    _report(context, transfer, "imported", f"from {', '.join(map(str, context.opts.paths))}")
     return int(transfer.tally["damaged"] == transfer.tally.total())
 
 

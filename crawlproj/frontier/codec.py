@@ -29,6 +29,8 @@ def dumps(fields: dict[str, Any]) -> bytes:
         encoded = {name: values.encode(v, name, kinds) for name, v in fields.items() if v}
     except RecursionError:
         raise Unencodable("the request's meta or cb_kwargs is nested too deeply") from None
+    except (TypeError, AttributeError, LookupError) as error:  # Scrapy's engine would hang on it.
+        raise Unencodable(f"the request's meta or cb_kwargs can't be queued: {error}") from None
     version = 1 if kinds <= values.FIRST_KINDS else VERSION
     return json.dumps({"version": version, **encoded}, separators=(",", ":")).encode()
 

@@ -8,11 +8,13 @@ import sys
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from typing import Any
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 from itemadapter import ItemAdapter, is_item
 from scrapy import Item
@@ -26,13 +28,15 @@ _AS_TEXT: dict[type, Callable[[str], Any]] = {
     Decimal: Decimal,
     UUID: UUID,
 }
-_COLLECTIONS = (tuple, set, frozenset, deque)
+_COLLECTIONS = (tuple, set, frozenset)
 _MAPPINGS = (dict, OrderedDict, Counter)
 _READERS: dict[str, Callable[[Any], Any]] = {
     **{kind.__name__: read for kind, read in _AS_TEXT.items()},
     **{kind.__name__: kind for kind in _COLLECTIONS},
     **{kind.__name__: lambda pairs, kind=kind: kind(dict(pairs)) for kind in _MAPPINGS},
     "bytes": lambda text: text.encode("latin-1"),
+    "deque": lambda parts: deque(*parts),
+    "zoned": lambda parts: datetime.fromisoformat(parts[0]).astimezone(ZoneInfo(parts[1])),
     "timedelta": lambda parts: timedelta(*parts),
 }
 
@@ -61,6 +65,10 @@ def encode(value: Any, place: str, kinds: set[str]) -> Any:
         return value
     if kind is bytes:
         return tagged("bytes", value.decode("latin-1"))
+    if kind is datetime and (zone := getattr(value.tzinfo, "key", None)):
+        return tagged("zoned", [str(value), zone])
+    if kind is deque:
+        return tagged("deque", [encode(list(value), place, kinds), value.maxlen])
     if kind in _AS_TEXT:
         return tagged(kind.__name__, str(value))
     if kind is timedelta:
@@ -70,12 +78,16 @@ def encode(value: Any, place: str, kinds: set[str]) -> Any:
         if _is_named_tuple(kind):
             return tagged("namedtuple", elements, of=_name_of(kind, place))
         return elements if kind is list else tagged(kind.__name__, elements)
-    if kind is dict and TAG not in value and all(isinstance(key, str) for key in value):
+    if kind is dict and TAG not in value and all(map(_is_text, value)):
         return dict(pairs(value))
     if kind in _MAPPINGS:
         return tagged(kind.__name__, pairs(value))
     if is_item(value) and not isinstance(value, dict):
-        return tagged("item", pairs(ItemAdapter(value)), of=_name_of(kind, place))
+        return tagged(
+            "item",
+            pairs(vars(value) if _is_plain_object(value) else ItemAdapter(value)),
+            of=_name_of(kind, place),
+        )
     raise Unencodable(
         f"{place} holds a {kind.__name__}, which can't be queued. Use items, numbers, text, bytes, "
         "dates, lists, sets and dicts"
@@ -126,10 +138,21 @@ def _item(cls: Any, fields: dict[str, Any]) -> Any:
     if isinstance(item, Item):
         Item.__init__(item, fields)
         return item
-    for name in ItemAdapter.get_field_names_from_class(cls) or ():
-        if name in fields:
-            object.__setattr__(item, name, fields[name])
+    declared = ItemAdapter.get_field_names_from_class(cls) or ()
+    for name, value in fields.items():
+        if name in declared:
+            object.__setattr__(item, name, value)
+        else:  # Such as what `__post_init__` has set.
+            vars(item)[name] = value
     return item
+
+
+def _is_text(key: object) -> bool:
+    return isinstance(key, str) and not isinstance(key, Enum)
+
+
+def _is_plain_object(item: Any) -> bool:
+    return is_dataclass(item) and hasattr(item, "__dict__")
 
 
 def _is_named_tuple(cls: type) -> bool:

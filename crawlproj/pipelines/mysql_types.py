@@ -1,6 +1,7 @@
 """Which MySQL type holds a value, and how a column widens with no stored value changed."""
 
 import math
+import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
@@ -30,6 +31,10 @@ _TYPES = {
     "datetime": "datetime(6)",
 }
 _EXACT_IN_A_DOUBLE = 2**53
+_ISO = {
+    "date": re.compile(r"\d{4}-\d\d-\d\d"),
+    "datetime": re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?"),
+}
 _INTEGERS = ("tinyint", "bigint")
 _NUMBERS = (*_INTEGERS, "double", "decimal")
 
@@ -79,7 +84,7 @@ def for_column(column: str | None, name: str, value: Any) -> Any:
         value = str(value)
     elif isinstance(value, datetime) and value.tzinfo:
         value = value.astimezone(UTC).replace(tzinfo=None)
-    if column in _NUMBERS and not _holds(column, kind, value):
+    if column in (*_NUMBERS, "date", "datetime") and not _holds(column, kind, value):
         raise ValueError(f"the {column} column {name!r} can't hold {value!r:.60}")
     return value
 
@@ -87,6 +92,14 @@ def for_column(column: str | None, name: str, value: Any) -> Any:
 def _holds(column: str, kind: str, value: Any) -> bool:
     if column == "double" and kind == "decimal":
         return bool(Decimal(repr(float(value))) == value)
+    if column in ("date", "datetime"):
+        is_iso = kind == "longtext" and _ISO[column].fullmatch(value)
+        return bool(is_iso) or kind in ("date", column)
+    if (column, kind) == (
+        "decimal",
+        "decimal",
+    ):  # Its 20 places may cut a third, but not much more.
+        return bool(abs(Decimal(f"{value:.20f}") - value) * 10**15 <= abs(value))
     held = {
         "double": (*_INTEGERS, "double", ODD_FLOAT),
         "decimal": (*_NUMBERS, LONG_INTEGER),
@@ -99,4 +112,6 @@ def _finite(value: Any) -> Any:
         return {name: _finite(element) for name, element in value.items()}
     if isinstance(value, list):
         return [_finite(element) for element in value]
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise ValueError(f"a JSON column would round {value}")
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -26,9 +26,9 @@ SLOW_SECS = 600
 # How long a request that was let out of the queue may take to reach the throttle. It never does if
 # the page has been cached in the meantime.
 OFFER_SECS = 0.05
-# A download from a host that has yet to give a page stops counting against CONCURRENT_REQUESTS
-# after this long. There may be that many such downloads for each that the setting allows.
-SILENCE_SECS, _SILENT_PER_REQUEST = 2, 8
+# A download stops counting against CONCURRENT_REQUESTS once its host has said nothing for this
+# long: before its first page, and after. Only so many may, for each that the setting allows.
+_FIRST_SILENCE_SECS, _LATER_SILENCE_SECS, _SILENT_PER_REQUEST = 2, 10, 8
 _MOST_IDLE_CONNECTIONS = 200
 WAKE = "_wake_engine"
 WAITING = "_waiting_for"
@@ -59,6 +59,10 @@ class Host:
     @property
     def has_own_pace(self) -> bool:
         return bool(self.floor or self.given_up)
+
+    @property
+    def patience(self) -> float:
+        return _LATER_SILENCE_SECS if self.is_alive else _FIRST_SILENCE_SECS
 
     @property
     def is_full(self) -> bool:
@@ -161,8 +165,10 @@ class Hosts:
         return True
 
     def went_silent(self, host: Host) -> bool:
-        """A download has had no answer for `SILENCE_SECS`. Return whether it stops counting."""
-        if host.is_alive or self.silent >= self._most_silent:
+        """A download has had no answer for `host.patience`. Return whether it stops counting."""
+        if (
+            host.is_alive and self.now() - host.last_answer < host.patience
+        ) or self.silent >= self._most_silent:
             return False
         host.silent, self.silent = host.silent + 1, self.silent + 1
         self.wake_engine()

@@ -7,7 +7,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 
-from crawlproj.politeness.hosts import SILENCE_SECS, Host, hosts_of
+from crawlproj.politeness.hosts import Host, hosts_of
 from crawlproj.run.errors import HostGivenUp
 from crawlproj.utils.scrapy_internals import download_task, skip_slot_delay
 
@@ -77,12 +77,11 @@ class ThrottleMiddleware:
             was_silent = self._hosts.went_silent(host)
 
         def ended(_: object) -> None:
-            if timer:
-                timer.cancel()
+            timer.cancel()
             is_alive = ("download_latency" in request.meta) if is_page else None
             self._hosts.download_ended(host, was_silent=was_silent, is_alive=is_alive)
 
-        timer = None if host.is_alive else task.get_loop().call_later(SILENCE_SECS, went_silent)
+        timer = task.get_loop().call_later(host.patience, went_silent)
         task.add_done_callback(ended)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from html import escape
 from importlib.resources import files
@@ -13,6 +14,7 @@ Facts = dict[str, str]
 
 PER_INDEX = 10
 _BRANCHES = 10
+_SITEMAPS = "http://www.sitemaps.org/schemas/sitemap/0.9"
 _INDEX = re.compile(rf"/|{PREFIX}/index(?:/([0-9]{{1,18}}))?")
 _VIEW = re.compile(rf"{PREFIX}/view/[^/]*-([0-9]{{1,18}})")
 _GROUP = re.compile(rf"{PREFIX}/(iso|continent)/([A-Z]{{2}})")
@@ -54,6 +56,25 @@ def country_page(path: str, edition: Edition) -> bytes | None:
         atlantis = {"area": "0", "population": "0", "iso": "XX", "country": "Atlantis"}
         return _view(dict.fromkeys(facts(1), "") | atlantis, 0, "/trap")
     return None
+
+
+def sitemap(edition: Edition, origin: str) -> bytes:
+    """Day 2 is tomorrow, so that its news is later than any copy that was fetched today."""
+    indexes = dict.fromkeys(range((edition.last_number - 1) // PER_INDEX + 1), 1)
+    for number, day in edition.comings_and_goings().items():
+        index, place = divmod(number - 1, PER_INDEX)
+        is_new = index and not place and number > edition.countries  # Others now link to it.
+        for each in (index, index - 1, (index - 1) // _BRANCHES) if is_new else (index,):
+            indexes[each] = max(indexes[each], day)
+    days = {f"index/{index}": day for index, day in indexes.items()}
+    days["index"] = indexes[0]  # The first page has this address too.
+    for number in filter(edition.has, range(1, edition.last_number + 1)):
+        days[f"view/{_slug(facts(number)['country'], number)}"] = edition.changed_on(number)
+    today, lines = datetime.now(UTC).date(), []
+    for path, day in days.items():
+        when = today + timedelta(days=day - 1) if day > 1 else "2020-01-01"
+        lines.append(f"<url><loc>{origin}{PREFIX}/{path}</loc><lastmod>{when}</lastmod></url>\n")
+    return f'<urlset xmlns="{_SITEMAPS}">\n{"".join(lines)}</urlset>\n'.encode()
 
 
 def _index(number: int, edition: Edition) -> bytes | None:

@@ -31,6 +31,15 @@ class Edition:
         """How many people the country has gained since the first day."""
         return 1000 * len(self._changed.get(number, ()))
 
+    def changed_on(self, number: int) -> int:
+        """The last day on which the country's page changed."""
+        return max(number - self.countries + 1, *self._changed.get(number, ()), 1)
+
+    def comings_and_goings(self) -> dict[int, int]:
+        """The countries that were added or dropped, each with the day."""
+        days = range(2, self.day + 1)
+        return {n: day for day in days for n in (self.countries + day - 1, self._pick(day, 0))}
+
     @cached_property
     def _dropped(self) -> set[int]:
         return {self._pick(day, 0) for day in range(2, self.day + 1)}

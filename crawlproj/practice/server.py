@@ -151,7 +151,8 @@ def _respond(request: _Request, edition: Edition) -> tuple[HTTPStatus, dict[str,
         return _error(HTTPStatus.BAD_REQUEST)
     if request.method not in ("GET", "HEAD"):
         return _error(HTTPStatus.METHOD_NOT_ALLOWED, Allow="GET, HEAD")
-    if not (document := find(request.target.partition("?")[0], edition)):
+    origin = "http://" + re.sub(r"[^\w.:-]", "", request.headers.get("host", ""), flags=re.ASCII)
+    if not (document := find(request.target.partition("?")[0], edition, origin)):
         return _error(HTTPStatus.NOT_FOUND)
     content_type, body = document
     etag = f'"{zlib.crc32(body):08x}"'

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from crawlproj.practice.countries import country_page
+from crawlproj.practice.countries import country_page, sitemap
 from crawlproj.practice.edition import Edition
 from crawlproj.practice.movies import movie_page
 
@@ -14,9 +14,11 @@ class Document(NamedTuple):
     body: bytes
 
 
-def find(path: str, edition: Edition) -> Document | None:
+def find(path: str, edition: Edition, origin: str = "") -> Document | None:
     if path == "/robots.txt":
-        return Document("text/plain", ROBOTS)
+        return Document("text/plain", ROBOTS + f"Sitemap: {origin}/sitemap.xml\n".encode())
+    if path == "/sitemap.xml":
+        return Document("application/xml", sitemap(edition, origin))
     if body := country_page(path, edition):
         return Document("text/html; charset=utf-8", body)
     if body := movie_page(path):

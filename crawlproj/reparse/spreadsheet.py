@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import date
@@ -25,6 +26,8 @@ _NUMBERS = {
 }
 _ISO_DATE = re.compile(r"(\d{4})[-/](\d\d?)[-/](\d\d?)([ T]0?0:00(:00)?)?", re.ASCII)
 _OTHER_DATE = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)", re.ASCII)
+_NAMED_DATE = re.compile(r"(\d\d?)[- ]([A-Za-z]{3})[a-z]*[- ](\d{4}|\d\d)", re.ASCII)
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 
 
 class Sheet:
@@ -65,17 +68,21 @@ class Sheet:
 
 def readings(text: str, *, decimal_comma: bool = False) -> list[str]:
     """What a cell may have said before a spreadsheet wrote it in its own way. Likeliest first."""
-    text = text.strip()
+    text = unicodedata.normalize("NFKC", text).strip()
+    number = text.strip("$€£¥ ")
     found: list[str] = []
     for point in ",." if decimal_comma else ".,":
-        if _NUMBERS[point].fullmatch(text) and (decimal_comma or not found):
-            digits = re.sub(rf"[^-+\deE{point}]", "", text.replace("−", "-")).replace(",", ".")
+        if _NUMBERS[point].fullmatch(number) and (decimal_comma or not found):
+            digits = re.sub(rf"[^-+\deE{point}]", "", number.replace("−", "-")).replace(",", ".")
             found.append(f"{Decimal(digits).normalize(_EXACT):f}")
     if match := _ISO_DATE.fullmatch(text):
         found += _dates([(match[1], match[2], match[3])])
     elif match := _OTHER_DATE.fullmatch(text):
         year = match[3].rjust(4, "#").replace("##", "20")
         found += _dates([(year, match[2], match[1]), (year, match[1], match[2])])
+    elif match := _NAMED_DATE.fullmatch(text):
+        month = _MONTHS.find(match[2].lower()) // 4 + 1
+        found += _dates([(match[3].rjust(4, "#").replace("##", "20"), str(month), match[1])])
     elif text.lower() in ("true", "false"):
         found.append(text.lower())
     return found or [text.replace("\r\n", "\n")]
@@ -84,7 +91,8 @@ def readings(text: str, *, decimal_comma: bool = False) -> list[str]:
 def _dates(candidates: list[tuple[str, str, str]]) -> Iterator[str]:
     for year, month, day in candidates:
         with suppress(ValueError):
-            yield date(int(year), int(month), int(day)).isoformat()
+            # As the number that a spreadsheet keeps, and shows if the cell loses its format.
+            yield str((date(int(year), int(month), int(day)) - date(1899, 12, 30)).days)
 
 
 def _plain(name: str) -> str:

@@ -6,23 +6,26 @@ from urllib.parse import urlsplit
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
+from scrapy.http import Response
 
-from crawlproj.cache.middleware import CacheMiddleware
-from crawlproj.run.outcome import EXAMPLES, outcome_of
+from crawlproj.cache.entry import Ref
+from crawlproj.cache.middleware import CacheMiddleware, redirects
+from crawlproj.run.outcome import outcome_of
 from crawlproj.utils.crawl_state import state_of
 
-_MANY = 5
+_MANY, _MANY_AFTER_A_LOGIN = 5, 2
 _WATCHED = 10_000
-_LOGIN = re.compile(
-    r"(log|sign)[-_]?(in|on)(?![a-z])|(?<![a-z])(sso|o?auth)(?![a-z])", re.IGNORECASE
-)
+_LOGIN = re.compile(r"(?<![a-z])((user|member)?(log|sign)[-_]?(in|on)|sso|o?auth)(?![a-z])", re.I)
+_PASSWORD_FIELD = re.compile(rb"""type\s*=\s*["']?password""", re.IGNORECASE)
 
 
 @dataclass
 class Funnel:
+    is_login: bool
     count: int = 0
-    lost: int = 0
-    requests: list[Request] = field(default_factory=list)  # The first few.
+    is_reported: bool = False
+    # The pages that led here and are not yet counted as lost, each with its stored redirects.
+    sources: list[tuple[str, list[Ref]]] = field(default_factory=list)
 
 
 class Funnels:
@@ -40,48 +43,56 @@ class Funnels:
         self._state.set("has login", "", True)
 
     def note_redirect(self, request: Request) -> None:
-        """`request` is what a redirect has led to."""
-        if not request.dont_filter and not (_is_login_page(request.url) and "?" in request.url):
+        """`request` is what a redirect has led to. A repeat of it would be dropped."""
+        if not request.dont_filter:
             self._count(request.url, request)
 
-    def note_arrival(self, request: Request) -> None:
-        """A chain of redirects has ended with this request, which no filter has stopped."""
-        if _is_login_page(request.url) and (request.dont_filter or "?" in request.url):
-            self._count(request.url.partition("?")[0], request)
+    def note_arrival(self, request: Request, response: Response) -> None:
+        """A chain of redirects has ended. With `?next=`, each page has a target of its own."""
+        if not (_LOGIN.search(request.url) or _PASSWORD_FIELD.search(response.body)):
+            return
+        if (exact := self._funnels.get(request.url)) and (
+            exact.count > 1 or "?" not in request.url
+        ):
+            exact.is_login = True
+            self._judge(request.url, exact, request)
+        else:
+            self._funnels.pop(request.url, None)
+            self._count(request.url.partition("?")[0] + "?...", request, is_login=True)
 
-    def _count(self, target: str, request: Request) -> None:
-        if urlsplit(request.meta["redirect_urls"][0]).path.rstrip("/") == urlsplit(
-            target
-        ).path.rstrip("/"):
+    def _count(self, target: str, request: Request, *, is_login: bool = False) -> None:
+        source = request.meta["redirect_urls"][0]
+        paths = {urlsplit(url).path.rstrip("/") for url in (source, target)}
+        is_same_page = len(paths) == 1 and not is_login and not _LOGIN.search(target)
+        if is_same_page or re.search(r"(?i)(log|sign)[-_]?(in|on|out|off)\b", source):
             return
         if len(self._funnels) > _WATCHED:
             self._funnels = {url: each for url, each in self._funnels.items() if each.count > 1}
-        funnel = self._funnels.setdefault(target, Funnel())
+        funnel = self._funnels.setdefault(target, Funnel(is_login or bool(_LOGIN.search(target))))
         funnel.count += 1
-        if _is_login_page(target):
-            funnel.requests += [request] * (funnel.count <= EXAMPLES)
-            if cache := self._crawler.get_downloader_middleware(CacheMiddleware):
-                cache.evict_redirects(request)
-            if funnel.count >= _MANY and (self._has_login or "cache_identity" in request.meta):
-                self._lose(target, funnel)
-        if funnel.count == _MANY and not funnel.lost:
+        if len(funnel.sources) < _WATCHED:
+            funnel.sources.append((source, redirects.hops(request)))
+        if funnel.count > 1:
+            self._judge(target, funnel, request)
+
+    def _judge(self, target: str, funnel: Funnel, request: Request) -> None:
+        has_session = self._has_login or "cache_identity" in request.meta
+        if funnel.is_login and has_session and funnel.count >= _MANY_AFTER_A_LOGIN:
+            self._lose(target, funnel)
+        elif funnel.count >= _MANY and not funnel.is_reported:
+            funnel.is_reported = True
             self._outcome.warn(target, f"{_MANY} or more pages redirect here, and count as one")
 
     def _judge_shares(self) -> None:
-        answered = sum(
-            self._crawler.stats.get_value(f"pages/{n}", 0) for n in ("fetched", "cached")
-        )
+        pages = sum(self._crawler.stats.get_value(f"pages/{n}", 0) for n in ("fetched", "cached"))
         for target, funnel in self._funnels.items():
-            if funnel.requests and funnel.count >= max(_MANY, answered * 0.8):
+            if funnel.is_login and funnel.count >= max(_MANY, pages * 0.8):
                 self._lose(target, funnel)
 
     def _lose(self, target: str, funnel: Funnel) -> None:
-        for number in range(funnel.lost, funnel.count):
-            is_known = number < len(funnel.requests)
-            url = funnel.requests[number].meta["redirect_urls"][0] if is_known else "another page"
-            self._outcome.lose(url, f"like many others, it redirects to the login page {target}")
-        funnel.lost = funnel.count
-
-
-def _is_login_page(url: str) -> bool:
-    return bool(_LOGIN.search(url.partition("?")[0]))
+        cache = self._crawler.get_downloader_middleware(CacheMiddleware)
+        for url, hops in funnel.sources:
+            self._outcome.lose(url, f"like other pages, it redirects to the login page {target}")
+            if cache:
+                cache.evict_hops(hops)
+        funnel.sources, funnel.is_reported = [], True

@@ -90,7 +90,7 @@ class LossMiddleware:
         self._crawler.stats.inc_value("pages/cached" if cached else "pages/fetched")
         judge_answer(self._crawler, request, response)
         if "redirect_urls" in request.meta:
-            self._funnels.note_arrival(request)
+            self._funnels.note_arrival(request, response)
 
     def _failed(self, request: Request, error: BaseException) -> None:
         if isinstance(error, Forbidden):
@@ -156,7 +156,7 @@ def judge_answer(crawler: Crawler, request: Request, response: Response) -> bool
     elif status in _GONE and not request.meta.get("is_start_request"):
         outcome.skip(request.url, f"HTTP {status}")
     else:
-        kept = " on every try" if is_transient(status) else ""
+        kept = " on every try" if is_transient(status) and request.meta.get("retry_times") else ""
         outcome.lose(request.url, f"HTTP {status}{kept}")
     return is_wanted
 

@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -15,10 +16,12 @@ from scrapy.http import Response, TextResponse
 
 from crawlproj.cache.keys import Keys
 from crawlproj.cache.middleware import CacheMiddleware
+from crawlproj.cache.sitemaps import is_sitemap
 from crawlproj.parsing.links import extract_links
 from crawlproj.run.outcome import outcome_of
 from crawlproj.spiders import practice, traps
-from crawlproj.spiders.start_urls import checked_url
+from crawlproj.spiders.sitemaps import links_of_sitemap, read_announced_sitemaps
+from crawlproj.spiders.start_urls import checked_url, read_url_list
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import read_pattern
 from crawlproj.utils.sites import site_of
@@ -36,6 +39,7 @@ class BaseSpider(Spider):
     follow_from_item_pages = True
     item_key: str | None = "url"
     start_url: str | None = None
+    urls: str | None = None  # A file of start URLs, or a sitemap.
     practice_path: str | None = None  # Where to start on the practice site, with no start_url.
     independent_pages = False  # Whether `reparse` may give it pages in any order and process.
     follows_links = True  # `reparse` turns it off when it goes page by page.
@@ -77,8 +81,9 @@ class BaseSpider(Spider):
         raise NotImplementedError(f"{type(self).__name__} has no parse_page method")
 
     def read_start_urls(self) -> list[str]:
-        if self.start_url is not None:
-            return [checked_url(self.start_url, "start_url")]
+        given = [] if self.start_url is None else self._urls_in(self.start_url, "start_url")
+        if given := given + ([] if self.urls is None else self._urls_in(self.urls, "urls")):
+            return given
         if self.start_urls:
             return [checked_url(url, "start_urls") for url in self.start_urls]
         unknown = [name for name in self.arguments if not hasattr(type(self), name)]
@@ -89,6 +94,7 @@ class BaseSpider(Spider):
         return [practice.ORIGIN + self.practice_path]
 
     async def start(self) -> AsyncIterator[Any]:
+        await read_announced_sitemaps(self.crawler, self.start_urls)
         for url in self.start_urls:
             yield self.request(url)
 
@@ -98,6 +104,8 @@ class BaseSpider(Spider):
     def parse(self, response: Response) -> Iterator[Any]:
         if sign := self._traps.sign_in(response.url, response.meta.get("depth", 0)):
             self.warn(response, sign)
+        if response.meta.get("is_start_request") and is_sitemap(response.body):
+            yield from self.parse_sitemap(response)
         has_items = self._items.search(urlsplit(response.url).path)
         if has_items:
             yield from self.parse_page(response)
@@ -105,6 +113,21 @@ class BaseSpider(Spider):
             not has_items or self.follow_from_item_pages or response.meta.get("is_start_request")
         ):
             yield from map(self.request, self.links(response))
+
+    def parse_sitemap(self, response: Response) -> Iterator[Request]:
+        if not self.follows_links:
+            return
+        if not is_sitemap(response.body):
+            raise ValueError("a sitemap index lists it, but it is no sitemap")
+        for url, is_index in links_of_sitemap(response, partial(self.warn, response)):
+            if is_index:
+                yield Request(url, self.parse_sitemap)
+            elif self.wants_listed(url):
+                yield self.request(url)
+
+    def wants_listed(self, url: str) -> bool:
+        """Whether to ask for a page that a sitemap lists."""
+        return self.wants(url)
 
     def links(self, response: Response) -> Iterator[str]:
         encoding = encoding_of(response)
@@ -128,6 +151,12 @@ class BaseSpider(Spider):
     def warn(self, response: Response, message: str) -> None:
         """Log a warning with the page's URL, and count it in the summary."""
         outcome_of(self.crawler).warn(response.url, message)
+
+    def _urls_in(self, given: str, argument: str) -> list[str]:
+        is_address = re.match(r"(?i)\s*https?://", given := str(given))
+        if is_address or (argument == "start_url" and not re.search(r"\.xml(\.gz)?$", given)):
+            return [checked_url(given, argument)]
+        return read_url_list(Path(given).expanduser(), self.wants_listed)
 
     def _may_want(self, href: str) -> bool:
         # Only a plain root-relative link shows its path before it is joined and cleaned.

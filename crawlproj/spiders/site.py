@@ -1,7 +1,6 @@
 """Crawls any site, for its pages' status and title, and to fill the cache."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from scrapy import Request
@@ -10,7 +9,6 @@ from scrapy.http import HtmlResponse, Response
 from crawlproj.items import Page
 from crawlproj.parsing.title import page_title
 from crawlproj.spiders.base import BaseSpider
-from crawlproj.spiders.start_urls import read_url_list
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import read_pattern
 
@@ -24,22 +22,20 @@ class SiteSpider(BaseSpider):
     # Breadth first, so that DEPTH_LIMIT counts the shortest way to a page.
     custom_settings = {"DEPTH_PRIORITY": 1}
     _longest_chain = 300
-    urls: str | None = None
     allow = ""
     deny = ""
 
     def __init__(self, name: str | None = None, **arguments: Any) -> None:
         if unknown := arguments.keys() - {"start_url", "urls", "allow", "deny", "_job"}:
             raise SetupError(f"site takes start_url, urls, allow and deny, not {min(unknown)!r}")
+        self._allow = read_pattern(arguments.get("allow", self.allow), "allow")
+        self._deny = read_pattern(arguments.get("deny", self.deny) or "(?!)", "deny")
         super().__init__(name, **arguments)
-        self._allow = read_pattern(self.allow, "allow")
-        self._deny = read_pattern(self.deny or "(?!)", "deny")
 
     def read_start_urls(self) -> list[str]:
         if self.urls is None and self.start_url is None:
             raise SetupError("The spider site needs -a start_url=URL or -a urls=FILE")
-        single = [] if self.start_url is None else super().read_start_urls()
-        return single + ([] if self.urls is None else read_url_list(Path(self.urls).expanduser()))
+        return super().read_start_urls()
 
     def request(self, url: str) -> Request:
         # With one start URL, a 404 there is a mistake to report and not a row.
@@ -48,6 +44,9 @@ class SiteSpider(BaseSpider):
 
     def wants(self, url: str) -> bool:
         return bool(self._allow.search(url)) and not self._deny.search(url)
+
+    def wants_listed(self, url: str) -> bool:
+        return self.wants(url) or (self.deny == "." and bool(self._allow.search(url)))
 
     def refuses_redirect(self, request: Request) -> bool:
         return not request.meta.get("is_start_request") and bool(self._deny.search(request.url))

@@ -3,20 +3,34 @@
 import csv
 import io
 import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from w3lib.encoding import read_bom
 from w3lib.url import safe_url_string
 
+from crawlproj.cache.sitemaps import is_sitemap, read_sitemap
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import redact
 
 _HOST = re.compile(r"[\w.-]+|[0-9a-f:.]+")
-_LOOKS_LIKE_A_URL = re.compile(r"\S*(://|\w\.[a-z]{2,}(/|$)|^/)", re.IGNORECASE)
+# A host as people write it, with no scheme.
+_BARE = re.compile(
+    r"(localhost|\d+(\.\d+){3}|([^\W_][\w-]*\.)+(?:xn--[\w-]+|[^\W\d_]{2,}))(:\d+)?([/?#]\S*)?",
+    re.I,
+)
+_LOOKS_LIKE_A_URL = re.compile(rf"\S*://|/|(?:{_BARE.pattern})$", re.IGNORECASE)
+_URL = re.compile(r"\S*(://|\w\.[a-z]{2,}(/|$)|^/)", re.IGNORECASE)
 _URL = re.compile("https?://", re.IGNORECASE)
 _DELIMITERS = "\t;,|"
-_COLUMN_NAMES = ("url", "urls", "link", "links", "address", "href", "website")
+_COLUMN_NAME = re.compile(
+    r"(url|link|href|domain|host|(web ?)?site|home ?page|web)s?|(web )?address", re.IGNORECASE
+)
+_LARGEST_WORKBOOK = 200_000_000
 
 Line = tuple[int, list[str]]
 
@@ -40,25 +54,70 @@ def checked_url(url: str, source: str) -> str:
     return safe if parts.path or parts.query else safe + "/"
 
 
-def read_url_list(path: Path) -> list[str]:
-    """One URL a line, or a column of a table that has a header."""
+def read_url_list(path: Path, wants: Callable[[str], bool] = bool) -> list[str]:
+    """One URL a line, a column of a table or workbook, or those of a sitemap that are wanted."""
     try:
         data = path.read_bytes()
     except OSError as error:
         raise SetupError(f"Can't read the list of URLs {path}: {error.strerror}") from None
+    if is_sitemap(data):
+        return _from_sitemap(path, data, wants)
+    header, lines = _sheet(path, data) if data.startswith(b"PK\x03\x04") else _text(path, data)
+    if not lines:
+        raise SetupError(f"{path} holds no URL or domain")
+    column = _column(path, header, lines)
+    cells = [(number, row[column]) for number, row in lines if column < len(row) and row[column]]
+    if not cells:
+        raise SetupError(f"{path} holds no URL in its column {header[column]!r}")
+    return list(dict.fromkeys(checked_url(_whole(url), f"{path}, line {n}") for n, url in cells))
+
+
+def _whole(url: str) -> str:
+    """A site that wants HTTPS redirects to it, while one that lacks it would just fail."""
+    if not (bare := _BARE.fullmatch(url)):
+        return url
+    return f"https://{url}" if bare[4] == ":443" else f"http://{url}"
+
+
+def _from_sitemap(path: Path, data: bytes, wants: Callable[[str], bool]) -> list[str]:
+    try:
+        listed = [(checked_url(e.url, str(path)), e.is_sitemap) for e in read_sitemap(data)]
+    except ValueError as error:
+        raise SetupError(f"{path}: {error}") from None
+    if not (urls := [url for url, is_index in listed if is_index or wants(url)]):
+        raise SetupError(f"{path} lists no page that this spider asks for")
+    return list(dict.fromkeys(urls))
+
+
+def _text(path: Path, data: bytes) -> tuple[list[str], list[Line]]:
     encoding, bom = read_bom(data)
     text = data.removeprefix(bom or b"").decode(encoding or "utf-8", "replace").rstrip("\x1a")
     if "\0" in text:
-        raise SetupError(f"{path} is not text. Save it as CSV or plain text, in UTF-8.")
+        raise SetupError(f"{path} is not text. Save it as .xlsx, or as CSV or plain text in UTF-8.")
     try:
-        header, lines = _table(text)
+        return _table(text)
     except csv.Error as error:
         raise SetupError(f"{path} can't be read as a list of URLs: {error}") from None
-    if not lines:
-        raise SetupError(f"{path} holds no URL that starts with http:// or https://")
-    column = _column(path, header, lines)
-    cells = [(number, row[column]) for number, row in lines if column < len(row) and row[column]]
-    return list(dict.fromkeys(checked_url(url, f"{path}, line {number}") for number, url in cells))
+
+
+def _sheet(path: Path, data: bytes) -> tuple[list[str], list[Line]]:
+    """The sheet that was open when it was saved or, if that has no URL, the first that has."""
+    from openpyxl import load_workbook
+
+    def text(cell: Any) -> str:
+        shown, link = str(cell.value or "").strip(), getattr(cell.hyperlink, "target", None) or ""
+        return link if _URL.match(link) and not _is_url(shown) else shown
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive, warnings.catch_warnings(action="ignore"):
+            if sum(part.file_size for part in archive.infolist()) > _LARGEST_WORKBOOK:
+                raise ValueError("it unpacks to more than 200 MB")
+            book = load_workbook(io.BytesIO(data), data_only=True)
+    except Exception as error:  # openpyxl raises all kinds on damage.
+        raise SetupError(f"{path} is not text, and can't be read as .xlsx: {error}") from None
+    sheets = sorted(book.worksheets, key=lambda sheet: sheet is not book.active)
+    tables = (_parted(enumerate(([*map(text, row)] for row in s.rows), 1)) for s in sheets)
+    return next((table for table in tables if table[1]), ([], []))
 
 
 def _table(text: str) -> tuple[list[str], list[Line]]:
@@ -71,9 +130,9 @@ def _table(text: str) -> tuple[list[str], list[Line]]:
     # A URL may hold commas and semicolons, so with no header they need more to be delimiters.
     if not tables or (header and _names_urls(header)):
         return header, lines
-    first = next(line for line in text.splitlines() if _LOOKS_LIKE_A_URL.search(line)).strip()
-    if not re.fullmatch(r'(?i)https?://[^\s"]*[^\s",;]', first):
-        return max(tables.values(), key=lambda table: any(map(_URL.match, table[1][0][1])))
+    first = next(line for line in text.splitlines() if _holds_a_url(line)).strip()
+    if not re.fullmatch(r'(?i)(https?://|[\w.:-]+/)[^\s"]*[^\s",;]', first):
+        return max(tables.values(), key=lambda table: any(map(_is_url, table[1][0][1])))
     for delimiter, (_, rows) in tables.items():
         if len(rows) > 1 and len({len(cells) for _, cells in rows}) == 1:
             raise csv.Error(
@@ -85,30 +144,45 @@ def _table(text: str) -> tuple[list[str], list[Line]]:
 
 def _split(text: str, delimiter: str) -> tuple[list[str], list[Line]]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    return _parted((reader.line_num, row) for row in reader)
+
+
+def _parted(rows: Iterable[Line]) -> tuple[list[str], list[Line]]:
     header: list[str] = []
     lines: list[Line] = []
-    for row in reader:
+    for number, row in rows:
         cells = [cell.strip().strip("\ufeff\u200b") for cell in row]
         if not any(cells) or (cells[0].startswith("#") and not _names_urls(cells[1:])):
             continue
         # A bad URL in the first line must be reported, not taken for a header.
         if lines or any(_LOOKS_LIKE_A_URL.match(cell) for cell in cells):
-            lines.append((reader.line_num, cells))
+            lines.append((number, cells))
         elif not _names_urls(header):
             header = cells
     return header, lines
 
 
+def _is_url(cell: str) -> bool:
+    return bool(_URL.match(cell) or _BARE.fullmatch(cell))
+
+
+def _holds_a_url(line: str) -> bool:
+    return any(_LOOKS_LIKE_A_URL.match(part) for part in re.split(r'[\s;,|"\ufeff\u200b]', line))
+
+
 def _names_urls(cells: list[str]) -> bool:
-    return any(cell.lower() in _COLUMN_NAMES for cell in cells)
+    return any(_COLUMN_NAME.fullmatch(cell) for cell in cells)
 
 
 def _column(path: Path, header: list[str], lines: list[Line]) -> int:
     names = [name.lower() for name in header]
     if "url" in names:
         return names.index("url")
-    found = {i for _, row in lines for i, cell in enumerate(row) if _URL.match(cell)}
-    named = {i for i in found if _names_urls(header[i : i + 1])}
+    whole = {i for _, row in lines for i, cell in enumerate(row) if _URL.match(cell)}
+    bare = {i for _, row in lines for i, cell in enumerate(row) if _BARE.fullmatch(cell)}
+    titled = {i for i, name in enumerate(header) if _names_urls([name])}
+    found = whole or bare or titled
+    named = titled & whole or titled & bare
     if len(named or found) > 1:
         raise SetupError(
             f"{path} has URLs in several columns. Give the right one the header 'url'."

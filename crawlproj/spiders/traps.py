@@ -4,10 +4,13 @@ import re
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
+# With a short value, these name a session of a conference or a parliament.
 _SESSION = re.compile(
-    r"(j|php|asp)?sess(ion)?[-_]?id\w*|cf(id|token)|oscsid|zenid|sid(?==[0-9a-f]{32}\b)",
+    r"(jsessionid|phpsessid|aspsessionid\w*|cfid|cftoken|oscsid|zenid)=.*"
+    r"|sess(ion)?[-_]?id=(?=.*\d)(?=.*[a-z])[\w.%-]{16,}",
     re.IGNORECASE,
 )
+_FORUM_SESSION = re.compile(r"sid=[0-9a-f]{32}")
 _PARAMETER = re.compile(r"[?&;](([^=?&;#/]+)=[^?&;#]*)")
 _ASP_SESSION = re.compile(r"/\(S\([0-9a-z]{24}\)\)")
 _REPEATED = re.compile(r"((?:/[^/]+){1,4})\1{3}(/|$)")
@@ -18,8 +21,8 @@ _WATCHED = 10_000
 
 def comparable(url: str, is_ignored: Callable[[str], bool]) -> str:
     def kept(match: re.Match[str]) -> str:
-        named = _SESSION.match(match[1])
-        is_noise = (named and named.end() == len(match[2])) or is_ignored(match[2])
+        is_forums = _FORUM_SESSION.fullmatch(match[1]) and ("&" in url or ".php?" in url)
+        is_noise = is_forums or _SESSION.fullmatch(match[1]) or is_ignored(match[2])
         return "?" * (match[0][0] == "?") if is_noise else match[0]
 
     if "=" in url and (shorter := _PARAMETER.sub(kept, url)) != url:

@@ -1,6 +1,5 @@
 """Cookie jars that are kept in step with those of other workers, and outlive a pause."""
 
-import ast
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
@@ -15,27 +14,31 @@ _TOPIC = "cookie"
 
 
 class Jars(defaultdict[Any, CookieJar]):
-    """By `meta["cookiejar"]`. `on_cookie` is told the jar and the host of each one that arrives."""
+    """By `meta["cookiejar"]`. Between processes a jar is known by the `repr` of that key."""
 
-    def __init__(
-        self, state: CrawlState, on_cookie: Callable[[tuple[Hashable, str]], None]
-    ) -> None:
+    def __init__(self, state: CrawlState, on_cookie: Callable[[tuple[str, str]], None]) -> None:
+        """`on_cookie` is told the jar and the host of each cookie that arrives."""
         self._state, self._on_cookie = state, on_cookie
+        self.by_name: dict[str, CookieJar] = {}
         state.listen(_TOPIC, self._receive)
 
     def __missing__(self, key: Hashable) -> CookieJar:
-        jar = self[key] = CookieJar()
-        jar.jar = _TellingJar(jar.policy, self._state, repr(key))
-        return jar
+        return self.setdefault(key, self._named(repr(key)))
+
+    def _named(self, name: str) -> CookieJar:
+        if name not in self.by_name:
+            jar = self.by_name[name] = CookieJar()
+            jar.jar = _TellingJar(jar.policy, self._state, name)
+        return self.by_name[name]
 
     def _receive(self, name: list[str], fields: dict[str, Any] | None) -> None:
-        with suppress(KeyError, ValueError, SyntaxError, TypeError):
-            jar = self[key := ast.literal_eval(name[0])].jar
-            if fields is None:
+        jar = self._named(name[0]).jar
+        if fields is None:
+            with suppress(KeyError):
                 cookiejar.CookieJar.clear(jar, *name[1:])
-            else:
-                cookiejar.CookieJar.set_cookie(jar, cookiejar.Cookie(**fields, rest={}))
-                self._on_cookie((key, name[1].removeprefix(".").removesuffix(".local")))
+        else:
+            cookiejar.CookieJar.set_cookie(jar, cookiejar.Cookie(**fields, rest={}))
+            self._on_cookie((name[0], name[1].removeprefix(".").removesuffix(".local")))
 
 
 class _TellingJar(cookiejar.CookieJar):

@@ -11,7 +11,7 @@ from crawlproj.cache import SetupError
 from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.transfer.imported import Imported
 from crawlproj.cache.transfer.scrapy_cache import read_folder
-from crawlproj.cache.transfer.warc_in import read_warc
+from crawlproj.cache.transfer.sources import read_path
 from crawlproj.cache.transfer.warc_out import WarcFile
 from tests.cli.conftest import A
 from tests.support import stores
@@ -140,7 +140,7 @@ def test_a_damaged_warc_gives_only_true_pages_and_keeps_the_rest(tmp_path, name)
     for _ in range(EXAMPLES * 3):
         path.write_bytes(data := damaged(whole, chance))
         try:
-            pages = [page for page in read_warc(project, path) if isinstance(page, Imported)]
+            pages = [page for page in read_path(project, path) if isinstance(page, Imported)]
         except SetupError as error:
             assert "newer release" in str(error)
             continue

@@ -1,12 +1,14 @@
 import json
 import sys
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from http import HTTPMethod
 from typing import NamedTuple
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import attrs
 import pytest
@@ -116,6 +118,7 @@ class Own(Request):
         {Colour.RED: Point(1), "ids": {UUID(int=1)}, "more": frozenset("ab")},
         [date(2020, 1, 2), datetime(2020, 1, 2, 3, tzinfo=UTC), time(9, 30), timedelta(-1, 5, 7)],
         Counter("aab"),
+        {HTTPMethod.GET: 1},
     ],
 )
 def test_items_dates_and_sets_survive(value):
@@ -123,6 +126,13 @@ def test_items_dates_and_sets_survive(value):
     request = decode(data)
     assert (request.cb_kwargs["v"], type(request.cb_kwargs["v"])) == (value, type(value))
     assert (type(request), json.loads(data)["version"]) == (Own, 2)
+
+
+def test_a_zone_a_length_and_an_extra_attribute_survive():
+    object.__setattr__(item := Data(1), "extra", 2)
+    given = [datetime(2020, 1, 2, tzinfo=ZoneInfo("Europe/Berlin")), deque([1], 3), item]
+    when, queue, item = decode(encode(Request("http://a.test/", meta={"v": given}))).meta["v"]
+    assert (when.tzinfo.key, queue.maxlen, item.extra) == ("Europe/Berlin", 3, 2)
 
 
 def test_a_local_class_is_named():

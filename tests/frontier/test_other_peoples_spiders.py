@@ -10,16 +10,19 @@ from tests.support.project import wait_until
 from tests.support.site import Reply, links, redirect
 
 MEMBER = """
+JAR = __import__("uuid").UUID(int=7)
+
 class Member(scrapy.Spider):
     name, item_key = "member", "text"
 
     async def start(self):
         body = {"user": "ann", "password": "secret"}
-        yield scrapy.FormRequest(self.start_url + "/signin", formdata=body, meta={"cookiejar": 7})
+        meta = {"cookiejar": JAR}
+        yield scrapy.FormRequest(self.start_url + "/signin", formdata=body, meta=meta)
 
     def parse(self, response):
         for n in range(30):
-            yield response.follow(f"/doc{n}", self.doc, meta={"cookiejar": 7})
+            yield response.follow(f"/doc{n}", self.doc, meta={"cookiejar": JAR})
 
     def doc(self, response):
         yield {"text": response.text}
@@ -60,13 +63,14 @@ def club(project, site):
     def answer(hit):
         if hit.method == "POST":
             return Reply("in", headers=[("Set-Cookie", "sid=in"), ("Set-Cookie", "old=1")])
-        if hit.path == "/signin":
-            return "form"
+        if "/doc" not in hit.path.partition("?")[0]:
+            return "<input type=password>"
         if "sid=in" not in (hit.headers["Cookie"] or "") or len(site.paths()) > site.until:
-            return redirect("/signin")
+            return redirect(site.door.format(hit.path))
         return Reply(hit.path, delay=0.05, headers={"Set-Cookie": "old=; Max-Age=0"})
 
     site.default, site.until, site.routes["/robots.txt"] = answer, 1000, ""
+    site.door = "/signin"
     project.spiders(MEMBER)
     return site
 
@@ -88,10 +92,20 @@ def test_a_login_reaches_every_worker(project, club, redis):
     assert redis.client.keys("*:state*") == []
 
 
-@pytest.mark.parametrize("shared", [False, True])
-def test_a_session_that_ends_is_a_failure_and_is_not_cached(project, club, redis, shared):
+@pytest.mark.parametrize(
+    ("door", "until", "shared"),
+    [
+        ("/signin", 10, True),
+        ("/signin", 28, False),
+        ("/new?next={}", 10, False),
+        ("/?p=1", 10, False),
+    ],
+)
+def test_a_session_that_ends_is_a_failure_and_is_not_cached(
+    project, club, redis, door, until, shared
+):
     project.settings["REDIS_URL"] = redis.url() * shared
-    club.until = 10
+    club.door, club.until = door, until
     assert "redirects to the login page" in project.crawl("member", club, code=1).err
     club.until = 1000
     project.crawl("member", club)
@@ -100,7 +114,8 @@ def test_a_session_that_ends_is_a_failure_and_is_not_cached(project, club, redis
 
 def test_many_old_links_to_a_home_page_are_a_warning(project, site):
     site.routes = {"/": links(*(f"/old{n}" for n in range(6)))}
-    site.default, site.routes["/robots.txt"] = redirect("/"), ""
+    site.default = redirect("/design-in-practice")
+    site.routes |= {"/robots.txt": "", "/design-in-practice": "page"}
     assert "5 or more pages redirect here" in project.crawl("site", site).err
 
 

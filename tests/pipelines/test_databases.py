@@ -8,6 +8,7 @@ import pytest
 
 from crawlproj.pipelines.database import Keyed
 from crawlproj.pipelines.mysql_table import Table
+from crawlproj.pipelines.mysql_types import for_column
 from tests.support.databases import mysql_query, stored_rows
 from tests.support.project import wait_until
 from tests.support.services import free_port
@@ -214,3 +215,17 @@ def test_mysqls_own_certificate_authority(project, emit, new_url, mysql):
 def test_a_missing_tls_file_is_named(project):
     url = "mongodb://127.0.0.1:1/db?tlsCAFile=missing.pem"
     assert "missing.pem" in project.crawl("countries", MONGO_URL=url, code=1).err
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        ("date", "03-04-05"),
+        ("date", "2020-01-02 10:30"),
+        ("decimal", Decimal("1e-25")),
+        ("json", [2**70]),
+    ],
+)
+def test_a_value_that_mysql_would_change_is_refused(column, value):
+    with pytest.raises(ValueError, match=r"can't hold|would round"):
+        for_column(column, "v", value)

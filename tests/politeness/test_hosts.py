@@ -76,6 +76,21 @@ def test_paused_hosts_are_not_looked_at_until_they_are_due(pacing):
     assert (pace.run(pop()), len(queues), len(looks)) == (None, 298, 302)
 
 
+def test_a_host_that_falls_silent_stops_counting(pacing):
+    pace = pacing()
+    hosts, host = pace.hosts, pace.host
+
+    async def silent():
+        return hosts.went_silent(host)
+
+    for _ in range(2):
+        pace.run(hosts.take_turn(host, Request(URL)))
+    hosts.download_ended(host, is_alive=True)
+    assert not pace.run(silent())
+    pace.now += host.patience
+    assert (pace.run(silent()), hosts.silent, pace.send()) == (True, 1, False)
+
+
 def test_a_hold_is_never_shortened(pacing):
     pace = pacing()
     pace.hosts.hold(pace.host, 30)

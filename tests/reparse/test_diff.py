@@ -112,3 +112,15 @@ def test_a_number_reads_the_same_however_it_is_written():
             assert readings(text) == [plain]
             assert readings(text.translate({44: ".", 46: ","}), decimal_comma=True)[0] == plain
         assert plain not in readings(f"{number + 0.01:,.2f}")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("2026-03-01", text)
+        for text in ("1 Mar 2026", "01-Mar-26", "3/1/2026", "01.03.2026", "46082")
+    ]
+    + [("1.5", "$1.50"), ("Café lamp", "Cafe\u0301\xa0lamp")],
+)
+def test_other_spellings_of_a_spreadsheet(ours, theirs):
+    assert readings(ours)[0] in readings(theirs) and readings(ours)[0] not in readings("2 Mar 2026")

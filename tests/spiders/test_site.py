@@ -2,6 +2,7 @@ import gzip
 from uuid import uuid4
 
 import pytest
+from openpyxl import Workbook
 
 from crawlproj.cache import SetupError
 from crawlproj.spiders.start_urls import read_url_list
@@ -88,7 +89,8 @@ def test_lists_as_people_save_them(tmp_path, text, encoding):
     ("data", "cause"),
     [
         (b"", "holds no URL"),
-        (b"a.test/page\nhttp://b.test", "line 1: 'a.test/page'"),
+        (b"/page\nhttp://b.test", "line 1: '/page'"),
+        (b"name,website\nAcme,a.test\nBeta,none yet", "line 3: 'none yet'"),
         (b"url\nhttp://a.test\n\nnonsense", "line 4: 'nonsense'"),
         (b"http://a.test:port/", "line 1"),
         (b"http://a.test/caf\xe9", "UTF-8"),
@@ -152,3 +154,34 @@ def test_a_likely_trap_is_named_once(project, site, link, sign):
     site.default = lambda hit: links(link.format(uuid4().hex))
     said = project.crawl("site", site, CLOSESPIDER_PAGECOUNT=40).err
     assert sign in said and "1 warning" in said
+
+
+def test_a_page_that_reloads_itself_and_short_session_ids_are_pages(project, site):
+    reload = '<meta http-equiv="refresh" content="60; url=/">'
+    site.default, site.routes["/"] = "page", reload + links("/t?session_id=1", "/t?session_id=2")
+    project.crawl("site", site)
+    assert len(project.rows("site.csv")) == 3
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "shop.example:8080\nb.test/x",
+        "name,website\nBooking.com,shop.example:8080\nBeta Inc.,b.test/x",
+        "Our shops\nDomain;City\nshop.example:8080;Oslo\nhttp://b.test/x;Bern",
+    ],
+)
+def test_bare_domains(tmp_path, text):
+    (tmp_path / "urls").write_text(text)
+    assert read_url_list(tmp_path / "urls") == ["http://shop.example:8080/", "http://b.test/x"]
+
+
+def test_a_workbook(tmp_path):
+    book = Workbook()
+    book.active.append(["Notes"])
+    sheet = book.create_sheet()
+    for row in (["Shops"], [], ["Name", "Website"], ["A", "a.test"], [7, "Click here"], ["C"]):
+        sheet.append(row)
+    sheet["B5"].hyperlink = "https://b.test/x"
+    book.save(tmp_path / "urls.xlsx")
+    assert read_url_list(tmp_path / "urls.xlsx") == ["http://a.test/", "https://b.test/x"]

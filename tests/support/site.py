@@ -152,3 +152,14 @@ def with_etag(body):
     return lambda hit: Reply(
         body, 304 if hit.headers["If-None-Match"] == '"v1"' else 200, {"ETag": '"v1"'}
     )
+
+
+def sitemap(entries, root="urlset"):
+    """`entries` maps each address to its lastmod, or to None."""
+    tag = "url" if root == "urlset" else "sitemap"
+    body = "".join(
+        f"<{tag}><loc>{url}</loc>{f'<lastmod>{when}</lastmod>' if when else ''}</{tag}>"
+        for url, when in entries.items()
+    )
+    space = "http://www.sitemaps.org/schemas/sitemap/0.9"
+    return f'<?xml version="1.0"?>\n<{root} xmlns="{space}">{body}</{root}>'

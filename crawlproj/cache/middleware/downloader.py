@@ -13,7 +13,7 @@ from scrapy.exceptions import IgnoreRequest, NotConfigured
 from scrapy.http import Response
 
 from crawlproj.cache import config, convert, policy, steps
-from crawlproj.cache.entry import Entry
+from crawlproj.cache.entry import Entry, Ref
 from crawlproj.cache.finder import Finder, Found, why_missing
 from crawlproj.cache.judge import Judge
 from crawlproj.cache.keys import Keys, echoes
@@ -21,6 +21,7 @@ from crawlproj.cache.keys.keys import SAFE_METHODS
 from crawlproj.cache.middleware import conditional, forms, redirects
 from crawlproj.cache.middleware.cookies import LiveCookies
 from crawlproj.cache.middleware.failsafe import FailSafeCache
+from crawlproj.cache.middleware.lastmods import Lastmods
 from crawlproj.cache.middleware.lookup import InFlight, Lookup
 from crawlproj.cache.middleware.recorder import PageTooLarge, Recorder
 from crawlproj.cache.middleware.register import Register
@@ -67,7 +68,8 @@ class CacheMiddleware:
         )
         self._sessions, self._forms = Sessions(self.scopes, state_of(crawler)), forms.Forms()
         self._replay = Replay(self._sessions)
-        self._judge = Judge(rules, self._scrapy_policy, crawler)
+        self._judge = Judge(rules, self._scrapy_policy, self._cache.evidence, crawler)
+        self._lastmods = Lastmods(self._cache, self.keys, self._started)
         self._recorder = Recorder(
             crawler, self._cache, self.keys, rules, self._scrapy_policy, self._forms
         )
@@ -154,6 +156,8 @@ class CacheMiddleware:
                 response.headers.setlist(b"Set-Cookie", lookup.stored_cookies)
         key = lookup.found.ref.key if lookup and lookup.in_cache else None
         self.register.note_page(request, key, response.status)
+        if self._rules.incremental and not self._rules.offline:
+            await self._lastmods.note(response)
         self._forms.note_page(self._page(request, response))
 
     def page_of(self, request: Request) -> tuple[bytes, str, bytes | None] | None:
@@ -177,7 +181,10 @@ class CacheMiddleware:
 
     def evict_redirects(self, request: Request) -> None:
         """Have the redirects that led to `request` asked for again, since they led nowhere good."""
-        for ref in redirects.hops(request) if not self._rules.offline else ():
+        self.evict_hops(redirects.hops(request))
+
+    def evict_hops(self, hops: list[Ref]) -> None:
+        for ref in hops if not self._rules.offline else ():
             self._stats.inc_value("httpcache/evict")
             self._cache.amend(ref, no_reuse="redirect")
 
@@ -232,7 +239,7 @@ class CacheMiddleware:
         decision, lookup.disputed = await self._judge.decide(
             finder,
             request,
-            lookup.found.entry,
+            lookup.found,
             asked=asked,
             session=self._sessions.traits(request),
             again=self._repeats.is_again(request, lookup.address.name),

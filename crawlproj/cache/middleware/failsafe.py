@@ -5,12 +5,15 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from scrapy.statscollectors import StatsCollector
 
 from crawlproj.cache.entry import CallbackRecord, Entry, Info, Ref
 from crawlproj.cache.errors import CacheDamaged, CacheError, CacheUnavailable
+from crawlproj.cache.estimate import Evidence
+from crawlproj.cache.evidence import evidence_of
 from crawlproj.cache.policy import Rules
 from crawlproj.cache.storage import Storage, TooLarge, upkeep
 from crawlproj.cache.stores.base import BATCH, Store
@@ -94,6 +97,18 @@ class FailSafeCache:
 
         found = await self._list(read)
         return found[0] if found and found[0].repeats == entry.repeats - steps else None
+
+    async def evidence(self, ref: Ref, entry: Entry) -> Evidence:
+        """It is kept with the entry, since it takes every version to work it out."""
+
+        async def read() -> list[Evidence]:
+            return [await evidence_of(self.storage, ref, entry)]
+
+        [found] = await self._list(read) or [Evidence(entry.validated, entry.validated, [])]
+        if not entry.changes and found.first_seen < entry.stored:
+            noted = replace(entry, changes=[found.first_seen, *found.changes])
+            await self.edit(ref, lambda now: noted if now == entry else now)
+        return found
 
     async def records(self, keys: list[bytes]) -> list[CallbackRecord]:
         return await self._list(lambda: self._store.records(keys))

@@ -86,6 +86,7 @@ class Recorder:
             return False
         old = lookup.found.entry
         entry.step, entry.vary = step, self._vary(request, lookup, entry)
+        entry.lastmod = old.lastmod if old else 0
         if old and repeats.is_next_batch(request, old.repeats):
             entry.repeats = old.repeats + 1
         entry.no_reuse = (

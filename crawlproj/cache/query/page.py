@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from scrapy import Request
@@ -12,8 +13,10 @@ from scrapy.utils.url import url_is_from_any_domain
 from w3lib.http import basic_auth_header
 
 from crawlproj.cache import policy
+from crawlproj.cache.callback_records import is_start
 from crawlproj.cache.entry import Entry, Info, is_variant
 from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.evidence import evidence_of
 from crawlproj.cache.finder import FAILURE, Finder, Found, why_missing
 from crawlproj.cache.finish_records import spider_of
 from crawlproj.cache.judge import Judge
@@ -122,10 +125,10 @@ async def _explain(catalog: Catalog, question: Question, stored: Found | None) -
     if not found.entry:
         return miss(why_missing(found) if found.differences else "the page is not stored")
     session = {n: v for n, v in (found.entry.traits or {}).items() if n in (LOGIN, AFTER)}
-    judge = Judge(rules, scrapy_policy)
-    decision, _ = await judge.decide(
-        finder, request, found.entry, asked=time.time(), session=session
-    )
+    judge = Judge(rules, scrapy_policy, partial(evidence_of, catalog.storage))
+    if any(map(is_start, await catalog.store.records([found.ref.key]))):
+        request.meta["is_start_request"] = True
+    decision, _ = await judge.decide(finder, request, found, asked=time.time(), session=session)
     return Explanation(address.url, decision, rules, found)
 
 

@@ -114,6 +114,8 @@ class Storage(Pages):
 
         async def plan(old: Entry | None) -> Change:
             nonlocal is_news
+            if old and old.changes:  # They are worked out again, with the capture.
+                return Change(replace(old, changes=[]), is_last=False)
             is_news = not old or old.validated < capture.validated
             if not old or not self.keeps_history:
                 return await self._succeed(ref, old, capture) if is_news else Change(None)
@@ -174,7 +176,7 @@ class Storage(Pages):
 
     async def _archive(self, timeline: Timeline, old: Entry, new: Entry) -> None:
         assert timeline.top
-        old = replace(old, ended=min(old.ended or new.stored, new.stored))
+        old = replace(old, changes=[], ended=min(old.ended or new.stored, new.stored))
         info = await timeline.write(old, new.body if timeline.has_room_on(timeline.top) else None)
         self.bytes_written += info.stored_size
 

@@ -21,8 +21,13 @@ class Damaged(Exception):
     """A record that can't be trusted. The message says where and why."""
 
 
-class Known:
-    """A record that only repeats what another record of our own export says."""
+class Skipped(NamedTuple):
+    """A record that gives no page. The reason is one of those that `Transfer` counts."""
+
+    reason: str
+
+
+NOT_CACHEABLE, NOT_HTTP = Skipped("not_cacheable"), Skipped("not_http")
 
 
 class Original(NamedTuple):
@@ -42,6 +47,9 @@ class Imported:
     refers_to: Original | None = None  # If so, `entry` lacks its body.
 
 
+Reading = Imported | Skipped | Damaged  # What becomes of one record.
+
+
 def max_size(project: ProjectCache) -> int:
     return project.settings.getint("DOWNLOAD_MAXSIZE") or _LARGEST
 
@@ -53,13 +61,16 @@ def imported(
     when: float,
     *,
     is_ours: bool = False,
-) -> Imported | None:
-    """Apply a crawl's rules. None is a response that a live crawl would not use."""
+) -> Imported | Skipped:
+    """Apply a crawl's rules, which skip a response that a live crawl would not use."""
     is_page = policy.is_a_page(response.status) and not redirects.leads_back(request, response)
-    if not request.url.startswith(("http:", "https:")) or not (is_page or is_ours):
-        return None
+    if not request.url.startswith(("http:", "https:")):
+        return NOT_HTTP
+    if not (is_page or is_ours):
+        return NOT_CACHEABLE
     length = response.headers.get(b"Content-Length") or b""
     has_body = request.method != "HEAD" and response.status != 204
+    has_body &= bool(response.body) or response.status not in policy.REDIRECTS  # Browsers skip it.
     if has_body and length.isdigit() and len(length) < 20 and len(response.body) < int(length):
         raise Damaged(f"{request.url}: the body is cut short")
     address = project.keys.address(request)
@@ -68,7 +79,7 @@ def imported(
     except (BrokenBody, OversizedBody) as error:
         raise Damaged(f"{request.url}: {error}") from None
     if not is_ours and policy.is_ban(project.rules, entry.body):
-        return None
+        return NOT_CACHEABLE
     # Other programs don't record which headers the spider chose, and which its middlewares added.
     key = address.old_key
     if address.ignored:  # That key would hold the very values that are to make no difference.

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -14,10 +14,9 @@ from crawlproj.cache.query.filters import Filter
 from crawlproj.cache.query.history import oldest_first
 from crawlproj.cache.storage import Storage
 from crawlproj.cache.stores.base import Store
-from crawlproj.cache.transfer.imported import Damaged, Imported, Known
+from crawlproj.cache.transfer.imported import Damaged, Imported, Skipped
 from crawlproj.cache.transfer.revisits import Revisits
-from crawlproj.cache.transfer.scrapy_cache import read_folder
-from crawlproj.cache.transfer.warc_in import read_warc
+from crawlproj.cache.transfer.sources import read_path
 from crawlproj.cache.transfer.warc_out import WarcFile
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.files import replacing
@@ -25,8 +24,8 @@ from crawlproj.utils.times import timestamp
 
 
 class Transfer:
-    """`tally` counts `done`, `already_there`, `not_cacheable`, `filtered_out`, `no_original` and
-    `damaged`. `versions` counts the earlier versions that a copy or an export took along.
+    """`tally` counts `done`, `already_there`, `not_cacheable`, `filtered_out`, `no_original`,
+    `no_body`, `not_http` and `damaged`. `versions` counts the earlier ones that went along.
     """
 
     def __init__(self, catalog: Catalog, chosen: Filter, on_damage: Callable[[str], None]) -> None:
@@ -73,46 +72,41 @@ class Transfer:
         except OSError as error:
             raise SetupError(f"Can't write {path}: {error.strerror}") from None
 
-    async def import_from(self, path: Path) -> None:
-        catalog, now = self._catalog, time.time()
+    async def import_from(self, paths: Sequence[Path]) -> None:
+        catalog = self._catalog
         try:
+            for path in paths:
+                path.stat()  # So that a mistyped one imports nothing.
             with closing(Revisits()) as revisits:
-                for page in self._foreign_pages(path):
-                    if isinstance(page, Damaged):
-                        self._damaged(str(page))
-                    elif page is None:
-                        self.tally["not_cacheable"] += 1
-                    elif isinstance(page, Known):
-                        self.tally["already_there"] += 1
-                    elif not self._chosen.matches(page.entry, catalog.project.rules, now):
-                        self.tally["filtered_out"] += 1
-                    elif page.refers_to:
-                        revisits.postpone(page)
-                    else:
-                        revisits.note_original(page)
-                        await self._add(catalog.storage, [page])
-                    catalog.on_progress(self.tally.total())
+                for path in paths:
+                    await self._import(path, revisits)
                 async for filled in revisits.filled(catalog):
                     if filled:
                         await self._add(catalog.storage, [filled])
                     else:
                         self.tally["no_original"] += 1
         except OSError as error:
-            raise SetupError(f"Can't read {path}: {error.strerror}") from None
-        await catalog.storage.finish_writing()
+            raise SetupError(f"Can't read {error.filename or path}: {error.strerror}") from None
+        finally:
+            await catalog.storage.finish_writing()
         if not self.tally:
-            raise SetupError(
-                f"{path} holds no pages: it is no WARC file or cache of Scrapy's with any"
-            )
+            raise SetupError(f"{', '.join(map(str, paths))} holds no pages")
 
-    def _foreign_pages(self, path: Path) -> Iterator[Imported | Known | Damaged | None]:
-        project = self._catalog.project
-        if not path.is_dir():
-            yield from read_warc(project, path)
-            return
-        yield from read_folder(project, path)
-        for file in sorted([*path.glob("*.warc"), *path.glob("*.warc.gz")]):
-            yield from read_warc(project, file)
+    async def _import(self, path: Path, revisits: Revisits) -> None:
+        catalog, now = self._catalog, time.time()
+        for page in read_path(catalog.project, path):
+            if isinstance(page, Damaged):
+                self._damaged(str(page))
+            elif isinstance(page, Skipped):
+                self.tally[page.reason] += 1
+            elif not self._chosen.matches(page.entry, catalog.project.rules, now):
+                self.tally["filtered_out"] += 1
+            elif page.refers_to:
+                revisits.postpone(page)
+            else:
+                revisits.note_original(page)
+                await self._add(catalog.storage, [page])
+            catalog.on_progress(self.tally.total())
 
     async def _stored_pages(self) -> AsyncIterator[list[Imported]]:
         async for batch in self._catalog.entries(self._chosen):

@@ -1,7 +1,5 @@
 """Gives each WARC `revisit` record its body, which is in another record or in the cache."""
 
-import base64
-import hashlib
 import json
 import sqlite3
 from collections.abc import AsyncIterator
@@ -15,6 +13,7 @@ from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.storage import codec
 from crawlproj.cache.transfer.imported import Imported, Original
+from crawlproj.cache.transfer.warc_records import has_digest
 
 
 class Revisits:
@@ -68,14 +67,6 @@ class Revisits:
                 return await timeline.read(info)
             # WARC 1.0 names only the digest. That finds a body which was sent uncompressed.
             for info in timeline.versions if digest else ():
-                if _has_digest((entry := await timeline.read(info)).body, digest):
+                if has_digest((entry := await timeline.read(info)).body, digest):
                     return entry
         return None
-
-
-def _has_digest(body: bytes, digest: str) -> bool:
-    algorithm, _, given = digest.lower().partition(":")
-    if (algorithm := algorithm.replace("-", "")) not in ("md5", "sha1", "sha256", "sha512"):
-        return False
-    found = hashlib.new(algorithm, body).digest()
-    return given.rstrip("=") in (found.hex(), base64.b32encode(found).decode().lower().rstrip("="))

@@ -14,7 +14,7 @@ from w3lib.http import headers_raw_to_dict
 
 from crawlproj.cache import convert
 from crawlproj.cache.project import ProjectCache
-from crawlproj.cache.transfer.imported import Damaged, Imported, imported, max_size
+from crawlproj.cache.transfer.imported import Damaged, Reading, imported, max_size
 from crawlproj.utils.text import describe
 
 _FILES = {"meta", "pickled_meta", "response_body", "response_headers"}
@@ -22,7 +22,7 @@ _LARGEST_META = 1024 * 1024
 _ERRORS = (OSError, EOFError, zlib.error, SyntaxError, ValueError, TypeError, LookupError)
 
 
-def read_folder(project: ProjectCache, root: Path) -> Iterator[Imported | Damaged | None]:
+def read_folder(project: ProjectCache, root: Path) -> Iterator[Reading]:
     for folder, _, names in os.walk(root):
         if len(_FILES.intersection(names)) > 1:
             try:
@@ -33,7 +33,7 @@ def read_folder(project: ProjectCache, root: Path) -> Iterator[Imported | Damage
                 yield Damaged(f"{folder}: {describe(error)}")
 
 
-def _read_entry(project: ProjectCache, folder: Path) -> Imported | None:
+def _read_entry(project: ProjectCache, folder: Path) -> Reading:
     # By `meta`, since a plain entry's body may itself be gzip.
     with (folder / "meta").open("rb") as file:
         opener = gzip.open if file.read(2) == b"\x1f\x8b" else open
