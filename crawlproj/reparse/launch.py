@@ -28,6 +28,7 @@ OFFLINE = {
     "HTTPCACHE_IGNORE_MISSING": True,
     # Nothing can be sent, and no plug-in starts a browser.
     "DOWNLOAD_HANDLERS": dict.fromkeys(["http", "https", "ftp", "s3"]),
+    "RETRY_EXCEPTIONS": [],  # None can happen, and they take a quarter of a second to load.
     OFF_RECORD: True,
     NO_RECORDS: True,
     "PROXIES": [],

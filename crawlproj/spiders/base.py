@@ -102,7 +102,8 @@ class BaseSpider(Spider):
         return Request(url)
 
     def parse(self, response: Response) -> Iterator[Any]:
-        if sign := self._traps.sign_in(response.url, response.meta.get("depth", 0)):
+        depth = response.meta.get("depth", 0)
+        if self.follows_links and (sign := self._traps.sign_in(response.url, depth)):
             self.warn(response, sign)
         if response.meta.get("is_start_request") and is_sitemap(response.body):
             yield from self.parse_sitemap(response)

@@ -329,7 +329,8 @@ class CacheMiddleware:
             await self._count_reuse(lookup)
         if not (lookup.old and policy.is_transient(response.status)):
             self._stats.inc_value("httpcache/invalidate" if lookup.old else "httpcache/firsthand")
-        if await self._recorder.store(request, lookup, response, step):
+        lastmod = self._lastmods.take(lookup.address.url)
+        if await self._recorder.store(request, lookup, response, step, lastmod):
             self._note_answer(request, lookup, response.status)
         else:
             self._stats.inc_value("httpcache/uncacheable")

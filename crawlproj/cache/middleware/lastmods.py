@@ -17,6 +17,7 @@ from crawlproj.cache.middleware.failsafe import FailSafeCache
 
 _TOGETHER = 50
 _MOST_HOPS = 3
+_MOST_REMEMBERED = 100_000
 
 
 class Lastmods:
@@ -24,6 +25,11 @@ class Lastmods:
 
     def __init__(self, cache: FailSafeCache, keys: Keys, started: float) -> None:
         self._cache, self._keys, self._started = cache, keys, started
+        self._coming: dict[str, float] = {}  # Times still to come, for pages that may be new.
+
+    def take(self, url: str) -> float:
+        """The `lastmod` that a download of the page answers, if that has to be remembered."""
+        return self._coming.pop(url, 0)
 
     async def note(self, response: Response) -> None:
         if not sitemaps.is_sitemap(response.body):
@@ -38,6 +44,8 @@ class Lastmods:
             address = self._keys.address(Request(url := urljoin(base, link)))
         except ValueError:
             return
+        if lastmod > time.time() and len(self._coming) < _MOST_REMEMBERED:
+            self._coming[address.url] = lastmod
         variants = [info.ref for info in await self._cache.starting_with(address.family)]
         for ref in {address.plain, Ref(address.old_key, address.url), *variants}:
             if not (entry := await self._cache.read(ref, 0)):

@@ -64,7 +64,9 @@ class Recorder:
             name = address.name
         return f"{kind}:{name}" if kind else ""
 
-    async def store(self, request: Request, lookup: Lookup, response: Response, step: str) -> bool:
+    async def store(
+        self, request: Request, lookup: Lookup, response: Response, step: str, lastmod: float
+    ) -> bool:
         """Return whether it is kept as the page. Raise `BrokenBody` if it is no answer at all."""
         is_part = response.status == 206 and b"Range" not in request.headers
         if (
@@ -86,7 +88,7 @@ class Recorder:
             return False
         old = lookup.found.entry
         entry.step, entry.vary = step, self._vary(request, lookup, entry)
-        entry.lastmod = old.lastmod if old else 0
+        entry.lastmod = lastmod or (old.lastmod if old else 0)
         if old and repeats.is_next_batch(request, old.repeats):
             entry.repeats = old.repeats + 1
         entry.no_reuse = (
