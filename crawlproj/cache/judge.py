@@ -1,5 +1,6 @@
 """Decides whether a live crawl may use the copy that was found."""
 
+import re
 import time
 from collections.abc import Awaitable, Callable
 from urllib.parse import urljoin, urlsplit
@@ -64,7 +65,7 @@ class Judge:
         if not (rules.incremental and entry) or decision.action != "hit" or rules.offline:
             return decision
         is_start = request.meta.get("is_start_request") and not request.meta.get("depth")
-        is_entry_point = bool(is_start) or is_sitemap(entry.body)
+        is_entry_point = bool(is_start) or is_sitemap(entry.body) or _is_failed_sitemap(entry)
         if sooner := policy.decide_incrementally(
             entry, is_entry_point=is_entry_point, started=self._started
         ):
@@ -107,6 +108,11 @@ class Judge:
             if (entry := target).status not in policy.REDIRECTS:
                 return entry.status < 300
         return False
+
+
+def _is_failed_sitemap(entry: Entry) -> bool:
+    is_named_so = re.search(r"\.xml(\.gz)?($|\?)", entry.url)
+    return bool(is_named_so) and (entry.status >= 400 or entry.kind == "html")
 
 
 def has_live_results(request: Request) -> bool:

@@ -36,7 +36,7 @@ CAUSES = {
     "failure": "an error or a ban page",
     "doubted": "a page that gave the last run less than it should",
     "invalidated": "changed since by a POST, PUT or DELETE",
-    "private": "imported from a browser that was logged in",
+    "private": "imported from a browser, which may have been logged in",
     "policy": "not reusable under HTTPCACHE_POLICY",
     "media": "a file past FILES_EXPIRES or IMAGES_EXPIRES",
 }

@@ -43,7 +43,7 @@ async def import_(context: Context) -> int:
     transfer = _transfer(context)
     await transfer.import_from(context.opts.paths)
     _report(context, transfer, "imported", f"from {', '.join(map(str, context.opts.paths))}")
-    return int(transfer.tally["damaged"] == transfer.tally.total())
+    return int(transfer.has_unread_path or transfer.tally["damaged"] == transfer.tally.total())
 
 
 def _transfer(context: Context) -> "Transfer":

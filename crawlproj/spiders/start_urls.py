@@ -15,6 +15,7 @@ from w3lib.url import safe_url_string
 
 from crawlproj.cache.sitemaps import is_sitemap, read_sitemap
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.terminal import say
 from crawlproj.utils.text import redact
 
 _HOST = re.compile(r"[\w.-]+|[0-9a-f:.]+")
@@ -23,7 +24,9 @@ _BARE = re.compile(
     r"(localhost|\d+(\.\d+){3}|([^\W_][\w-]*\.)+(?:xn--[\w-]+|[^\W\d_]{2,}))(:\d+)?([/?#]\S*)?",
     re.I,
 )
-_LOOKS_LIKE_A_URL = re.compile(rf"\S*://|/|(?:{_BARE.pattern})$", re.IGNORECASE)
+_LOOKS_LIKE_A_URL = re.compile(
+    rf"\S*://|/|[\w.-]+:\d\w*(/\S*)?$|(?:{_BARE.pattern})$", re.IGNORECASE
+)
 _URL = re.compile(r"\S*(://|\w\.[a-z]{2,}(/|$)|^/)", re.IGNORECASE)
 _URL = re.compile("https?://", re.IGNORECASE)
 _DELIMITERS = "\t;,|"
@@ -105,6 +108,9 @@ def _sheet(path: Path, data: bytes) -> tuple[list[str], list[Line]]:
     from openpyxl import load_workbook
 
     def text(cell: Any) -> str:
+        formula = str(formulas[cell.parent.title][cell.coordinate].value)
+        if linked := re.match(r'(?i)=HYPERLINK\("([^"]+)"[,;)]', formula):
+            return linked[1]
         shown, link = str(cell.value or "").strip(), getattr(cell.hyperlink, "target", None) or ""
         return link if _URL.match(link) and not _is_url(shown) else shown
 
@@ -112,12 +118,14 @@ def _sheet(path: Path, data: bytes) -> tuple[list[str], list[Line]]:
         with zipfile.ZipFile(io.BytesIO(data)) as archive, warnings.catch_warnings(action="ignore"):
             if sum(part.file_size for part in archive.infolist()) > _LARGEST_WORKBOOK:
                 raise ValueError("it unpacks to more than 200 MB")
-            book = load_workbook(io.BytesIO(data), data_only=True)
+            book, formulas = (load_workbook(io.BytesIO(data), data_only=v) for v in (True, False))
     except Exception as error:  # openpyxl raises all kinds on damage.
         raise SetupError(f"{path} is not text, and can't be read as .xlsx: {error}") from None
     sheets = sorted(book.worksheets, key=lambda sheet: sheet is not book.active)
-    tables = (_parted(enumerate(([*map(text, row)] for row in s.rows), 1)) for s in sheets)
-    return next((table for table in tables if table[1]), ([], []))
+    tables = {s.title: _parted(enumerate(([*map(text, row)] for row in s.rows), 1)) for s in sheets}
+    if len(names := [name for name, table in tables.items() if table[1]]) > 1:
+        say(f"Several sheets of {path} hold URLs. Only {names[0]!r} is read.")
+    return tables[names[0]] if names else ([], [])
 
 
 def _table(text: str) -> tuple[list[str], list[Line]]:
@@ -152,7 +160,8 @@ def _parted(rows: Iterable[Line]) -> tuple[list[str], list[Line]]:
     lines: list[Line] = []
     for number, row in rows:
         cells = [cell.strip().strip("\ufeff\u200b") for cell in row]
-        if not any(cells) or (cells[0].startswith("#") and not _names_urls(cells[1:])):
+        is_data = _names_urls(cells[1:]) or (header and any(map(_is_url, cells[1:])))
+        if not any(cells) or (cells[0].startswith("#") and not is_data):
             continue
         # A bad URL in the first line must be reported, not taken for a header.
         if lines or any(_LOOKS_LIKE_A_URL.match(cell) for cell in cells):

@@ -62,6 +62,22 @@ def test_a_sitemap_that_always_says_now_costs_one_refresh(crawl, site):
     assert [crawl({"/a": "2999-01-01", "/b": "soon"})[0] for _ in range(2)] == [["/a"], []]
 
 
+def test_todays_date_counts_on_every_run(crawl, site):
+    site.routes["/a"] = ["1", "2", "3"]
+    assert [crawl({"/a": datetime.now(UTC).date()})[1] for _ in range(3)] == [["1"], ["2"], ["3"]]
+
+
+def test_a_sitemap_that_failed_or_names_another_host(project, site):
+    project.settings["HTTPCACHE_INCREMENTAL"] = True
+    index = sitemap({f"{site.url}/s.xml": None}, "sitemapindex")
+    site.routes = {"/i": index, "/a": ["<title>1</title>", "<title>2</title>"]}
+    project.crawl("site", f"{site.url}/i", code=1)
+    for title in "12":
+        site.routes["/s.xml"] = sitemap({"http://old.test/a": datetime.now(UTC).isoformat()})
+        project.crawl("site", f"{site.url}/i")
+        assert title in project.column("title", "site.csv")
+
+
 def test_a_days_move_of_the_practice_site(project, tmp_path):
     log, port, project.settings["HTTPCACHE_INCREMENTAL"] = tmp_path / "log", 0, True
     for day, changed in ((1, None), (2, 7), (2, 0)):

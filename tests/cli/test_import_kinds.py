@@ -80,6 +80,17 @@ def test_arc_and_several_paths(probe, name):
     assert "No such file" in probe.project.run("cache", "import", name, "typo.warc").err
     assert imported(probe, name, "b.warc", name) == {"imported": 3, "already_there": 2}
     assert stored(probe) == {f"http://a.test/{n}": PAGE for n in range(3)}
+    probe.project.write("bad.har", "{")
+    result = probe.project.run("cache", "import", "bad.har", "b.warc")
+    assert (result.code, "1 already there; 1 damaged" in result.out) == (1, True)
+
+
+def test_one_damaged_record_of_a_wacz_costs_no_other(probe):
+    members = [gzip.compress(record(f"http://a.test/{n}", b"")) for n in range(5)]
+    with zipfile.ZipFile(path := probe.project.folder / "site.wacz", "w") as package:
+        package.writestr("archive/data.warc.gz", b"".join(members))
+    path.write_bytes(path.read_bytes().replace(members[2], members[2][:40].ljust(len(members[2]))))
+    assert imported(probe, "site.wacz") == {"imported": 4, "damaged": 1}
 
 
 def test_a_page_that_varies_on_another_programs_headers_is_found_offline(probe, site):
@@ -94,6 +105,7 @@ def test_a_page_that_varies_on_another_programs_headers_is_found_offline(probe, 
 def test_har(probe, site):
     def entry(path, content, status=200, sent=(), **request):
         headers = {"content-encoding": "br", "content-length": "9999", "set-cookie": "id=SECRET"}
+        headers["X-Subject-Token"] = "SECRET"
         pairs = [[{"name": n, "value": v} for n, v in dict(h).items()] for h in (sent, headers)]
         return {
             "startedDateTime": WHEN,

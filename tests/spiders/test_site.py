@@ -167,7 +167,7 @@ def test_a_page_that_reloads_itself_and_short_session_ids_are_pages(project, sit
     "text",
     [
         "shop.example:8080\nb.test/x",
-        "name,website\nBooking.com,shop.example:8080\nBeta Inc.,b.test/x",
+        "name,website\nBooking.com,shop.example:8080\n#1 Beta Inc.,b.test/x",
         "Our shops\nDomain;City\nshop.example:8080;Oslo\nhttp://b.test/x;Bern",
     ],
 )
@@ -180,8 +180,20 @@ def test_a_workbook(tmp_path):
     book = Workbook()
     book.active.append(["Notes"])
     sheet = book.create_sheet()
-    for row in (["Shops"], [], ["Name", "Website"], ["A", "a.test"], [7, "Click here"], ["C"]):
+    for row in (
+        ["Shops"],
+        [],
+        ["Name", "Website"],
+        ["A", "a.test"],
+        [7, "Click here"],
+        ["C"],
+        ["D", '=HYPERLINK("http://d.test/","D")'],
+    ):
         sheet.append(row)
     sheet["B5"].hyperlink = "https://b.test/x"
     book.save(tmp_path / "urls.xlsx")
-    assert read_url_list(tmp_path / "urls.xlsx") == ["http://a.test/", "https://b.test/x"]
+    assert read_url_list(tmp_path / "urls.xlsx") == [
+        "http://a.test/",
+        "https://b.test/x",
+        "http://d.test/",
+    ]

@@ -5,15 +5,17 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 from scrapy import Request
 from scrapy.http import Response
 
 from crawlproj.cache import policy, sitemaps
 from crawlproj.cache.entry import Entry, Ref
+from crawlproj.cache.estimate import DAY
 from crawlproj.cache.keys import Keys
 from crawlproj.cache.middleware.failsafe import FailSafeCache
+from crawlproj.utils.sites import site_of
 
 _TOGETHER = 50
 _MOST_HOPS = 3
@@ -25,7 +27,7 @@ class Lastmods:
 
     def __init__(self, cache: FailSafeCache, keys: Keys, started: float) -> None:
         self._cache, self._keys, self._started = cache, keys, started
-        self._coming: dict[str, float] = {}  # Times still to come, for pages that may be new.
+        self._coming: dict[str, float] = {}  # Times after today, for pages that may be new.
 
     def take(self, url: str) -> float:
         """The `lastmod` that a download of the page answers, if that has to be remembered."""
@@ -44,7 +46,11 @@ class Lastmods:
             address = self._keys.address(Request(url := urljoin(base, link)))
         except ValueError:
             return
-        if lastmod > time.time() and len(self._coming) < _MOST_REMEMBERED:
+        here, there = urlsplit(base), urlsplit(url)
+        if hops == _MOST_HOPS and site_of(base) != site_of(url):  # Our spiders may ask for it here.
+            moved = there._replace(scheme=here.scheme, netloc=here.netloc).geturl()
+            await self._expire(base, moved, lastmod)
+        if lastmod > time.time() + DAY and len(self._coming) < _MOST_REMEMBERED:
             self._coming[address.url] = lastmod
         variants = [info.ref for info in await self._cache.starting_with(address.family)]
         for ref in {address.plain, Ref(address.old_key, address.url), *variants}:
@@ -58,5 +64,5 @@ class Lastmods:
 
 
 def is_outdated(entry: Entry, lastmod: float, now: float) -> bool:
-    """A time that is still to come, such as today's end, counts once now and once when it has."""
-    return lastmod > entry.validated and (lastmod != entry.lastmod or lastmod <= now)
+    """Today's end counts on every run. A later time can't be true, and counts once for now."""
+    return lastmod > entry.validated and (lastmod != entry.lastmod or lastmod <= now + DAY)

@@ -31,7 +31,9 @@ _LARGEST_FILE = 1024**3
 _FIREFOX_LIMIT = 2**20
 # The body is saved decoded, and a cookie that the site set is the user's session.
 _LEFT_OUT = re.compile(r":.*|content-(encoding|length)|transfer-encoding", re.IGNORECASE)
-_SECRET_ANSWER = re.compile(r"cookie|auth|session|secret|api.?key|(access|refresh|id).?token", re.I)
+_SECRET_ANSWER = re.compile(
+    r"cookie|auth|session|secret|api.?key|jwt|^(?!.*(next|page|continu)).*token", re.IGNORECASE
+)
 _CHARSET = re.compile(rb";\s*charset=[^;]*", re.IGNORECASE)
 
 
@@ -66,6 +68,8 @@ def _read_entry(project: ProjectCache, entry: dict[str, Any]) -> Reading:
     request, headers = _request(asked), _headers(answered, _SECRET_ANSWER)
     if status in policy.REDIRECTS and answered.get("redirectURL"):
         headers.setdefault("Location", answered["redirectURL"])
+    if (target := headers.get(b"Location")) and b"token=" in target.partition(b"#")[2]:
+        headers[b"Location"] = target.partition(b"#")[0]  # As in an OAuth grant.
     kind = headers.get(b"Content-Type") or str(content.get("mimeType") or "").encode()
     if content.get("encoding") == "base64":
         body = base64.b64decode(text)
@@ -82,11 +86,9 @@ def _read_entry(project: ProjectCache, entry: dict[str, Any]) -> Reading:
     page = imported(
         project, request, response, datetime.fromisoformat(entry["startedDateTime"]).timestamp()
     )
-    names = {header["name"].lower() for header in asked.get("headers", ())}
+    # Browsers leave cookies out of the file, so any page may be one of a user who is logged in.
     if not isinstance(page, Skipped):
-        page.entry.anonymous = False  # Browsers may leave the cookies out of the file.
-        if names & {"cookie", "authorization"} or asked.get("cookies"):
-            page.entry.no_reuse = "private"
+        page.entry.anonymous, page.entry.no_reuse = False, "private"
     return page
 
 

@@ -31,7 +31,7 @@ class Transfer:
     def __init__(self, catalog: Catalog, chosen: Filter, on_damage: Callable[[str], None]) -> None:
         self._catalog, self._chosen, self._on_damage = catalog, chosen, on_damage
         self.tally: Counter[str] = Counter()
-        self.versions = 0
+        self.versions, self.has_unread_path = 0, False
 
     async def copy_to(self, store: Store) -> None:
         if store.name in (self._catalog.store.name, "memory://"):
@@ -79,7 +79,13 @@ class Transfer:
                 path.stat()  # So that a mistyped one imports nothing.
             with closing(Revisits()) as revisits:
                 for path in paths:
-                    await self._import(path, revisits)
+                    try:
+                        await self._import(path, revisits)
+                    except SetupError as error:
+                        if len(paths) == 1:
+                            raise
+                        self.has_unread_path = True
+                        self._damaged(str(error))
                 async for filled in revisits.filled(catalog):
                     if filled:
                         await self._add(catalog.storage, [filled])

@@ -48,6 +48,9 @@ def _read_wacz(project: ProjectCache, path: Path) -> Iterator[Reading]:
         for member in package.infolist():
             if _ARCHIVE.search(member.filename):
                 name = f"{path}/{member.filename}"
+                if name.lower().endswith(".gz"):
+                    # Each record has its own checksum, and this one would condemn them all.
+                    member.CRC = None  # type: ignore[assignment]
                 try:
                     with package.open(member) as file:
                         yield from read_warc(project, file, name, member.file_size)

@@ -67,7 +67,7 @@ def read_records(
         except Exception as error:  # warcio raises all kinds on damage.
             if "non-chunked gzip" in str(error) and _find(file, _GZIP + head[3:8], 1) is None:
                 raise SetupError(f"{name} was gzipped as a whole. Unpack it first.") from None
-            is_telling = not isinstance(error, AttributeError | TypeError | LookupError)
+            is_telling = isinstance(error, ValueError) and "\\x" not in ascii(str(error))
             cause = describe(error) if is_telling else "the record is cut short or damaged"
         yield Damaged(f"{name}, byte {offset:,}: {cause}")
         start = _find(file, _GZIP if is_packed else b"\nhttp" if is_arc else _WARC, offset + 1)
