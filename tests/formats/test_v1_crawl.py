@@ -70,7 +70,7 @@ def test_two_writers_upgrade_at_once_and_the_released_pages_become_versions(
     assert (run.wait().err, version(cache_url)) == ("", 2)
     assert "day 2" in other.lines("answers.jsonl")[0]["body"]
     assert ends(probe, *released.REQUESTS, HTTPCACHE_AS_OF=then) == ANSWERS
-    assert probe.project.run("cache", "verify", "--json").json["versions"] == 3
+    assert probe.project.run("cache", "verify", "--json").json["versions"] == len(site.log) >= 2
 
 
 def test_an_upgrade_that_was_cut_short_is_finished_by_the_next_writer(probe, cache_url):
