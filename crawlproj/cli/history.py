@@ -78,13 +78,13 @@ async def grep(context: Context) -> int:
             damaged += 1
             continue
         place = f"{info.url} ({timestamp(entry.stored)})" if opts.all_versions else info.url
-        for line, excerpt in matches_in(entry, pattern, as_seen=opts.text):
+        for match in matches_in(entry, pattern, as_seen=opts.text):
             found += 1
             if opts.json:
                 page = {"url": info.url, "key": info.key.hex(), "stored": timestamp(entry.stored)}
-                array.add(page | {"line": line, "text": excerpt})
+                array.add(page | {"line": match.line, "text": match.excerpt})
             else:
-                context.print(place if opts.list else f"{place}:{line}: {excerpt}")
+                context.print(place if opts.list else f"{place}:{match.line}: {match.excerpt}")
             if opts.list:
                 break
     if opts.json:

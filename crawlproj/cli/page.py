@@ -9,7 +9,7 @@ from typing import Any
 
 from scrapy.http import TextResponse
 
-from crawlproj.cache import convert, estimate, policy
+from crawlproj.cache import convert, estimate
 from crawlproj.cache.entry import Entry, Ref
 from crawlproj.cache.query.filters import parse_key
 from crawlproj.cache.query.page import (
@@ -20,18 +20,13 @@ from crawlproj.cache.query.page import (
     find_page,
     url_of_entry,
 )
+from crawlproj.cache.query.reasons import lifetime_of, reasons_for
 from crawlproj.cli.context import Context
 from crawlproj.cli.filters import typed
 from crawlproj.cli.output import print_fields, short_id
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.text import count, duration, printable, redact
+from crawlproj.utils.text import duration, printable, redact
 from crawlproj.utils.times import timestamp
-
-_ACTIONS = {
-    "hit": "hit: the page is served from the cache",
-    "revalidate": "revalidation: the site is asked whether the page has changed",
-    "miss": "miss: the page is downloaded",
-}
 
 
 def add_request_options(add: Callable[..., object]) -> None:
@@ -112,45 +107,23 @@ async def show(context: Context) -> int:
 
 async def explain(context: Context) -> int:
     """Say what a crawl would do for a URL, and which rule decides"""
-    url, decision, rules, found = await explain_page(context.catalog, await question_of(context))
+    explanation = await explain_page(context.catalog, await question_of(context))
+    (url, decision, _, found), lines = explanation, reasons_for(explanation)
     result: dict[str, Any] = {"url": url, "action": decision.action}
     result |= {"rule": decision.rule, "age_secs": None, "lifetime_secs": None}
-    verdict = _ACTIONS[decision.action]
-    if rules.offline and decision.action == "miss":
-        verdict = "miss: the page is lost, since HTTPCACHE_IGNORE_MISSING is on"
-    lines = [verdict, f"Decided by: {decision.rule}"]
     if found and (entry := found.entry):
-        age, (seconds, _) = time.time() - entry.validated, policy.lifetime(rules, entry.url)
+        seconds = lifetime_of(explanation)
+        result["age_secs"] = round(time.time() - entry.validated, 3)
+        result["lifetime_secs"] = None if seconds == math.inf else seconds
         if evidence := decision.evidence:
-            seconds = min(seconds, estimate.expiry(evidence))
-        lasting = "ever" if seconds == math.inf else duration(seconds)
-        result |= {
-            "age_secs": round(age, 3),
-            "lifetime_secs": seconds if lasting != "ever" else None,
-        }
-        lines.append(f"The stored copy is {duration(age)} old, and copies are fresh for {lasting}.")
-        if evidence:
-            rate, watched = (
-                estimate.changes_a_day(evidence),
-                evidence.last_seen - evidence.first_seen,
-            )
-            changes = list(map(timestamp, evidence.changes))
             result["estimate"] = {
-                "changes_a_day": rate,
-                "watched_secs": watched,
-                "changes": changes,
+                "changes_a_day": estimate.changes_a_day(evidence),
+                "watched_secs": evidence.last_seen - evidence.first_seen,
+                "changes": list(map(timestamp, evidence.changes)),
             }
-            last = f", last on {changes[-1]}" if changes else ""
-            lines.append(
-                f"The estimate is a change every {duration(estimate.DAY / rate)}. "
-                f"In {duration(watched)} of watching, "
-                f"its text or data had {count(len(changes), 'change')}{last}."
-            )
         result |= {"key": found.ref.key.hex(), "variant": describe_variant(entry)}
         if result["variant"]:
             lines.append(f"It is the entry [{short_id(found.ref.key)}] {result['variant']}.")
-    if decision.fallback:
-        lines.append("If the site fails, the stored copy is served as stale.")
     context.report(result, *lines)
     return 0
 

@@ -6,7 +6,6 @@ from dataclasses import asdict
 from typing import Any
 
 from scrapy.settings import Settings
-from scrapy.spiderloader import get_spider_loader
 
 from crawlproj.cli.output import JsonArray, short, table
 from crawlproj.run.record.arguments import without_secrets
@@ -14,7 +13,7 @@ from crawlproj.run.record.changes import Change, changes_in, runs_between
 from crawlproj.run.record.runs import Run, find_runs
 from crawlproj.utils import runs_file
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.settings import read_when
+from crawlproj.utils.settings import read_when, with_own_settings
 from crawlproj.utils.terminal import say
 from crawlproj.utils.text import duration, printable
 from crawlproj.utils.times import timestamp
@@ -24,7 +23,7 @@ _COUNTS = ("added", "changed", "gone")
 
 
 def list_runs(settings: Settings, spider: str | None = None, *, as_json: bool) -> int:
-    settings = _with_own(settings, spider)
+    settings = with_own_settings(settings, spider)
     with runs_file.reading(settings) as db:
         runs = find_runs(db, "spider = ifnull(?, spider)", spider)
     if as_json:
@@ -41,7 +40,7 @@ def list_runs(settings: Settings, spider: str | None = None, *, as_json: bool) -
 
 
 def show_changes(settings: Settings, spider: str, opts: argparse.Namespace) -> int:
-    settings = _with_own(settings, spider)
+    settings = with_own_settings(settings, spider)
     since, until = (
         None if text is None else read_when(settings, text, name)
         for name, text in (("--since", opts.since), ("--until", opts.until))
@@ -64,14 +63,6 @@ def show_changes(settings: Settings, spider: str, opts: argparse.Namespace) -> i
     if not shown:
         say("No row was added, changed or gone.")
     return 0
-
-
-def _with_own(settings: Settings, spider: str | None) -> Settings:
-    """A spider may have an OUTPUT_DIR of its own. One that has been deleted still has its runs."""
-    if spider and spider in (loader := get_spider_loader(settings)).list():
-        settings = settings.copy()
-        loader.load(spider).update_settings(settings)
-    return settings
 
 
 def _cells(run: Run) -> list[str]:
@@ -101,4 +92,5 @@ def _lines(change: Change) -> list[str]:
 
 def _as_json(change: Change, run: Run) -> dict[str, Any]:
     fields = {name: {"old": old, "new": new} for name, (old, new) in change.fields.items()}
-    return change._asdict() | {"fields": fields, "time": timestamp(run.ended or 0)}
+    described = {name: value for name, value in change._asdict().items() if name != "entry"}
+    return described | {"fields": fields, "time": timestamp(run.ended or 0)}

@@ -41,7 +41,7 @@ class LastRunCheck:
     async def process_item(self, item: Any) -> Any:
         if self._stage:
             row = rows.row_of(item)
-            self._stage.add_row(rows.key_of(row, self._key_field), row, "", frozenset())
+            self._stage.add_row(rows.key_of(row, self._key_field), row, None, frozenset())
             if self._stage.is_full:
                 self._stage.flush(0, 0)
         return item

@@ -27,7 +27,8 @@ CREATE TABLE IF NOT EXISTS runs (
     findings TEXT NOT NULL DEFAULT '[]');
 CREATE TABLE IF NOT EXISTS rows (
     series INTEGER NOT NULL, key TEXT NOT NULL, first_run INTEGER NOT NULL, until_run INTEGER,
-    good INTEGER NOT NULL, url TEXT NOT NULL, data TEXT NOT NULL, UNIQUE (series, key, first_run));
+    good INTEGER NOT NULL, url TEXT NOT NULL, data TEXT NOT NULL, entry BLOB,
+    UNIQUE (series, key, first_run));
 CREATE INDEX IF NOT EXISTS rows_by_first_run ON rows (first_run);
 CREATE INDEX IF NOT EXISTS rows_by_until_run ON rows (until_run) WHERE until_run NOT NULL;
 CREATE TABLE IF NOT EXISTS pages (

@@ -8,8 +8,8 @@ from datetime import datetime
 from typing import Any
 
 from scrapy import Spider
-from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
-from scrapy.spiderloader import SpiderLoaderProtocol
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, Settings
+from scrapy.spiderloader import SpiderLoaderProtocol, get_spider_loader
 from scrapy.utils.misc import load_object
 
 from crawlproj.utils.errors import SetupError
@@ -129,3 +129,11 @@ def has_addon(settings: BaseSettings, path: str) -> bool:
     listed = settings.getdict("ADDONS").items()
     wanted = load_object(path)
     return any(place is not None and issubclass(load_object(a), wanted) for a, place in listed)
+
+
+def with_own_settings(settings: Settings, spider: str | None) -> Settings:
+    """A spider may have an OUTPUT_DIR of its own. One that has been deleted still has its runs."""
+    if spider and spider in (loader := get_spider_loader(settings)).list():
+        settings = settings.copy()
+        loader.load(spider).update_settings(settings)
+    return settings

@@ -63,7 +63,10 @@ class Catalog:
     ) -> Listing:
         """One stretch of `scan`. It reads no further than it must."""
         pages: list[Info] = []
-        async for info in self.scan(chosen):
+        infos = self.scan(chosen)
+        if not chosen.is_set and self.as_of is None:
+            infos, offset = self.store.scan_from(offset), 0
+        async for info in infos:
             if offset:
                 offset -= 1
             elif len(pages) == limit:

@@ -37,9 +37,10 @@ def oldest_first(timeline: Timeline) -> list[Info]:
     return [*earlier, timeline.top] if timeline.top else earlier
 
 
-async def versions_of(timeline: Timeline) -> list[Version]:
-    versions, before = [], None
-    for number, info in enumerate(oldest_first(timeline), 1):
+async def versions_of(timeline: Timeline, first: int = 1, last: int | None = None) -> list[Version]:
+    """Those from the number `first` to `last`. Only they and the one before them are read."""
+    versions, before, start = [], None, max(first - 1, 1)
+    for number, info in enumerate(oldest_first(timeline)[start - 1 : last], start):
         try:
             look = visible.look_of(await timeline.read(info))
         except CacheDamaged:
@@ -49,7 +50,7 @@ async def versions_of(timeline: Timeline) -> list[Version]:
             Version(number, info, "first" if not before else "source" if look == before else "text")
         )
         before = look
-    return versions
+    return versions[first - start :]
 
 
 def lines_of(entry: Entry, *, source: bool = False) -> list[str]:

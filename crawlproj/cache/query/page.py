@@ -14,7 +14,7 @@ from w3lib.http import basic_auth_header
 
 from crawlproj.cache import policy
 from crawlproj.cache.callback_records import is_start
-from crawlproj.cache.entry import Entry, Info, is_variant
+from crawlproj.cache.entry import KEY_SIZE, Entry, Info, Ref, is_variant
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.evidence import evidence_of
 from crawlproj.cache.finder import FAILURE, Finder, Found, why_missing
@@ -56,6 +56,10 @@ class Explanation(NamedTuple):
 
 async def entries_at(catalog: Catalog, question: Question) -> list[Info]:
     """The URL's entries, newest first: its POSTs and its variants too."""
+    if question.key and catalog.as_of is None and len(question.key) == 2 * KEY_SIZE:
+        ref = Ref(bytes.fromhex(question.key), question.url)  # A whole key needs no scan.
+        if infos := await catalog.store.starting_with(ref):
+            return infos
     url = catalog.project.keys.address(request_for(catalog.project, question)).url
     chosen = Filter(method=question.method, key=question.key)
     return sorted([i async for i in catalog.at([url], chosen)], key=lambda info: -info.validated)
@@ -84,6 +88,19 @@ async def find_page(catalog: Catalog, question: Question) -> Found | None:
         [ended] = await catalog.storage.read_many([infos[0].ref])
         return Found(infos[0].ref, ended) if isinstance(ended, Entry) else None
     return None
+
+
+async def quick_copy(catalog: Catalog, url: str) -> Entry | None:
+    """A good answer to a GET of `url`, if one can be found without a scan."""
+    keys = catalog.project.keys
+    try:
+        address = keys.address(request := request_for(catalog.project, Question(url)))
+    except (SetupError, ValueError):
+        return None
+    finder = Finder.of(keys, catalog.storage, offline=True)
+    found = await finder.own(request, address)
+    entry = found.entry or (await finder.nearest(request, address, _is_untold)).entry
+    return entry if entry and entry.status == 200 else None
 
 
 async def failure_beside(catalog: Catalog, question: Question) -> Info | None:

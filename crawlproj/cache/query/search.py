@@ -16,7 +16,13 @@ _LONGEST_MATCH = 200
 
 class Match(NamedTuple):
     line: int
-    excerpt: str
+    before: str
+    found: str
+    after: str
+
+    @property
+    def excerpt(self) -> str:
+        return (self.before + self.found + self.after).strip()
 
 
 async def stored_pages(
@@ -45,4 +51,4 @@ def matches_in(entry: Entry, pattern: re.Pattern[str], *, as_seen: bool = False)
         before = text[max(start - _AROUND, 0) : start].rpartition("\n")[2]
         after = text[end : end + _AROUND].partition("\n")[0]
         shown = end + len(after)
-        yield Match(line, (before + text[start:end] + after).strip())
+        yield Match(line, before, text[start:end], after)

@@ -42,6 +42,12 @@ class Shelf(ABC):
     def scan(self) -> AsyncIterator[Info]:
         """List the entries in flat memory, holding no lock while the caller works."""
 
+    async def scan_from(self, skipped: int) -> AsyncIterator[Info]:
+        """`scan` without its first entries."""
+        async for info in self.scan():
+            if (skipped := skipped - 1) < 0:
+                yield info
+
     @abstractmethod
     async def starting_with(self, prefix: Ref) -> list[Info]:
         """The entries whose keys start with `prefix.key`, which has `FAMILY_SIZE` bytes or more."""

@@ -59,10 +59,13 @@ class SqliteShelf(Shelf):
 
         await self._file.run(delete, transaction=True)
 
-    async def scan(self) -> AsyncIterator[Info]:
+    def scan(self) -> AsyncIterator[Info]:
+        return self.scan_from(0)
+
+    async def scan_from(self, skipped: int) -> AsyncIterator[Info]:
         sql = f"SELECT rowid, {INFO_COLUMNS} FROM {self._table} WHERE rowid > ?"
-        last = 0
-        while rows := await self._file.query(f"{sql} ORDER BY rowid LIMIT {BATCH}", last):
+        sql, last = f"{sql} ORDER BY rowid LIMIT {BATCH} OFFSET ?", 0
+        while rows := await self._file.query(sql, last, 0 if last else skipped):
             for rowid, *row in rows:
                 if rowid <= last or tuple(map(type, row)) != _INFO_TYPES:
                     raise CacheDamaged(f"{self._file.path}: row {rowid} is unreadable")

@@ -9,13 +9,18 @@ from crawlproj.run.record.runs import Run, as_text, find_runs, last_run
 from crawlproj.run.rows import Row
 from crawlproj.utils.errors import SetupError
 
-_FILED = """SELECT new.key, new.url, old.data, new.data FROM rows AS new
+# Both parts walk the index of the keys, so that a first page of them needs no sort.
+_CHANGES = """SELECT new.key, new.url, new.entry, old.data, new.data FROM rows AS new
     LEFT JOIN rows AS old ON old.series = new.series AND old.key = new.key AND old.good
         AND old.first_run <= :baseline AND ifnull(old.until_run > :baseline, 1)
-    WHERE new.first_run = :number AND (:key IS NULL OR new.key = :key)"""
-_GONE = """SELECT key, url, data, NULL FROM rows AS old
-    WHERE until_run = :number AND good AND (:key IS NULL OR key = :key) AND NOT EXISTS (
-        SELECT 1 FROM rows WHERE series = old.series AND key = old.key AND first_run = :number)"""
+    WHERE new.series = :series AND +new.first_run = :number AND {new_key}
+        AND ifnull(:kind = CASE WHEN old.key IS NULL THEN 'added' ELSE 'changed' END, 1)
+UNION ALL SELECT key, url, entry, data, NULL FROM rows AS old
+    WHERE until_run = :number AND good AND {old_key} AND ifnull(:kind = 'gone', 1) AND NOT EXISTS (
+        SELECT 1 FROM rows WHERE series = old.series AND key = old.key AND first_run = :number)
+ORDER BY 1 LIMIT :limit OFFSET :offset"""
+_RUNS_OF_KEY = """number IN (SELECT first_run FROM rows WHERE series = ?1 AND key = ?2
+    UNION SELECT until_run FROM rows WHERE series = ?1 AND key = ?2 AND good)"""
 
 
 class Change(NamedTuple):
@@ -23,6 +28,7 @@ class Change(NamedTuple):
     key: str
     run: int
     url: str
+    entry: bytes | None  # Its page's key in the cache.
     row: Row  # Its filled fields: as they are now or, if it is gone, as they last were.
     fields: dict[str, tuple[Any, Any]]  # For a changed row, the old and the new values.
 
@@ -32,16 +38,32 @@ def changed_fields(old: Row, new: Row, volatile: Collection[str]) -> dict[str, t
     return {name: pair for name, pair in pairs.items() if repr(pair[0]) != repr(pair[1])}
 
 
-def changes_in(db: sqlite3.Connection, run: Run, key: str | None = None) -> Iterator[Change]:
+def changes_in(
+    db: sqlite3.Connection,
+    run: Run,
+    key: str | None = None,
+    *,
+    kind: str | None = None,
+    offset: int = 0,
+    limit: int = -1,
+) -> Iterator[Change]:
     """Against the last good run before it, in the order of the keys."""
-    values = {"number": run.number, "baseline": run.baseline, "key": key}
-    for name, url, before, after in db.execute(f"{_FILED} UNION ALL {_GONE} ORDER BY 1", values):
+    test = "1" if key is None else "{}.key = :key"
+    sql = _CHANGES.format(new_key=test.format("new"), old_key=test.format("old"))
+    values = vars(run) | {"key": key, "kind": kind, "offset": offset, "limit": limit}
+    for name, url, entry, before, after in db.execute(sql, values):
         old, new = json.loads(before or "{}"), json.loads(after or "{}")
         if before and after:
             fields = changed_fields(old, new, run.volatile)
-            yield Change("changed", name, run.number, url, new, fields)
+            yield Change("changed", name, run.number, url, entry, new, fields)
         else:
-            yield Change("added" if after else "gone", name, run.number, url, new or old, {})
+            yield Change("added" if after else "gone", name, run.number, url, entry, new or old, {})
+
+
+def history_of(db: sqlite3.Connection, series: int, key: str) -> list[tuple[Run, Change]]:
+    """All that has happened to one row, oldest first."""
+    runs = find_runs(db, _RUNS_OF_KEY, series, key)
+    return [(run, change) for run in runs for change in changes_in(db, run, key)]
 
 
 def runs_between(

@@ -75,7 +75,7 @@ class Ledger:
         run, is_good = self._run, self._run.result == "good"
         differing = self._ask(
             f"""INSERT INTO main.rows
-            SELECT :series, new.key, :number, :number + 1, 0, new.url, new.data
+            SELECT :series, new.key, :number, :number + 1, 0, new.url, new.data, new.entry
             FROM stage.rows AS new LEFT JOIN main.rows AS old ON {_HOLDS} AND old.key = new.key
             WHERE old.key IS NULL OR (old.data != new.data AND differ(old.data, new.data))"""
         ).rowcount

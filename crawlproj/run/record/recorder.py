@@ -148,7 +148,7 @@ class RunRecorder:
             page.items += 1
             self._stage.add_page(page)
         key = rows.key_of(row, self._key_field)
-        self._stage.add_row(key, row, page.url if page else "", self._volatile)
+        self._stage.add_row(key, row, page, self._volatile)
         self._flush_if_full()
 
     def _flush_if_full(self) -> None:

@@ -44,15 +44,22 @@ _NAMES = [field.name for field in fields(Run)]
 
 
 def find_runs(
-    db: sqlite3.Connection, condition: str = "1", *values: object, last: int = -1
+    db: sqlite3.Connection, condition: str = "1", *values: object, last: int = -1, skip: int = 0
 ) -> list[Run]:
-    """Oldest first. `condition` is SQL."""
-    sql = f"SELECT {', '.join(_NAMES)} FROM runs WHERE {condition} ORDER BY number DESC LIMIT ?"
-    return [Run.of(row) for row in db.execute(sql, [*values, last])][::-1]
+    """Oldest first, without the newest `skip`. `condition` is SQL."""
+    sql = f"SELECT {', '.join(_NAMES)} FROM runs WHERE {condition} ORDER BY number DESC"
+    return [Run.of(row) for row in db.execute(f"{sql} LIMIT {skip:d}, {last:d}", values)][::-1]
 
 
 def last_run(db: sqlite3.Connection, condition: str, *values: object) -> Run | None:
     return next(iter(find_runs(db, condition, *values, last=1)), None)
+
+
+def count_runs(db: sqlite3.Connection) -> dict[int, int]:
+    """The number of runs in each series. The series that ran last comes first."""
+    return dict(
+        db.execute("SELECT series, count(*) FROM runs GROUP BY 1 ORDER BY max(number) DESC")
+    )
 
 
 def as_text(arguments: dict[str, str]) -> str:

@@ -19,7 +19,7 @@ _BUFFERED_SIZE = 4_000_000
 _TABLES = (
     "facts (name PRIMARY KEY, value)",
     "fields (name TEXT UNIQUE)",
-    "rows (key TEXT PRIMARY KEY, url TEXT, filled TEXT, data TEXT)",
+    "rows (key TEXT PRIMARY KEY, url TEXT, filled TEXT, data TEXT, entry BLOB)",
     "pages (name PRIMARY KEY, url, entry, status, digest, items, links, doubted) WITHOUT ROWID",
     "counts (process PRIMARY KEY, fetched, cached)",
 )
@@ -51,7 +51,7 @@ class Stage:
 
     def __init__(self, db: sqlite3.Connection, path: Path | None) -> None:
         self._db, self._path, self._process = db, path, uuid.uuid4().hex
-        self._rows: list[tuple[str, str, str, str]] = []
+        self._rows: list[tuple[str | bytes | None, ...]] = []
         self._pages: dict[bytes, Page] = {}
         self._fields: dict[str, None] = {}
         self._buffered_size = 0
@@ -70,15 +70,17 @@ class Stage:
     def note(self, name: str, value: object) -> None:
         self._db.execute("INSERT OR REPLACE INTO stage.facts VALUES (?, ?)", (name, value))
 
-    def add_row(self, key: object, row: Row, url: str, volatile: frozenset[str]) -> None:
+    def add_row(self, key: object, row: Row, page: Page | None, volatile: frozenset[str]) -> None:
         """A row replaces an earlier one with its key. One with no key is known by its content."""
         if not row.keys() <= self._fields.keys():
             self._fields.update(dict.fromkeys(row))
         filled = {n: v if type(v) is str else plain(v) for n, v in row.items() if is_filled(v)}
         if key is None:
             key = "#" + content_key({n: filled[n] for n in sorted(filled.keys() - volatile)})[:20]
+        url, entry = (page.url, page.entry) if page else ("", None)
         texts = str(key), url, "\n".join([*filled, *self._inner(filled)]), _to_json(filled)
-        self._rows.append(texts if all(map(str.isascii, texts)) else tuple(map(_storable, texts)))  # type: ignore[arg-type]
+        is_ascii = all(map(str.isascii, texts))
+        self._rows.append((*(texts if is_ascii else map(_storable, texts)), entry))
         self._buffered_size += len(texts[3])
 
     def add_page(self, page: Page) -> None:
@@ -99,7 +101,7 @@ class Stage:
             db.execute("INSERT OR REPLACE INTO stage.counts VALUES (?, ?, ?)", counts)
             names = [(_storable(name),) for name in self._fields]
             db.executemany("INSERT OR IGNORE INTO stage.fields VALUES (?)", names)
-            db.executemany("INSERT OR REPLACE INTO stage.rows VALUES (?, ?, ?, ?)", self._rows)
+            db.executemany("INSERT OR REPLACE INTO stage.rows VALUES (?, ?, ?, ?, ?)", self._rows)
             db.executemany(
                 _ADD_PAGE,
                 [

@@ -1,0 +1,142 @@
+"""One page: its versions, and the ways to look at one."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+from urllib.parse import urljoin
+
+from markupsafe import Markup
+
+from crawlproj.browse.screens.chosen import Chosen, chosen_page
+from crawlproj.browse.snapshot import LARGEST, image_address, snapshot
+from crawlproj.browse.visit import NotFound, Screen, Visit
+from crawlproj.cache import visible
+from crawlproj.cache.entry import Entry
+from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.query.comparison import side_by_side
+from crawlproj.cache.query.history import versions_of
+from crawlproj.cache.query.page import Question, describe_variant, explain_page, failure_beside
+from crawlproj.cache.query.reasons import reasons_for
+from crawlproj.utils.text import redact
+
+_TIMELINE = 12
+_PART = 100_000  # Characters of text that are shown at once.
+_COMPARED = 500  # Lines.
+_DUMPED = 512  # Bytes.
+_COOKIE = re.compile(r"set-cookie2?", re.IGNORECASE)
+
+
+async def page(visit: Visit) -> Screen:
+    chosen, tab = await chosen_page(visit), visit.text("tab") or "look"
+    if tab not in _TABS:
+        raise NotFound("There is no such view of a page.")
+    catalog, timeline, total = chosen.catalog, chosen.timeline, len(chosen.infos)
+    last = min(max(chosen.number + _TIMELINE // 2, _TIMELINE), total)
+    question = Question(timeline.page.url, method=chosen.info.method, key=timeline.page.key.hex())
+
+    async def content() -> dict[str, Any]:
+        """The timeline still leads away from a damaged version."""
+        try:
+            return await _TABS[tab](visit, chosen)
+        except CacheDamaged as error:
+            return {"kind": "damaged", "cause": str(error)}
+
+    async def reasons() -> list[str]:
+        return reasons_for(await explain_page(catalog, question))
+
+    failure = await failure_beside(catalog, Question(timeline.page.url))
+    values = {
+        "page": chosen,
+        "tab": tab,
+        "variant": describe_variant(timeline.current) if timeline.current else "",
+        "failure": failure if failure and failure.key != timeline.page.key else None,
+        "content": content,
+        "reasons": reasons,
+        "versions": partial(versions_of, timeline, max(last - _TIMELINE + 1, 1), last),
+    }
+    return Screen("page.html", values)
+
+
+async def frame(visit: Visit) -> Screen:
+    chosen = await chosen_page(visit)
+    if not _has_look(entry := await chosen.read()):
+        raise NotFound("This version is not shown as a web page.")
+    return Screen("frame.html", {"snapshot": Markup(await snapshot(chosen.catalog, entry))})
+
+
+async def _look(visit: Visit, chosen: Chosen) -> dict[str, Any]:
+    entry = await chosen.read()
+    if 300 <= entry.status < 400 and (location := entry.header("Location")):
+        try:
+            return {"kind": "redirect", "target": redact(urljoin(entry.url, location))}
+        except ValueError:
+            return await _headers(visit, chosen)
+    if address := image_address(entry):
+        return {"kind": "image", "address": address}
+    if _has_look(entry):
+        return {"kind": "frame"}
+    if entry.kind == "html":
+        return await _text(visit, chosen) | {"is_too_large": True}
+    return await (_source if entry.kind == "xml" else _text)(visit, chosen)
+
+
+async def _text(visit: Visit, chosen: Chosen) -> dict[str, Any]:
+    lines = visible.visible_lines(entry := await chosen.read())
+    return _part_of(visit, entry, None if lines is None else "\n".join(lines))
+
+
+async def _source(visit: Visit, chosen: Chosen) -> dict[str, Any]:
+    return _part_of(visit, entry := await chosen.read(), visible.source_text(entry))
+
+
+async def _headers(visit: Visit, chosen: Chosen) -> dict[str, Any]:
+    headers = [
+        (name, _without_value(value) if _COOKIE.fullmatch(name) else redact(value))
+        for name, value in (await chosen.read()).headers
+    ]
+    return {"kind": "headers", "headers": headers}
+
+
+async def _compare(visit: Visit, chosen: Chosen) -> dict[str, Any]:
+    new, offset = chosen.number, visit.number("offset")
+    old = visit.number("old", new - 1 or min(2, len(chosen.infos)))
+    pair = await chosen.read(old), await chosen.read(new)
+    how = visit.text("how") or "text"
+    rows = [] if how == "look" else side_by_side(*pair, source=how == "source")
+    return {
+        "kind": "compare",
+        "old": old,
+        "how": how,
+        "looks": [(_has_look(entry), image_address(entry)) for entry in pair],
+        "rows": rows[offset : offset + _COMPARED],
+        "paging": _paging(rows, offset, _COMPARED),
+    }
+
+
+_TABS = {"look": _look, "text": _text, "source": _source, "headers": _headers, "compare": _compare}
+
+
+def _has_look(entry: Entry) -> bool:
+    is_json = entry.body[:100].lstrip().startswith((b'{"', b"[{"))  # It is often sent as HTML.
+    return entry.kind == "html" and 0 < len(entry.body) <= LARGEST and not is_json
+
+
+def _part_of(visit: Visit, entry: Entry, text: str | None) -> dict[str, Any]:
+    if text is None and entry.body:
+        rows = (entry.body[at : at + 16] for at in range(0, min(len(entry.body), _DUMPED), 16))
+        dump = [f"{row.hex(' '):47}  {re.sub(rb'[^ -~]', b'.', row).decode()}" for row in rows]
+        return {"kind": "binary", "type": entry.header("Content-Type"), "dump": "\n".join(dump)}
+    text, offset = text or "", visit.number("offset")
+    part = text[offset : offset + _PART]
+    return {"kind": "text", "text": part, "paging": _paging(text, offset, _PART)}
+
+
+def _paging(whole: Sequence[object], offset: int, size: int) -> tuple[int, int, bool]:
+    return offset, size, len(whole) > offset + size
+
+
+def _without_value(cookie: str) -> str:
+    """Only the name is kept: some programs join several cookies into one header."""
+    name, equals, _ = cookie.partition(";")[0].partition("=")
+    return f"{name}=(hidden)" if equals else "(hidden)"

@@ -1,0 +1,86 @@
+"""What every screen is given: the address's parameters, the cache and the runs."""
+
+import re
+import sqlite3
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import parse_qsl, urlencode
+
+from scrapy.spiderloader import get_spider_loader
+
+from crawlproj.cache.project import ProjectCache
+from crawlproj.cache.query.catalog import Catalog, open_catalog
+from crawlproj.utils import runs_file
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.settings import read_when
+
+T = TypeVar("T")
+
+
+class NotFound(SetupError):
+    """The address names something that is not there."""
+
+
+class Screen(NamedTuple):
+    """Slow work is in functions among the values, which the template calls after `flush()`."""
+
+    template: str
+    values: dict[str, Any]
+
+
+class Visit:
+    def __init__(
+        self,
+        project: ProjectCache,
+        screen: str,
+        query: str,
+        stack: AsyncExitStack,
+        on_progress: Callable[[int], None],
+    ) -> None:
+        self.project, self.screen, self.given = project, screen, dict(parse_qsl(query))
+        self.is_stopped = bool(self.given.pop("stop", ""))
+        self._stack, self._on_progress = stack, on_progress
+
+    def text(self, name: str) -> str:
+        return self.given.get(name, "")
+
+    def parsed(self, name: str, parse: Callable[[str], T]) -> T | None:
+        try:
+            return parse(text) if (text := self.text(name).strip()) else None
+        except ValueError as error:
+            raise SetupError(f"{name.replace('_', ' ').capitalize()}: {error}.") from None
+
+    def number(self, name: str, default: int = 0) -> int:
+        return self.parsed(name, _whole_number) or default
+
+    def as_of(self) -> float | None:
+        return self.parsed("as_of", lambda text: read_when(self.project.settings, text, "As of"))
+
+    def but(self, **changes: object) -> str:
+        """The address of this view, with other parameters. None takes one out."""
+        return link(self.screen, **(self.given | changes))
+
+    def spiders(self) -> list[str]:
+        return sorted(get_spider_loader(self.project.settings).list())
+
+    def runs(self) -> sqlite3.Connection:
+        return self._stack.enter_context(runs_file.reading(self.project.settings))
+
+    async def catalog(self, as_of: float | None = None) -> Catalog:
+        """It is opened for each view, so a cache that comes, or comes back, is seen."""
+        catalog = await self._stack.enter_async_context(open_catalog(self.project, as_of=as_of))
+        catalog.on_progress = self._on_progress
+        return catalog
+
+
+def link(screen: str, /, **parameters: object) -> str:
+    """Relative, so that it keeps the token."""
+    given = {n: v.hex() if isinstance(v, bytes) else v for n, v in parameters.items() if v}
+    return f"./{screen}?{urlencode(given, errors='replace')}".removesuffix("?")
+
+
+def _whole_number(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,15}", text):
+        raise ValueError(f"{text!r} is not a whole number")
+    return int(text)

@@ -1,0 +1,46 @@
+"""Lays two versions of a page side by side."""
+
+import re
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import NamedTuple
+
+from crawlproj.cache.entry import Entry
+from crawlproj.cache.query.history import lines_of
+
+_CONTEXT = 3
+_LONGEST_BY_WORDS = 4000
+
+Line = list[tuple[str, bool]]  # Its stretches, and whether each differs.
+
+
+class Pair(NamedTuple):
+    old: Line | None
+    new: Line | None
+    is_changed: bool
+
+
+def side_by_side(old: Entry, new: Entry, *, source: bool = False) -> list[Pair | None]:
+    """The lines that differ, with some around them. None stands for equal lines left out."""
+    before, after = (lines_of(entry, source=source) for entry in (old, new))
+    rows: list[Pair | None] = []
+    for group in SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT):
+        rows += [None] * bool(rows)
+        for _, start, end, new_start, new_end in group:
+            rows += (
+                _pair(*two) for two in zip_longest(before[start:end], after[new_start:new_end])
+            )
+    return rows
+
+
+def _pair(old: str | None, new: str | None) -> Pair:
+    if old is None or new is None or old == new or len(old + new) > _LONGEST_BY_WORDS:
+        left, right = (None if line is None else [(line, False)] for line in (old, new))
+        return Pair(left, right, old != new)
+    before, after = (re.findall(r"\w+|\W", line) for line in (old, new))
+    steps = SequenceMatcher(None, before, after).get_opcodes()
+    return Pair(
+        [("".join(before[start:end]), tag != "equal") for tag, start, end, _, _ in steps],
+        [("".join(after[start:end]), tag != "equal") for tag, _, _, start, end in steps],
+        is_changed=True,
+    )
