@@ -19,6 +19,7 @@ MODULES = {
     "recompress": "history",
     "sites": "history",
     "incremental": "incremental",
+    "browse": "browse",
 }
 
 

@@ -47,7 +47,8 @@ def test_nothing_imports_a_way_to_unpickle():
 
 
 def test_the_entry_points_that_every_scrapy_call_loads_are_light():
-    code = "import sys, crawlproj.commands.cache, crawlproj.commands.reparse; print(*sys.modules)"
+    modules = re.findall(r"(crawlproj\.commands\.\w+):", (ROOT / "pyproject.toml").read_text())
+    code = f"import sys, {', '.join(modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert all(
         name.startswith("crawlproj.commands") for name in loaded if name.startswith("crawlproj.")

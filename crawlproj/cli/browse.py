@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import signal
 import threading
 import webbrowser
 from contextlib import suppress
@@ -26,6 +27,11 @@ def browse(settings: Settings, opts: argparse.Namespace) -> int:
 
 
 async def _serve(opts: argparse.Namespace) -> None:
+    loop, ended = asyncio.get_running_loop(), asyncio.Event()
+    # These end it in order, as Ctrl-C does, or a process in a long search would be left behind.
+    for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
+        if signal.getsignal(number := signal.Signals[name]) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(ended.set))
     async with (
         Pool(arglist_to_dict(opts.set), opts.spider) as pool,
         serving(pool, opts.port) as address,
@@ -34,4 +40,4 @@ async def _serve(opts: argparse.Namespace) -> None:
         say("The runs and the cache are at that address, until you press Ctrl-C.")
         if not opts.no_open:  # A browser in the terminal returns only when it is closed.
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-        await asyncio.Event().wait()
+        await ended.wait()

@@ -66,6 +66,10 @@ class Run:
             )
 
     @property
+    def out(self):
+        return self._files[0].read_text(errors="replace")
+
+    @property
     def err(self):
         return self._files[1].read_text(errors="replace")
 

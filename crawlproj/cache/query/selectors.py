@@ -14,7 +14,7 @@ from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.filters import Filter
 from crawlproj.utils.errors import SetupError
 
-_XPATH = re.compile(r"\.*/|[(@]|[\w-]+\(|[\w-]+::(?!text\b|attr\()")  # No CSS starts so.
+_XPATH = re.compile(r"\.*/|[(@]|[\w-]+\(|(self|child|descendant[\w-]*)::")  # No CSS starts so.
 _LANGUAGES = {"css": "CSS", "xpath": "XPath", "jmespath": "JMESPath"}
 _INDEX = re.compile(r"/((index|default)\.\w+)?$")
 
@@ -39,7 +39,7 @@ def like_pattern(url: str) -> str:
     """Matches the URLs that differ in the last name of the path, in numbers and in values."""
     parts = urlsplit(url)
     path = _INDEX.sub("", parts.path)
-    names = [r"[^/?]+" if re.search(r"\d", n) else re.escape(n) for n in path.split("/")]
+    names = [r"[^/?\d]*\d[^/?]*" if re.search(r"\d", n) else re.escape(n) for n in path.split("/")]
     if path and not parts.query:
         suffix = PurePosixPath(path).suffix
         names[-1] = r"[^/?]+" + (re.escape(suffix) if suffix[1:].isalpha() else "")

@@ -1,0 +1,24 @@
+import pytest
+
+from tests.support.shop import REFRESH, Shop
+
+
+@pytest.fixture
+def cache(foreign):
+    """The URL of the foreign project's cache."""
+    return f"sqlite:///{foreign.cache_file}"
+
+
+@pytest.fixture
+def three_days(foreign, site):
+    """Two good runs and a suspect one, in a project that is not ours."""
+    settings = foreign.folder / "local/settings.py"
+    settings.write_text(settings.read_text() + 'COMMANDS_MODULE = "crawlproj.commands"\n')
+    shop = Shop(foreign, site)
+    shop.crawl()
+    shop.prices |= {3: 12, 40: 10}
+    del shop.prices[5]
+    shop.crawl(**REFRESH)
+    shop.broken = lambda path: "<p>Sold out</p>" if path.startswith("/p/") and path[4:] else None
+    shop.crawl(code=1, **REFRESH)
+    return shop
