@@ -18,10 +18,6 @@ logger = logging.getLogger(__name__)
 _PROGRESS_SECS = 0.2
 
 
-class _Stopped(Exception):
-    """The user has asked for the view without its slow parts."""
-
-
 class _Output:
     def __init__(self, send: Callable[[Piece], None]) -> None:
         self.status, self.has_begun = 200, False
@@ -50,8 +46,6 @@ async def make_view(
     visit = Visit(project, screen, query, stack, output.note_progress)
 
     def flush() -> str:
-        if visit.is_stopped:
-            raise _Stopped
         output.flush()
         return ""
 
@@ -75,8 +69,6 @@ async def make_view(
 
 def _explained(error: Exception) -> tuple[int, str]:
     match error:
-        case _Stopped():
-            return 200, "Stopped."
         case NotFound():
             return 404, str(error)
         case SetupError():

@@ -39,7 +39,6 @@ class Visit:
         on_progress: Callable[[int], None],
     ) -> None:
         self.project, self.screen, self.given = project, screen, dict(parse_qsl(query))
-        self.is_stopped = bool(self.given.pop("stop", ""))
         self._stack, self._on_progress = stack, on_progress
 
     def text(self, name: str) -> str:

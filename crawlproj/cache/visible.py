@@ -1,6 +1,7 @@
 """What a reader sees of a page. Its bytes change with every token and script, and this does not."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from scrapy.http import HtmlResponse, TextResponse, XmlResponse
 from crawlproj.cache import convert
 from crawlproj.cache.entry import Entry
 
+_JSON_START = re.compile(rb'\s*(\[\s*)*(\{\s*["}]|(?<=\[)\s*["\d\]])')
 _UNSEEN = frozenset({"script", "style", "template", "noscript"})
 _INLINE = frozenset(
     [
@@ -53,6 +55,11 @@ def source_text(entry: Entry) -> str | None:
     """None for a body that is not text."""
     response = convert.to_response(entry)
     return response.text if isinstance(response, TextResponse) else None
+
+
+def is_json(entry: Entry) -> bool:
+    """By its start, since JSON is often sent as HTML or as plain text."""
+    return entry.kind == "json" or bool(_JSON_START.match(entry.body))
 
 
 def visible_lines(entry: Entry) -> list[str] | None:

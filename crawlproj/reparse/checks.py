@@ -13,6 +13,7 @@ from crawlproj.run import rows
 from crawlproj.run.outcome import outcome_of
 from crawlproj.run.record import checks
 from crawlproj.run.record.stage import Stage
+from crawlproj.run.summary import Summary
 from crawlproj.utils.settings import read_as_of, read_flag
 from crawlproj.utils.text import count
 
@@ -43,7 +44,7 @@ class LastRunCheck:
             row = rows.row_of(item)
             self._stage.add_row(rows.key_of(row, self._key_field), row, None, frozenset())
             if self._stage.is_full:
-                self._stage.flush(0, 0)
+                self._stage.flush(Summary(""))
         return item
 
     def close_spider(self) -> None:
@@ -58,7 +59,7 @@ class LastRunCheck:
             )
 
     def _judge(self, stage: Stage) -> None:
-        stage.flush(0, 0)
+        stage.flush(Summary(""))
         limits, last = checks.Limits.read(self._crawler.settings), self._options.runs[-1]
         if falls := checks.falls(stage.totals()[2], stage.fields(), self._good, limits):
             self._outcome.narrow(

@@ -120,8 +120,9 @@ class Summary:
             f"{count(self.lost.count, 'failure')}"
         )
 
-    def text(self, seconds: float) -> str:
-        lines = [f"{self.line()}, in {seconds:.1f} s"]
+    def remarks(self) -> list[str]:
+        """The lines about what went amiss without being a failure."""
+        lines = []
         for counter, remark in _REMARKS.items():
             if self.counts[counter]:
                 lines.append(f"{count(self.counts[counter], 'page')} {remark}")
@@ -133,7 +134,10 @@ class Summary:
                 f"  {n:,}: {CAUSES.get(cause, cause)}" for cause, n in self.not_reused.items()
             ]
         lines += _section(count(self.skipped.count, "link") + " skipped", self.skipped, 3)
-        lines += _section(count(self.warnings.count, "warning"), self.warnings, 3)
+        return lines + _section(count(self.warnings.count, "warning"), self.warnings, 3)
+
+    def text(self, seconds: float) -> str:
+        lines = [f"{self.line()}, in {seconds:.1f} s", *self.remarks()]
         lines += _section(count(self.lost.count, "failure"), self.lost, EXAMPLES)
         if self.reason != "finished":
             lines.append(f"The run stopped before its end ({self.reason or 'interrupted'}).")

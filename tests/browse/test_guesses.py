@@ -19,8 +19,8 @@ def test_an_amount_is_read_as_pages_write_it():
 
 def test_a_selectors_language_is_told_by_its_start():
     page = stores.entry("http://shop.test/")
-    css = ["p::text", "a::attr(href)", ".price", "li:nth-child(2)", "#a > b", "*"]
-    xpath = ["//p", ".//p", "(//p)[1]", "count(//p)", "descendant::p", "/html"]
+    css = ["p::text", "a::attr(href)", ".price", "li:nth-child(2)", "[href='/@']", "h1::txt"]
+    xpath = ["//p", ".//p", "(//p)[1]", "count(//p)", "descendant::p", "h1/text()"]
     assert [language_of(query, page) for query in css + xpath] == ["css"] * 6 + ["xpath"] * 6
 
 

@@ -46,7 +46,7 @@ def test_links_lead_from_the_overview_to_a_run_a_row_its_page_and_a_selector(thr
 
         follow(tab, "#changes .key a")
         assert texts(tab, "#history .wide") == ["price 10 → 12", "id 3 price 10"]
-        assert texts(tab, "figcaption") == ["price 12 from 10 to 12"]
+        assert texts(tab, "figcaption") == ["price 12 lowest 10, highest 12"]
         first, second = (dot.bounding_box() for dot in tab.locator("circle").all())
         assert first["x"] < second["x"] and first["y"] > second["y"]
 
@@ -54,7 +54,7 @@ def test_links_lead_from_the_overview_to_a_run_a_row_its_page_and_a_selector(thr
         assert "Version 1 of 2" in texts(tab, ".facts")[0]
         expect(tab.frame_locator("iframe").locator(".price")).to_have_text("10")
         assert "Decided by: HTTPCACHE_EXPIRATION_SECS" in texts(tab, "#freshness p")
-        follow(tab, ".timeline a:has-text('text changed')")
+        follow(tab, ".timeline a:has-text('changed')")
         expect(tab.frame_locator("iframe").locator(".price")).to_have_text("12")
         follow(tab, "a:text-is('Source')")
         assert texts(tab, "pre") == ['<p class="price">12</p>']
@@ -140,6 +140,7 @@ def test_each_kind_of_page_shows_sensibly(foreign, cache):
         cache,
         typed("/gbk", '<meta charset="gbk"><p>电影天堂</p>'.encode("gbk"), "text/html", "html"),
         typed("/api", json.dumps({"name": "Zoë"}).encode(), "application/json", "json"),
+        typed("/untyped", b' [ {"a": 1}]', "text/html", "html"),
         typed("/dot.png", PNG, "image/png", "binary"),
         typed("/file.pdf", b"%PDF-\x00\xff" * 999, "application/pdf", "binary"),
         typed("/large", b"<p>" + b"long line " * 1_100_000 + b"<p>end", "text/html", "html"),
@@ -159,6 +160,8 @@ def test_each_kind_of_page_shows_sensibly(foreign, cache):
         assert tab.frames[1].inner_text("p") == "电影天堂"
         look("/api")
         assert tab.inner_text("pre") == '{\n "name": "Zoë"\n}'
+        look("/untyped")
+        assert texts(tab, "#content") == ['[ { "a": 1 } ]']
         look("/dot.png")
         assert tab.evaluate("document.querySelector('.picture img').naturalWidth") == 1
         look("/file.pdf")
@@ -177,13 +180,13 @@ def test_each_kind_of_page_shows_sensibly(foreign, cache):
 
 
 def test_a_slow_search_shows_progress_holds_up_no_other_view_and_can_be_stopped(foreign, cache):
-    stores.put(cache, stores.entry(f"{SITE}/", b"<p>" + b"a" * 200))
+    stores.put(cache, stores.entry(f"{SITE}/", b"<p>ab"), stores.entry(f"{SITE}/a", b"a" * 200))
     browse = Browse(foreign)
     with chromium() as tab:
         tab.goto(browse.url("pages", text="(a+)+b", regex="on"), wait_until="commit")
         expect(tab.locator(".progress:visible")).to_contain_text("Working")
-        assert browse("pages").texts(".hit a") == [f"{SITE}/"]
-        with tab.expect_navigation():
-            tab.evaluate("[...document.querySelectorAll('.progress a')].pop().click()")
-        assert texts(tab, "[role=alert]") == ["Stopped."]
-        assert tab.input_value("[name=text]") == "(a+)+b"
+        assert browse("pages").texts(".hit a") == [f"{SITE}/", f"{SITE}/a"]
+        tab.get_by_role("link", name="Stop").press("Enter")
+        expect(tab.get_by_role("alert")).to_have_text("Stopped before the end.")
+        expect(tab.locator(".progress:visible")).to_have_count(0)
+        assert texts(tab, ".excerpt") == ["ab"]

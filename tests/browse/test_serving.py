@@ -62,6 +62,28 @@ def test_it_starts_on_nothing_and_follows_a_running_crawl(project, site):
     assert ended.texts(".key") == ["C0", "C1"] and f"{site.url}/view/2" in ended.texts(".lines")[0]
 
 
+def test_a_run_has_the_remarks_of_all_its_workers(project, site, redis):
+    site.routes = country_routes(20)
+    project.settings |= {"REDIS_URL": redis.url(), "RETRY_ENABLED": False}
+    project.crawl("countries", site)
+    site.routes |= {f"/view/{n}": Reply("no", 500) for n in (1, 12)} | {"/view/2": Reply("", 404)}
+    project.crawl("countries", site, "--workers", 2, HTTPCACHE_REFRESH=True)
+    assert Browse(project)("run", number=2).texts(".lines li") == [
+        "2 pages served from an expired copy, as the site failed",
+        "1 link skipped:",
+        f"{site.url}/view/2: HTTP 404 Page",
+    ]
+
+
+def test_a_url_is_found_as_people_read_it_and_a_cut_file_is_called_damaged(foreign, tmp_path):
+    stores.put(url := f"file:///{tmp_path}/pages", stores.entry(page := f"{PAGE}/%C3%BC%20x"))
+    browse = Browse(foreign, HTTPCACHE_URL=url)
+    assert browse("pages", url="1/ü x").texts(".hit a") == [page]
+    [file] = (tmp_path / "pages").rglob("*.page")
+    file.write_bytes(file.read_bytes()[:30])
+    assert "damaged" in browse("page", url=page).alert
+
+
 def test_a_database_that_is_away_gives_a_message_until_it_is_back(foreign, mongo, new_url):
     stores.put(url := new_url("mongodb"), stores.entry(PAGE))
     mongo.freeze()
@@ -82,7 +104,7 @@ def test_a_wrong_address_or_value_gives_its_cause(foreign, cache):
         ("run", {"number": "9" * 30}, "not a whole number"),
         ("runs", {"series": 1}, "no such runs"),
         ("row", {"series": 1, "key": "\0"}, "has had the key"),
-        ("page", {}, "Give a whole URL"),
+        ("page", {}, "needs a page's whole URL"),
         ("page", {"url": "http://["}, "Give a whole URL"),
         ("page", {"url": f"{PAGE}/{'x' * 20_000}"}, PAGE),
         ("page", {"url": PAGE, "version": 2}, "no version 2"),

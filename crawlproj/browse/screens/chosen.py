@@ -10,6 +10,7 @@ from crawlproj.cache.query.filters import parse_key
 from crawlproj.cache.query.history import oldest_first, timeline_of
 from crawlproj.cache.query.page import Question
 from crawlproj.cache.storage.timeline import Timeline
+from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import redact
 
 
@@ -40,6 +41,8 @@ class Chosen(NamedTuple):
 
 async def chosen_page(visit: Visit) -> Chosen:
     catalog, url = await visit.catalog(), visit.text("url").strip()
+    if "://" not in url:
+        raise SetupError(f"This view needs a page's whole URL, and its address has {url!r}.")
     timeline = await timeline_of(catalog, Question(url, key=visit.parsed("entry", parse_key)))
     if not timeline:
         raise NotFound(f"{redact(url)} is not in the cache at {catalog.store.name}.")

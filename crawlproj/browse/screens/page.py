@@ -76,7 +76,7 @@ async def _look(visit: Visit, chosen: Chosen) -> dict[str, Any]:
         return {"kind": "image", "address": address}
     if _has_look(entry):
         return {"kind": "frame"}
-    if entry.kind == "html":
+    if entry.kind == "html" and len(entry.body) > LARGEST:
         return await _text(visit, chosen) | {"is_too_large": True}
     return await (_source if entry.kind == "xml" else _text)(visit, chosen)
 
@@ -118,8 +118,7 @@ _TABS = {"look": _look, "text": _text, "source": _source, "headers": _headers, "
 
 
 def _has_look(entry: Entry) -> bool:
-    is_json = entry.body[:100].lstrip().startswith((b'{"', b"[{"))  # It is often sent as HTML.
-    return entry.kind == "html" and 0 < len(entry.body) <= LARGEST and not is_json
+    return entry.kind == "html" and 0 < len(entry.body) <= LARGEST and not visible.is_json(entry)
 
 
 def _part_of(visit: Visit, entry: Entry, text: str | None) -> dict[str, Any]:

@@ -4,7 +4,9 @@ import re
 from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime, timedelta
 from itertools import islice
+from string import punctuation
 from typing import NamedTuple, TypeVar
+from urllib.parse import quote
 
 from crawlproj.browse.visit import Screen, Visit
 from crawlproj.cache.entry import Info
@@ -17,7 +19,7 @@ from crawlproj.cache.query.filters import (
     parse_pattern,
     parse_status,
 )
-from crawlproj.cache.query.page import variant_of
+from crawlproj.cache.query.page import describe_variant, variant_of
 from crawlproj.cache.query.search import Match, matches_in, stored_pages
 from crawlproj.utils.times import parse_age
 
@@ -36,14 +38,14 @@ class Hit(NamedTuple):
 
 class Search:
     def __init__(self, visit: Visit, catalog: Catalog) -> None:
-        def pattern(text: str) -> re.Pattern[str]:
+        def pattern(text: str, *spellings: str) -> re.Pattern[str]:
             if visit.text("regex"):
                 return re.compile(parse_pattern(text).pattern, re.MULTILINE)
-            return re.compile(re.escape(text), re.IGNORECASE)
+            return re.compile("|".join(map(re.escape, [text, *spellings])), re.IGNORECASE)
 
         self.catalog, self.offset, self.size = catalog, visit.number("offset"), _LISTED
         self.filter = Filter(
-            url=visit.parsed("url", pattern),
+            url=visit.parsed("url", lambda text: pattern(text, quote(text, punctuation))),
             host=visit.parsed("host", _several(parse_host)),
             status=visit.parsed("status", _several(parse_status)),
             method=visit.parsed("method", str),
@@ -82,7 +84,13 @@ class Search:
                 seen = datetime.fromtimestamp(entry.stored, UTC) + timedelta(microseconds=1)
                 seen_at = seen.isoformat(timespec="microseconds") if self._all_versions else ""
                 version = Info.of(info.key, entry, b"", b"")
-                yield Hit(version, self.catalog.is_expired(entry), None, matches, seen_at)
+                yield Hit(
+                    version,
+                    self.catalog.is_expired(entry),
+                    describe_variant(entry),
+                    matches,
+                    seen_at,
+                )
 
 
 async def pages(visit: Visit) -> Screen:

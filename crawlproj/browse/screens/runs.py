@@ -1,6 +1,7 @@
 """The overview, and the screens of runs and rows."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from crawlproj.browse import charts
@@ -95,12 +96,19 @@ def _lines(history: list[tuple[Run, Change]]) -> dict[str, list[charts.Mark]]:
     """A chart for each field whose number has changed."""
     numbers: defaultdict[str, list[tuple[Run, float]]] = defaultdict(list)
     for run, change in history:
-        for name, value in change.row.items():
-            is_telling = change.change != "gone" and name not in run.volatile
-            if is_telling and (number := charts.number_in(value)) is not None:
-                numbers[name].append((run, number))
+        steady = {name: value for name, value in change.row.items() if name not in run.volatile}
+        for name, number in _numbers_in(steady) if change.change != "gone" else ():
+            numbers[name].append((run, number))
     return {
         name: charts.points(*zip(*pairs, strict=True))
         for name, pairs in numbers.items()
         if len({number for _, number in pairs}) > 1
     }
+
+
+def _numbers_in(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            yield from _numbers_in(value, f"{prefix}{name}.")
+        elif (number := charts.number_in(value)) is not None:
+            yield prefix + name, number

@@ -8,6 +8,7 @@ from crawlproj.browse.visit import Screen, Visit
 from crawlproj.cache.entry import Entry, Info
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.filters import Filter, parse_pattern
+from crawlproj.cache.query.page import describe_variant
 from crawlproj.cache.query.selectors import language_of, like_pattern, sample_of, select
 from crawlproj.utils.errors import SetupError
 
@@ -20,6 +21,7 @@ class Trial(NamedTuple):
     values: list[str]
     total: int
     fault: str = ""
+    variant: str = ""
     is_empty: bool = True  # Also if all that it found is blank.
 
 
@@ -35,7 +37,8 @@ async def selector(visit: Visit) -> Screen:
             values = select(entry, query, language)
         except SetupError as error:
             return Trial(info, [], 0, str(error))
-        return Trial(info, values[:_KEPT], len(values), is_empty=not any(map(str.strip, values)))
+        is_empty = not any(map(str.strip, values))
+        return Trial(info, values[:_KEPT], len(values), "", describe_variant(entry), is_empty)
 
     async def here() -> list[str]:
         return select(await chosen.read(), query, language)

@@ -27,9 +27,13 @@ async def timeline_of(catalog: Catalog, question: Question) -> Timeline | None:
     try:
         found = await find_page(catalog, question)
     except CacheDamaged:
-        found = None
-    refs = [found.ref] if found else [info.ref for info in await entries_at(catalog, question)]
-    return await catalog.storage.timeline(refs[0]) if refs and (found or question.is_bare) else None
+        if not question.is_bare or not (infos := await entries_at(catalog, question)):
+            raise
+        return await catalog.storage.timeline(infos[0].ref)
+    if found:
+        return await catalog.storage.timeline(found.ref)
+    infos = await entries_at(catalog, question) if question.is_bare else []
+    return await catalog.storage.timeline(infos[0].ref) if infos else None
 
 
 def oldest_first(timeline: Timeline) -> list[Info]:

@@ -8,19 +8,21 @@ from urllib.parse import urlsplit
 from cssselect import SelectorError
 from scrapy.http import TextResponse
 
-from crawlproj.cache import convert
+from crawlproj.cache import convert, visible
 from crawlproj.cache.entry import Entry, Info
 from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.filters import Filter
 from crawlproj.utils.errors import SetupError
 
-_XPATH = re.compile(r"\.*/|[(@]|[\w-]+\(|(self|child|descendant[\w-]*)::")  # No CSS starts so.
+_XPATH = re.compile(r"[/@]|^([\w-]*\(|(self|child|descendant[\w-]*)::)")  # Not in CSS, unquoted.
 _LANGUAGES = {"css": "CSS", "xpath": "XPath", "jmespath": "JMESPath"}
 _INDEX = re.compile(r"/((index|default)\.\w+)?$")
 
 
 def language_of(query: str, entry: Entry) -> str:
-    return "jmespath" if entry.kind == "json" else "xpath" if _XPATH.match(query) else "css"
+    if visible.is_json(entry):
+        return "jmespath"
+    return "xpath" if _XPATH.search(re.sub(r"""'.*?'|".*?"|\\.""", "", query)) else "css"
 
 
 def select(entry: Entry, query: str, language: str) -> list[str]:

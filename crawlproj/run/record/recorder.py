@@ -19,12 +19,13 @@ from scrapy.utils.defer import deferred_from_coro
 from crawlproj.cache.keys.words import PASSWORD
 from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.run import rows
-from crawlproj.run.outcome import JOB_STAGE_FILE, outcome_of
+from crawlproj.run.outcome import JOB_STAGE_FILE, Tally, outcome_of
 from crawlproj.run.record import findings
 from crawlproj.run.record.arguments import arguments_of, scrubbed, without_secrets
 from crawlproj.run.record.runs import Run, begin_run
 from crawlproj.run.record.stage import Page, Stage
 from crawlproj.run.record.verdict import Ending, Judge
+from crawlproj.run.summary import Summary
 from crawlproj.utils import runs_file
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.scrapy_internals import is_tool, item_pipelines
@@ -102,9 +103,14 @@ class RunRecorder:
 
     def flush(self) -> None:
         if self._stage:
-            counts = (self._crawler.stats.get_value(f"pages/{n}", 0) for n in ("fetched", "cached"))
+            own = Summary.of(self._crawler)
+            skipped, warnings = (
+                Tally(tally.count, list(map(scrubbed, tally.examples)))
+                for tally in (own.skipped, own.warnings)
+            )
+            kept = Summary("", own.counts, Tally(), skipped, warnings, not_reused=own.not_reused)
             with runs_file.explained(self._path):
-                self._stage.flush(*counts)
+                self._stage.flush(kept)
 
     async def conclude(self, reason: str) -> Run | None:
         """Whoever must know the result first, as the CSV does, may ask before the signal has."""

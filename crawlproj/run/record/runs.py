@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, Self
 
 Result = Literal["good", "suspect", "partial", "unfinished"]
-_AS_JSON = ("arguments", "fields", "volatile", "failures", "findings")
+_AS_JSON = ("arguments", "fields", "volatile", "failures", "findings", "remarks")
 
 
 @dataclass
@@ -33,6 +33,7 @@ class Run:
     volatile: list[str]
     failures: list[str]
     findings: list[str]
+    remarks: list[str]  # The summary's lines on stale pages, skipped links and warnings.
 
     @classmethod
     def of(cls, row: tuple[Any, ...]) -> Self:

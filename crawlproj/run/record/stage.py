@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crawlproj.run.rows import Row, content_key, plain
+from crawlproj.run.summary import Summary
 from crawlproj.utils.errors import SetupError
 
 _VERSION = 1
@@ -21,12 +22,13 @@ _TABLES = (
     "fields (name TEXT UNIQUE)",
     "rows (key TEXT PRIMARY KEY, url TEXT, filled TEXT, data TEXT, entry BLOB)",
     "pages (name PRIMARY KEY, url, entry, status, digest, items, links, doubted) WITHOUT ROWID",
-    "counts (process PRIMARY KEY, fetched, cached)",
+    "counts (process PRIMARY KEY, fetched, cached, summary)",
 )
 _ADD_PAGE = """INSERT INTO stage.pages VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
     entry = excluded.entry, status = excluded.status, digest = excluded.digest,
     items = max(items, excluded.items), links = max(links, excluded.links),
     doubted = excluded.doubted"""
+_COUNT = "INSERT OR REPLACE INTO stage.counts VALUES (?, ?, ?, ?)"
 _to_json = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), sort_keys=True, default=str
 ).encode
@@ -55,6 +57,7 @@ class Stage:
         self._pages: dict[bytes, Page] = {}
         self._fields: dict[str, None] = {}
         self._buffered_size = 0
+        self._counts: tuple[object, ...] = ()
         db.execute("ATTACH ? AS stage", [str(path or "")])  # With no name it is a temporary file.
         for table in _TABLES:
             db.execute(f"CREATE TABLE IF NOT EXISTS stage.{table}")
@@ -92,13 +95,23 @@ class Stage:
             len(self._rows) + len(self._pages) > _BUFFERED or self._buffered_size > _BUFFERED_SIZE
         )
 
-    def flush(self, fetched: int, cached: int) -> None:
+    def flush(self, summary: Summary) -> None:
+        """`summary` has this process's figures so far."""
         db, pages = self._db, self._pages.values()
-        if not self._rows and not pages:  # Another worker may have finished with the file.
+        counts = (
+            self._process,
+            summary.counts["fetched"],
+            summary.counts["cached"],
+            summary.to_json(),
+        )
+        if not self._rows and not pages:
+            if counts != self._counts:
+                with suppress(sqlite3.Error):  # Another worker may have finished with the file.
+                    db.execute(_COUNT, counts)
+                    self._counts = counts
             return
         with self._writing():
-            counts = self._process, fetched, cached
-            db.execute("INSERT OR REPLACE INTO stage.counts VALUES (?, ?, ?)", counts)
+            db.execute(_COUNT, counts)
             names = [(_storable(name),) for name in self._fields]
             db.executemany("INSERT OR IGNORE INTO stage.fields VALUES (?)", names)
             db.executemany("INSERT OR REPLACE INTO stage.rows VALUES (?, ?, ?, ?, ?)", self._rows)
@@ -109,7 +122,12 @@ class Stage:
                     for p in pages
                 ],
             )
-        self._rows, self._pages, self._buffered_size = [], {}, 0
+        self._rows, self._pages, self._buffered_size, self._counts = [], {}, 0, counts
+
+    def remarks(self) -> list[str]:
+        """Those of all processes and parts together."""
+        texts = self._db.execute("SELECT summary FROM stage.counts")
+        return Summary.of_workers("", [Summary.from_json(text) for (text,) in texts]).remarks()
 
     def totals(self) -> tuple[int, int, int]:
         """The pages fetched, the pages from the cache, and the rows."""

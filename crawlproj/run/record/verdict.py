@@ -69,7 +69,7 @@ class Judge:
         run.baseline = recent[-1].number if recent else None
         run.fetched, run.cached, run.row_count = stage.totals()
         run.fields, run.lost = stage.fields(), end.lost.count
-        run.failures = list(map(scrubbed, end.lost.examples))
+        run.failures, run.remarks = list(map(scrubbed, end.lost.examples)), stage.remarks()
         is_finished = end.reason == "finished"
         run.result = "good" if is_finished and end.is_whole and run.row_count else "partial"
         if not (is_finished and self._checks) or self._accepts:
