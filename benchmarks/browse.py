@@ -19,6 +19,7 @@ from crawlproj.cache.storage import Storage
 from crawlproj.cache.stores import make_store
 
 SIZES = (1_000, 100_000)
+_SLOW_MS = 10_000
 _LINES = "".join(f"<li><a href='/shelf/{n}'>Shelf {n * 7919 % 1000}</a></li>" for n in range(200))
 
 
@@ -35,8 +36,9 @@ def browse(options: Namespace) -> None:
                 try:
                     address = server.stdout.readline().strip()
                     for name, view in _views(size).items():
-                        _open(address + view)
-                        times = [_open(address + view) for _ in range(options.rounds)]
+                        times = [_open(address + view)]
+                        if times[0][1] < _SLOW_MS:  # Then that was only the warm-up.
+                            times = [_open(address + view) for _ in range(options.rounds)]
                         results[name, size] = [*map(statistics.median, zip(*times, strict=True))]
                 finally:
                     server.terminate()

@@ -51,8 +51,8 @@ EVERYTHING = Filter()
 
 
 def host_of(url: str) -> str:
-    try:
-        return urlsplit(url).netloc.rpartition("@")[2].lower()
+    try:  # `urlsplit` remembers its last answers, which helps only without the path.
+        return urlsplit("/".join(url.split("/", 3)[:3])).netloc.rpartition("@")[2].lower()
     except ValueError:
         return ""
 
