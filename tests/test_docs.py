@@ -107,6 +107,6 @@ def test_links_lead_somewhere():
     for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for target in re.findall(r"\]\((?!https?:)([^)]+)\)", path.read_text(encoding="utf-8")):
             file, _, anchor = target.partition("#")
-            text = (path.parent / (file or path.name)).read_text(encoding="utf-8")
+            text = (path.parent / (file or path.name)).read_text("utf-8", "replace")
             headings = re.findall(r"^#+ (.*)", text, re.M)
             assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings], target
