@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import runpy
+import signal
 import subprocess
 import sys
 
@@ -34,6 +35,7 @@ class Fork:
 
 def _run(arguments, folder, environment, out, err):
     os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` has it ignored.
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
