@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl, urlencode
@@ -52,6 +52,13 @@ class Visit:
 
     def number(self, name: str, default: int = 0) -> int:
         return self.parsed(name, _whole_number) or default
+
+    def part_of(
+        self, whole: Sequence[T], size: int, parameter: str = "offset"
+    ) -> tuple[Sequence[T], tuple[int, int, bool]]:
+        """The stretch that the address asks for, and what the pager needs to know."""
+        offset = self.number(parameter)
+        return whole[offset : offset + size], (offset, size, len(whole) > offset + size)
 
     def as_of(self) -> float | None:
         return self.parsed("as_of", lambda text: read_when(self.project.settings, text, "As of"))

@@ -1,7 +1,6 @@
 """One page: its versions, and the ways to look at one."""
 
 import re
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 from urllib.parse import urljoin
@@ -99,18 +98,19 @@ async def _headers(visit: Visit, chosen: Chosen) -> dict[str, Any]:
 
 
 async def _compare(visit: Visit, chosen: Chosen) -> dict[str, Any]:
-    new, offset = chosen.number, visit.number("offset")
+    new = chosen.number
     old = visit.number("old", new - 1 or min(2, len(chosen.infos)))
     pair = await chosen.read(old), await chosen.read(new)
     how = visit.text("how") or "text"
     rows = [] if how == "look" else side_by_side(*pair, source=how == "source")
+    shown, paging = visit.part_of(rows, _COMPARED)
     return {
         "kind": "compare",
         "old": old,
         "how": how,
-        "looks": [(_has_look(entry), image_address(entry)) for entry in pair],
-        "rows": rows[offset : offset + _COMPARED],
-        "paging": _paging(rows, offset, _COMPARED),
+        "looks": [(_has_look(entry), image_address(entry)) for entry in pair if how == "look"],
+        "rows": shown,
+        "paging": paging,
     }
 
 
@@ -126,13 +126,8 @@ def _part_of(visit: Visit, entry: Entry, text: str | None) -> dict[str, Any]:
         rows = (entry.body[at : at + 16] for at in range(0, min(len(entry.body), _DUMPED), 16))
         dump = [f"{row.hex(' '):47}  {re.sub(rb'[^ -~]', b'.', row).decode()}" for row in rows]
         return {"kind": "binary", "type": entry.header("Content-Type"), "dump": "\n".join(dump)}
-    text, offset = text or "", visit.number("offset")
-    part = text[offset : offset + _PART]
-    return {"kind": "text", "text": part, "paging": _paging(text, offset, _PART)}
-
-
-def _paging(whole: Sequence[object], offset: int, size: int) -> tuple[int, int, bool]:
-    return offset, size, len(whole) > offset + size
+    part, paging = visit.part_of(text or "", _PART)
+    return {"kind": "text", "text": part, "paging": paging}
 
 
 def _without_value(cookie: str) -> str:

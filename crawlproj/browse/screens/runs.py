@@ -17,8 +17,8 @@ _LISTED = 50
 
 
 async def overview(visit: Visit) -> Screen:
-    db, offset = visit.runs(), visit.number("offset")
-    counts = list(count_runs(db).items())
+    db = visit.runs()
+    counts, paging = visit.part_of(list(count_runs(db).items()), _SERIES)
 
     async def cache() -> dict[str, Any]:
         stats = await count_pages(catalog := await visit.catalog())
@@ -27,12 +27,11 @@ async def overview(visit: Visit) -> Screen:
 
     series = [
         _charted(find_runs(db, "series = ?", number, last=_CHARTED)) | {"total": total}
-        for number, total in counts[offset : offset + _SERIES]
+        for number, total in counts
     ]
     values = {
         "series": series,
-        "paging": (offset, _SERIES, len(counts) > offset + _SERIES),
-        "hosts_from": visit.number("hosts"),
+        "paging": paging,
         "cache": cache,
         "runs_file": str(runs_path(visit.project.settings)),
     }
@@ -66,15 +65,16 @@ async def run(visit: Visit) -> Screen:
 
 
 async def row(visit: Visit) -> Screen:
-    key, offset = visit.text("key"), visit.number("offset")
+    key = visit.text("key")
     if not (history := history_of(visit.runs(), visit.number("series"), key)):
         raise NotFound(f"No row of these runs has had the key {key!r}.")
     trusted = [pair for pair in history if pair[0].result == "good"] or history
+    shown, paging = visit.part_of(history[::-1], _LISTED)
     values = {
         "key": key,
         "latest": trusted[-1],
-        "history": history[::-1][offset : offset + _LISTED],
-        "paging": (offset, _LISTED, len(history) > offset + _LISTED),
+        "history": shown,
+        "paging": paging,
         "lines": _lines(history),
     }
     return Screen("row.html", values)
