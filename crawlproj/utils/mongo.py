@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import parse_qs
 
+from crawlproj.utils.cancelling import cancel_firmly, interruptible
 from crawlproj.utils.errors import Failures, SetupError
 from crawlproj.utils.text import redact_server
 
@@ -67,11 +68,11 @@ class Mongo:
             if is_running and not pinging.cancelled() and pinging.result():
                 timer = loop.call_later(_FIRST_PING_SECS, check)
             elif is_running:
-                limit.reschedule(loop.time())
+                give_up()
 
         timer = loop.call_later(_FIRST_PING_SECS, check)
         try:
-            async with asyncio.timeout(None) as limit:
+            with interruptible() as give_up:
                 yield
         except TimeoutError:
             servers = self.db.client.topology_description.server_descriptions().values()
@@ -91,9 +92,11 @@ class Mongo:
     async def close(self) -> None:
         if self._pinging:
             self._pinging.cancel()
-        with suppress(TimeoutError, PyMongoError):  # It would tell even a frozen server goodbye.
-            async with asyncio.timeout(_FIRST_PING_SECS):
-                await self.db.client.close()
+            await asyncio.wait([self._pinging])
+        with suppress(TimeoutError, PyMongoError), interruptible() as give_up:
+            # It would tell even a frozen server goodbye.
+            asyncio.get_running_loop().call_later(_FIRST_PING_SECS, give_up)
+            await self.db.client.close()
 
     async def _answers(self) -> bool:
         ping, left = asyncio.create_task(self._ping()), self._patience - _FIRST_PING_SECS
@@ -105,7 +108,8 @@ class Mongo:
                     left -= waited
             return ping.done() and ping.result()
         finally:
-            ping.cancel()
+            cancel_firmly(ping)
+            await asyncio.wait([ping])
 
     async def _ping(self) -> bool:
         try:

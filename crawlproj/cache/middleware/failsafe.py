@@ -17,6 +17,7 @@ from crawlproj.cache.evidence import evidence_of
 from crawlproj.cache.policy import Rules
 from crawlproj.cache.storage import Storage, TooLarge, upkeep
 from crawlproj.cache.stores.base import BATCH, Store
+from crawlproj.utils.cancelling import cancel_firmly
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import printable
 
@@ -51,7 +52,7 @@ class FailSafeCache:
         if (rules.retention or rules.history_secs or rules.max_bytes) and not rules.offline:
             await self._prune()
         if self._probe:
-            self._probe.cancel()
+            cancel_firmly(self._probe)
         with suppress(CacheError):
             await self._store.close()
 
