@@ -54,6 +54,7 @@ _DEFAULTS: dict[str, Any] = {
     "SCHEDULER_PRIORITY_QUEUE": "crawlproj.frontier.scheduler.HostQueues",
     "SCHEDULER_DISK_QUEUE": "crawlproj.frontier.disk.LifoDiskQueue",
     "SCHEDULER_START_DISK_QUEUE": "crawlproj.frontier.disk.FifoDiskQueue",
+    "STATS_CLASS": "crawlproj.run.stats.QuickStats",
 }
 
 

@@ -10,7 +10,7 @@ from scrapy import Request, Spider
 from scrapy.spiders import CrawlSpider, Rule
 
 from crawlproj.cache.entry import CallbackRecord
-from crawlproj.utils.scrapy_internals import is_yielded
+from crawlproj.utils.scrapy_internals import is_start_request, is_yielded
 
 _CB_KWARGS = "cb_kwargs"
 _ERRBACK = "an errback"
@@ -58,7 +58,7 @@ def record_of(
         if kept in meta:
             value = json.dumps(meta[kept], default=str)
             needs.append(f"{kept}={value}" if len(value) <= _LONGEST_VALUE else kept)
-    if meta.get("is_start_request") and not meta.get("depth"):
+    if is_start_request(request):
         needs.append(_START)
     if request.cb_kwargs:
         needs.append(_CB_KWARGS)

@@ -16,7 +16,7 @@ from crawlproj.cache.finder import Finder, Found
 from crawlproj.cache.keys.traits import Traits
 from crawlproj.cache.scrapy_policy import ScrapyPolicy
 from crawlproj.cache.sitemaps import is_sitemap
-from crawlproj.utils.scrapy_internals import is_expired_media
+from crawlproj.utils.scrapy_internals import is_expired_media, is_start_request
 from crawlproj.utils.settings import in_seconds
 
 _LIVE_PAGE_META = ("playwright_include_page", "playwright_page", "playwright_page_event_handlers")
@@ -64,8 +64,9 @@ class Judge:
         decision, rules = self._by_rules(request, entry := found.entry, asked, again), self._rules
         if not (rules.incremental and entry) or decision.action != "hit" or rules.offline:
             return decision
-        is_start = request.meta.get("is_start_request") and not request.meta.get("depth")
-        is_entry_point = bool(is_start) or is_sitemap(entry.body) or _is_failed_sitemap(entry)
+        is_entry_point = (
+            is_start_request(request) or is_sitemap(entry.body) or _is_failed_sitemap(entry)
+        )
         if sooner := policy.decide_incrementally(
             entry, is_entry_point=is_entry_point, started=self._started
         ):

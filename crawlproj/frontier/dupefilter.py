@@ -23,12 +23,13 @@ _MAGIC = b"crawlproj-bloom 1 "
 
 
 def fingerprints(crawler: Crawler) -> Callable[[Request], bytes]:
-    """Our spiders compare links without their session ids."""
+    """For a filter's use only. Our spiders compare links without their session ids."""
     fingerprint, spider = crawler.request_fingerprinter.fingerprint, crawler.spider
     if not isinstance(spider, BaseSpider):
         return fingerprint
 
     def of(request: Request) -> bytes:
+        spider.known_links.add(request)
         url = spider.comparable(request.url)
         return fingerprint(request if url == request.url else request.replace(url=url))
 

@@ -1,11 +1,12 @@
 """Find the links of a page: those of Scrapy's LinkExtractor, several times as fast.
 
 The time is saved by building no tree, by dropping repeated and unwanted hrefs before any work is
-done on them, and by not parsing URLs that are plainly safe already.
+done on them, by not parsing URLs that are plainly safe already, and by remembering the rest.
 """
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from urllib.parse import urljoin, urlparse
 
 from frostwork import Page
@@ -29,6 +30,8 @@ _PLAIN = re.compile(
     r"(?:\?(?:[\w.~,+=:@!$&*()/;?-]++|%[0-9A-Fa-f]{2})++)?",
     re.ASCII,
 )
+# An href with a path or host of its own, which leads to one place from every page of a folder.
+_NAMES_A_PLACE = re.compile(r"https?://\w.{0,500}|(?!//)[\w./-][^:\t\r\n]{0,500}")
 
 
 def extract_links(
@@ -44,9 +47,16 @@ def extract_links(
     found = _HREFS.extract(body, encoding)
     base = _base(url, found.get("base"))
     origin = plain["origin"] if (plain := _PLAIN.match(base)) else None
+    folder = _folder(base)
     hrefs = dict.fromkeys(href.strip(_HTML_SPACE) for href in found.get_all("links"))
-    wanted = filter(keep, hrefs) if keep else hrefs
-    links = (_resolve(href, base, origin, encoding) for href in wanted)
+    # Without the fragment's text. Its "#" stays, or a space before that would be stripped.
+    wanted = dict.fromkeys("".join(h.partition("#")[:2]) for h in hrefs if not keep or keep(h))
+    links = (
+        _resolve_remembered(href, folder, origin, encoding)
+        if _NAMES_A_PLACE.fullmatch(href)
+        else _resolve(href, base, origin, encoding)
+        for href in wanted
+    )
     return list(dict.fromkeys(filter(None, links)))
 
 
@@ -56,8 +66,13 @@ def _base(url: str, href: str | None) -> str:
     return (base or url).partition("#")[0]
 
 
+def _folder(url: str) -> str:
+    path = url.partition("?")[0]
+    return path[: path.rindex("/") + 1] if path.count("/") > 2 else path
+
+
 def _resolve(href: str, base: str, origin: str | None, encoding: str) -> str | None:
-    plain = _PLAIN.fullmatch(href.partition("#")[0])
+    plain = _PLAIN.fullmatch(href.removesuffix("#"))
     if plain and plain["origin"]:
         link, path = plain[0], plain["path"]
     elif plain and origin:
@@ -67,6 +82,9 @@ def _resolve(href: str, base: str, origin: str | None, encoding: str) -> str | N
     else:
         return None
     return None if path.lower().endswith(_IGNORED) else link
+
+
+_resolve_remembered = lru_cache(8192)(_resolve)
 
 
 def _join(base: str, href: str, encoding: str) -> str | None:

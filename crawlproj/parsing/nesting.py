@@ -4,6 +4,8 @@ Both frostwork and libxml2 search all open elements for each stray end tag, so a
 unclosed tags would hold a crawl up for an hour.
 """
 
+from functools import lru_cache
+
 from lxml import etree  # type: ignore[import-untyped, unused-ignore]
 
 MAX_DEPTH = 4096
@@ -42,4 +44,9 @@ def check_depth(body: bytes, encoding: str) -> None:
     # Most pages have too few start tags to reach the limit, and are spared the second parse.
     tags = body.count(b"<")
     if tags > MAX_DEPTH and tags - body.count(b"</") > MAX_DEPTH:
-        walk(body.decode(encoding, "replace"), DepthGauge())
+        _measure(body.decode(encoding, "replace"))
+
+
+@lru_cache(1)  # A page's parser and its link finder both ask.
+def _measure(html: str) -> None:
+    walk(html, DepthGauge())

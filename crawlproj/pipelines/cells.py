@@ -30,6 +30,11 @@ def _serializers(cls: type) -> list[tuple[str, Callable[[Any], Any]]]:
     return [(name, serialize) for name, serialize in found if serialize]
 
 
+def cells_of(row: Row, excel: bool) -> dict[str, str]:
+    # Most values are text that starts with a letter or a digit, and so can be no formula.
+    return {n: v if type(v) is str and v[:1].isalnum() else cell(v, excel) for n, v in row.items()}
+
+
 def cell(value: Any, excel: bool) -> str:
     if type(value) is str:
         text = value

@@ -15,7 +15,7 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.utils.defer import deferred_from_coro
 
-from crawlproj.pipelines.cells import cell, serialized_row
+from crawlproj.pipelines.cells import cell, cells_of, serialized_row
 from crawlproj.pipelines.spool import Spool
 from crawlproj.run.outcome import JOB_ROWS_FILE, SharedCrawl, outcome_of
 from crawlproj.run.record.recorder import RunRecorder
@@ -64,13 +64,12 @@ class CsvPipeline:
 
     async def process_item(self, item: Any) -> Any:
         assert self._spool is not None
-        row, excel = serialized_row(item), self._excel
+        row = serialized_row(item)
         key = key_of(row, self._key_field)
         if key is None and self._outcome.shared:  # A shared queue may deliver a page twice.
             key = content_key(row)
-        cells = {name: cell(value, excel) for name, value in row.items()}
         try:
-            self._spool.add(None if key is None else str(key), cells)
+            self._spool.add(None if key is None else str(key), cells_of(row, self._excel))
         except sqlite3.Error as error:
             self._stop(error)
         return item

@@ -16,8 +16,7 @@ from crawlproj.reparse.options import options_of
 from crawlproj.reparse.spreadsheet import Sheet, readings
 from crawlproj.run import rows
 from crawlproj.run.record.runs import Run
-from crawlproj.run.record.stage import is_filled
-from crawlproj.run.rows import Row
+from crawlproj.run.rows import Row, is_filled
 from crawlproj.utils import runs_file
 from crawlproj.utils.errors import SetupError
 

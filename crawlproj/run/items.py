@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-from itemadapter import ItemAdapter
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
@@ -10,7 +9,7 @@ from crawlproj.run import rows
 from crawlproj.run.losses import url_of
 from crawlproj.run.outcome import outcome_of
 from crawlproj.run.record.recorder import RunRecorder
-from crawlproj.run.record.stage import is_filled
+from crawlproj.run.rows import is_filled
 
 
 class ItemChecks:
@@ -27,18 +26,17 @@ class ItemChecks:
         return cls(crawler)
 
     async def process_item(self, item: Any) -> Any:
-        adapter = ItemAdapter(item)
-        if not all(is_filled(adapter.get(name)) for name in self._names):
+        if self._names and not all(map(is_filled, map(rows.row_of(item).get, self._names))):
             # Only the signal knows the page, and a listener costs every item a task.
             self._crawler.signals.connect(self._report, signals.item_scraped)
         return item
 
     def _report(self, item: Any, response: Any) -> None:
-        adapter = ItemAdapter(item)
-        if lacking := [name for name in self._required if not is_filled(adapter.get(name))]:
+        row = rows.row_of(item)
+        if lacking := [name for name in self._required if not is_filled(row.get(name))]:
             self._outcome.lose(url_of(response), f"an item lacks the required {', '.join(lacking)}")
             recorder = self._crawler.get_item_pipeline(RunRecorder)
             if recorder and isinstance(request := getattr(response, "request", None), Request):
                 recorder.doubt(request)
-        elif self._key_field and not is_filled(adapter.get(self._key_field)):
+        elif self._key_field and not is_filled(row.get(self._key_field)):
             self._outcome.warn(url_of(response), f"an item's key, {self._key_field}, is empty")

@@ -24,6 +24,7 @@ from crawlproj.utils.scrapy_internals import (
     download_task,
     is_dropped_on_purpose,
     is_from_scrapy_itself,
+    is_start_request,
     is_tool,
 )
 from crawlproj.utils.text import describe
@@ -94,7 +95,7 @@ class LossMiddleware:
 
     def _failed(self, request: Request, error: BaseException) -> None:
         if isinstance(error, Forbidden):
-            if request.meta.get("is_start_request"):
+            if is_start_request(request):
                 self._outcome.lose(request.url, "the start URL is forbidden by robots.txt")
             else:
                 self._outcome.skip(request.url, str(error))
@@ -153,7 +154,7 @@ def judge_answer(crawler: Crawler, request: Request, response: Response) -> bool
         outcome.lose(request.url, "the page matches HTTPCACHE_BAN_PATTERNS")
     elif is_wanted:
         pass
-    elif status in _GONE and not request.meta.get("is_start_request"):
+    elif status in _GONE and not is_start_request(request):
         outcome.skip(request.url, f"HTTP {status}")
     else:
         kept = " on every try" if is_transient(status) and request.meta.get("retry_times") else ""

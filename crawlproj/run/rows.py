@@ -3,10 +3,12 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from itemadapter import ItemAdapter, is_item
+from itemadapter.adapter import DataclassAdapter
 from scrapy.crawler import Crawler
 
 from crawlproj.utils.runs_file import output_folder
@@ -19,6 +21,10 @@ OUTPUT_LABEL = "_OUTPUT_LABEL"  # A setting: a word for the names of the output 
 
 def row_of(item: Any) -> Row:
     """Every field in its order, with None for a declared one that has no value."""
+    if names := _dataclass_fields(type(item)):  # type: ignore[arg-type]
+        return {name: getattr(item, name, None) for name in names}
+    if type(item) is dict:
+        return {str(name): value for name, value in item.items()}
     adapter = ItemAdapter(item).adapter
     row = {}
     for name in adapter.field_names():
@@ -27,6 +33,21 @@ def row_of(item: Any) -> Row:
         except (KeyError, AttributeError):
             row[str(name)] = None
     return row
+
+
+@cache
+def _dataclass_fields(cls: type) -> list[str] | None:
+    """An adapter would look them up again for each item."""
+    adapter = next((each for each in ItemAdapter.ADAPTER_CLASSES if each.is_item_class(cls)), None)
+    return ItemAdapter.get_field_names_from_class(cls) if adapter is DataclassAdapter else None
+
+
+def is_filled(value: object) -> bool:
+    if isinstance(value, str):
+        return bool(value) and not value.isspace()
+    if isinstance(value, float):
+        return value == value
+    return value is not None and (not isinstance(value, list | dict | tuple | set) or bool(value))
 
 
 def plain(value: Any) -> Any:
@@ -59,7 +80,7 @@ def field_names(crawler: Crawler, attribute: str) -> list[str]:
 
 def key_of(row: Row, field: str | None) -> str | int | None:
     value = row.get(field) if field else None
-    if value is None or value == "":
+    if not is_filled(value):
         return None
     return value if type(value) is str or type(value) is int else to_json(value)
 

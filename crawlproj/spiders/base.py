@@ -20,9 +20,11 @@ from crawlproj.cache.sitemaps import is_sitemap
 from crawlproj.parsing.links import extract_links
 from crawlproj.run.outcome import outcome_of
 from crawlproj.spiders import practice, traps
+from crawlproj.spiders.known_links import KnownLinks
 from crawlproj.spiders.sitemaps import links_of_sitemap, read_announced_sitemaps
 from crawlproj.spiders.start_urls import checked_url, read_url_list
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.scrapy_internals import is_start_request
 from crawlproj.utils.settings import read_pattern
 from crawlproj.utils.sites import site_of
 
@@ -105,15 +107,17 @@ class BaseSpider(Spider):
         depth = response.meta.get("depth", 0)
         if self.follows_links and (sign := self._traps.sign_in(response.url, depth)):
             self.warn(response, sign)
-        if response.meta.get("is_start_request") and is_sitemap(response.body):
+        is_start = bool(response.request and is_start_request(response.request))
+        if is_start and is_sitemap(response.body):
             yield from self.parse_sitemap(response)
         has_items = self._items.search(urlsplit(response.url).path)
         if has_items:
             yield from self.parse_page(response)
-        if self.follows_links and (
-            not has_items or self.follow_from_item_pages or response.meta.get("is_start_request")
-        ):
-            yield from map(self.request, self.links(response))
+        if self.follows_links and (not has_items or self.follow_from_item_pages or is_start):
+            links = self.links(response)
+            if hasattr(self, "crawler"):  # A unit test may make a spider without one.
+                links = self.known_links.new_among(links, response)
+            yield from map(self.request, links)
 
     def parse_sitemap(self, response: Response) -> Iterator[Request]:
         if not self.follows_links:
@@ -144,6 +148,10 @@ class BaseSpider(Spider):
     def comparable(self, url: str) -> str:
         """What the duplicate filter takes a URL for. It is requested as it is."""
         return traps.comparable(url, self._is_ignored)
+
+    @cached_property
+    def known_links(self) -> KnownLinks:
+        return KnownLinks(self.crawler, [self.parse, self.request])
 
     @cached_property
     def _is_ignored(self) -> Callable[[str], bool]:
@@ -180,7 +188,7 @@ class BaseSpider(Spider):
         outcome = outcome_of(self.crawler)
         cause = f"it redirects to {request.url}, which this spider doesn't request"
         lost = outcome.lost.count
-        if request.meta.get("is_start_request") and len(self.start_urls) == 1:
+        if is_start_request(request) and len(self.start_urls) == 1:
             outcome.lose(chain[0], f"{cause}. If the site has moved, start there")
         elif on_site and self._items.search(urlsplit(chain[0]).path) and self._shuns(request.url):
             outcome.lose(chain[0], cause)  # Such as a login page in place of an item.

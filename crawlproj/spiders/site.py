@@ -10,6 +10,7 @@ from crawlproj.items import Page
 from crawlproj.parsing.title import page_title
 from crawlproj.spiders.base import BaseSpider
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.scrapy_internals import is_start_request
 from crawlproj.utils.settings import read_pattern
 
 
@@ -46,10 +47,11 @@ class SiteSpider(BaseSpider):
         return bool(self._allow.search(url)) and not self._deny.search(url)
 
     def wants_listed(self, url: str) -> bool:
+        # `deny=.` follows no link, and so means "only the pages that are listed".
         return self.wants(url) or (self.deny == "." and bool(self._allow.search(url)))
 
     def refuses_redirect(self, request: Request) -> bool:
-        return not request.meta.get("is_start_request") and bool(self._deny.search(request.url))
+        return not is_start_request(request) and bool(self._deny.search(request.url))
 
     def links(self, response: Response) -> Iterator[str]:
         if isinstance(response, HtmlResponse) and response.status < 300:

@@ -30,6 +30,11 @@ def comparable(url: str, is_ignored: Callable[[str], bool]) -> str:
     return _ASP_SESSION.sub("", url) if "/(S(" in url else url
 
 
+def _has_repeating_path(url: str) -> bool:
+    parts = url.partition("?")[0].split("/")
+    return len(parts) - len(set(parts)) >= 3 and bool(_REPEATED.search(urlsplit(url).path))
+
+
 class Traps:
     def __init__(self, longest_chain: float) -> None:
         self._longest_chain = longest_chain
@@ -39,7 +44,7 @@ class Traps:
     def sign_in(self, url: str, depth: int) -> str:
         """What looks endless about a page that was reached, the first time that it does."""
         sign = ""
-        if url.count("/") > 5 and _REPEATED.search(urlsplit(url).path):
+        if _has_repeating_path(url):
             sign = "its path repeats itself. DEPTH_LIMIT would end that"
         elif depth >= self._longest_chain:
             sign = "it is hundreds of links deep, as in a calendar. DEPTH_LIMIT would end that"

@@ -166,6 +166,11 @@ def is_expired_media(crawler: Crawler, request: Request, fetched: float) -> bool
     return False
 
 
+def is_start_request(request: Request) -> bool:
+    """Scrapy's mark alone won't do, since `meta=response.meta` hands it on to a link."""
+    return bool(request.meta.get("is_start_request")) and not request.meta.get("depth")
+
+
 def is_yielded(request: Request) -> bool:
     """Whether it has passed the spider middlewares, which mark all that a spider yields."""
     return "depth" in request.meta or "is_start_request" in request.meta

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scrapy import Request
 from scrapy.http import HtmlResponse
 from scrapy.linkextractors import LinkExtractor
 
@@ -33,6 +34,7 @@ def scrapys(response):
         ("list_2.html", f"{SITE}/a/list_2.html"),
         ("../c", f"{SITE}/c"),
         ("/c/../d/./e", f"{SITE}/d/e"),
+        ("/c #top", f"{SITE}/c%20"),
         ("?page=2", f"{SITE}/a/b.html?page=2"),
         ("#top", URL),
         ("//other.invalid/c", "http://other.invalid/c"),
@@ -110,6 +112,7 @@ def test_keep_sees_each_href_as_written():
 
 
 PIECES = [*"//..??aZ9-_~,+=:@!$&*();'[]|% é#\\", "%2e", "%2F", "%7e", "..", ".pdf", ".html"]
+PATHS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join)
 STARTS = ["/", "/a", "a", f"{SITE}/", "https://b.invalid:8080/", "http://B.invalid:80/"]
 
 
@@ -121,6 +124,16 @@ def test_agrees_with_scrapy_on_any_path(start, pieces):
         href = "/a" + href
     response = HtmlResponse(URL, body=anchors(href), encoding="utf-8")
     assert extract_links(response.body, URL) == scrapys(response)
+
+
+@seeded
+@given(PATHS, PATHS, PATHS.filter(lambda href: " " not in href))
+def test_an_href_leads_where_it_should_from_each_page_that_has_it(path, other_path, href):
+    pages = [f"{SITE}/{path}", f"{SITE}/{other_path}", SITE, f"{SITE}?a=/b/"]
+    urls = [Request(page).url for page in pages]
+    remembered = [extract_links(anchors(href), url) for url in urls]
+    # No href with a tab in it is remembered, and joining drops the tab.
+    assert remembered == [extract_links(anchors(f"{href[0]}\t{href[1:]}"), url) for url in urls]
 
 
 @seeded

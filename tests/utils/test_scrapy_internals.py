@@ -113,6 +113,10 @@ def test_requests_show_who_made_them(seen):
     assert internals.is_tool(Settings(internals.TOOL_SETTINGS), Request("http://a.test/"))
 
 
+def test_a_start_request_is_told_from_one_that_has_its_meta(seen):
+    assert seen["starts"] == ["/"]
+
+
 def test_a_media_request_shows_when_its_file_has_expired(seen):
     assert seen["expired_media"] == [False, True]
 

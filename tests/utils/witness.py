@@ -13,7 +13,7 @@ from scrapy.pipelines.files import FilesPipeline
 
 from crawlproj.utils import scrapy_internals as internals
 
-notes = {"under_way": {}, "errors": {}, "makers": {}, "environment_proxy": {}}
+notes = {"under_way": {}, "errors": {}, "makers": {}, "environment_proxy": {}, "starts": []}
 
 
 def path_of(request):
@@ -41,6 +41,7 @@ class Middleware(Component):
         )
         by_scrapy = "scrapy" if internals.is_from_scrapy_itself(request) else ""
         notes["makers"][path] = "spider" if internals.is_yielded(request) else by_scrapy
+        notes["starts"] += [path] * internals.is_start_request(request)
         if path == "/dropped":
             raise IgnoreRequest("not wanted")
         if path == "/tool":
@@ -125,7 +126,7 @@ class Witness(Spider):
         ]
         await crawler.engine.download_async(response.follow("/own", NO_CALLBACK))
         yield {"request": response.request, "file_urls": [response.urljoin("/file")]}
-        yield response.follow("/next", self.by_hand)
+        yield response.follow("/next", self.by_hand, meta=response.meta)
         for path in ("/loop", "/bomb", "/dropped"):
             yield response.follow(path, errback=self.failed, dont_filter=True)
         secure = response.url.replace("http:", "https:") + "secure"

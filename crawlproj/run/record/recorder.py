@@ -28,7 +28,7 @@ from crawlproj.run.record.verdict import Ending, Judge
 from crawlproj.run.summary import Summary
 from crawlproj.utils import runs_file
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.scrapy_internals import is_tool, item_pipelines
+from crawlproj.utils.scrapy_internals import is_start_request, is_tool, item_pipelines
 from crawlproj.utils.settings import has_addon, read_as_of, server_url
 
 OFF_RECORD = "_RUN_OFF_RECORD"
@@ -90,10 +90,10 @@ class RunRecorder:
     def take_output(self, request: Request, items: int, links: int, *, is_form: bool) -> None:
         """Its items are counted later, if the pipelines keep them."""
         if self._stage and (page := self._pages.get(request)):
-            page.links = links
+            page.links += links
             if is_form and not items:  # Its token differs every time.
                 page.digest = page.status << 32
-            page.doubted |= not items + links and "is_start_request" in request.meta
+            page.doubted |= not items + page.links and is_start_request(request)
             self._stage.add_page(page)
 
     def doubt(self, request: Request) -> None:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from crawlproj.run.rows import Row, content_key, plain
+from crawlproj.run.rows import Row, content_key, is_filled, plain
 from crawlproj.run.summary import Summary
 from crawlproj.utils.errors import SetupError
 
@@ -167,14 +167,6 @@ class Stage:
         with self._db:
             self._db.execute("BEGIN")  # IMMEDIATE would lock the record of runs too.
             yield
-
-
-def is_filled(value: object) -> bool:
-    if isinstance(value, str):
-        return bool(value) and not value.isspace()
-    if isinstance(value, float):
-        return value == value
-    return value is not None and (not isinstance(value, list | dict | tuple | set) or bool(value))
 
 
 def _storable(text: str) -> str:
