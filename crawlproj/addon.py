@@ -6,6 +6,7 @@ from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy.utils.misc import load_object
 
 from crawlproj.frontier import bloom
+from crawlproj.frontier.job import EXACT_FILTER
 from crawlproj.run import Addon as RunAddon
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.scrapy_internals import is_tool
@@ -48,8 +49,8 @@ _LOCAL_QUEUES = [
 ]
 _DEFAULTS: dict[str, Any] = {
     "DOWNLOADER": "crawlproj.politeness.backout.PoliteDownloader",
-    "DUPEFILTER_CLASS": "crawlproj.frontier.dupefilter.ExactDupeFilter",
-    "LOG_FORMATTER": "crawlproj.run.losses.QuietLogFormatter",
+    "DUPEFILTER_CLASS": EXACT_FILTER,
+    "LOG_FORMATTER": "crawlproj.run.logs.QuietLogFormatter",
     "SCHEDULER": "crawlproj.frontier.scheduler.PoliteScheduler",
     "SCHEDULER_PRIORITY_QUEUE": "crawlproj.frontier.scheduler.HostQueues",
     "SCHEDULER_DISK_QUEUE": "crawlproj.frontier.disk.LifoDiskQueue",

@@ -42,7 +42,7 @@ class _Later(NamedTuple):
 
 def image_address(entry: Entry) -> str | None:
     """An image or a font as a `data:` address. In an <img> or in CSS, SVG runs no script."""
-    kind = (entry.header("Content-Type") or "").partition(";")[0].strip().lower()
+    kind = entry.media_type
     is_shown = _TYPE.fullmatch(kind) and 0 < len(entry.body) <= LARGEST
     return _data_address(kind, entry.body) if is_shown else None
 

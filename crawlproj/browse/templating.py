@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from crawlproj.browse.visit import link
+from crawlproj.run.record.stage import is_key_by_content
 from crawlproj.utils.text import count, duration, printable, size
 
 _URL = re.compile(r"https?://[^\s,]+(?:,[^\s,]+)*(?<![:.)])")
@@ -41,6 +42,7 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.globals.update(link=link, count=count)
+TEMPLATES.tests.update(by_content=is_key_by_content)
 TEMPLATES.filters.update(
     number="{:,}".format,
     size=size,

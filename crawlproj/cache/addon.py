@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
-from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
+from scrapy.settings import BaseSettings
 
 from crawlproj.cache.middleware import (
     ArrivalMiddleware,
@@ -19,6 +19,7 @@ from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import (
     FINAL_PRIORITY,
     RESTORE,
+    has_named_feeds,
     read_as_of,
     read_flag,
     replace_middleware,
@@ -60,8 +61,7 @@ def _go_back(settings: BaseSettings, as_of: float) -> None:
         "JOBDIR": None,
     }
     settings.setdict(fixed, FINAL_PRIORITY)
-    is_named = (settings.getpriority("FEEDS") or 0) >= SETTINGS_PRIORITIES["cmdline"]
-    if not is_named and not settings[RESTORE]:
+    if not has_named_feeds(settings) and not settings[RESTORE]:
         label = as_of_label(as_of)
         for uri in list(settings["FEEDS"] or ()):
             settings["FEEDS"][_labelled(str(uri), label)] = settings["FEEDS"].pop(uri)

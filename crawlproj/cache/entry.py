@@ -55,6 +55,10 @@ class Entry:
     def header_lines(self, name: str) -> list[str]:
         return [value for key, value in self.headers if key == name]
 
+    @property
+    def media_type(self) -> str:
+        return (self.header("Content-Type") or "").partition(";")[0].strip().lower()
+
     def header(self, name: str) -> str | None:
         """The last value of a header. Names are kept in title case."""
         return next((value for key, value in reversed(self.headers) if key == name), None)
@@ -114,3 +118,8 @@ class DictionaryInfo(NamedTuple):
     name: bytes
     size: int
     used: float
+
+
+def short_id(key: bytes) -> str:
+    """The end of the key, since the variants of a page share its start."""
+    return key.hex()[-8:]

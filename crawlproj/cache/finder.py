@@ -48,7 +48,7 @@ class Finder:
             ref = home = address.variant()  # A request with traits has adopted the plain key.
             entry = await self.read(ref)
         if not entry and address.old_key != ref.key:
-            ref = Ref(address.old_key, address.url)
+            ref = address.old
             if (entry := await self.read(ref)) and not await self._is_own(
                 request, address, ref, entry
             ):
@@ -93,7 +93,7 @@ class Finder:
             refs = [
                 *(info.ref for info in infos[:_MOST_COMPARED]),
                 address.plain,
-                Ref(address.old_key, address.url),
+                address.old,
             ]
             usable = []
             for ref in dict.fromkeys(refs):
@@ -137,7 +137,7 @@ class Finder:
         if "range" in traits:
             return False
         if (accept := traits.get("accept")) and not self.offline:
-            media = (entry.header("Content-Type") or "").partition(";")[0].strip().lower()
+            media = entry.media_type
             if (
                 media
                 and media not in accept.lower()

@@ -12,7 +12,7 @@ from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import Rule
 
 from crawlproj.cache.entry import CallbackRecord
-from crawlproj.cache.keys.words import CREDENTIAL, PASSWORD
+from crawlproj.utils.secrets import is_secret
 
 # The methods, ours and Scrapy's, that decide where a crawl goes and are no callbacks.
 _STEERING = (
@@ -67,7 +67,8 @@ def plan_of(spider: Spider) -> str:
         (name, _described(value))
         for name, value in sorted(values.items())
         if (name in _STEERING or name in named or not (callable(value) or name.startswith("_")))
-        and not (CREDENTIAL.search(name) or PASSWORD.search(name))
+        and not is_secret(name, value if isinstance(value, str) else "")
+        and name != "arguments"  # Our spiders keep them as attributes too.
     ]
     return f"{zlib.crc32(ascii([pair for pair in plan if pair[1] is not None]).encode()):08x}"
 
@@ -81,6 +82,8 @@ def _described(value: object) -> object:
             return value.pattern
         case list() | tuple():
             return [_described(each) for each in value]
+        case dict():
+            return sorted(ascii(_described(pair)) for pair in value.items())
         case set() | frozenset():
             return sorted(ascii(_described(each)) for each in value)
         case CodeType():

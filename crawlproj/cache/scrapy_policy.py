@@ -35,7 +35,6 @@ class ScrapyPolicy:
         self._policy = cls(settings)
         self._is_default = cls is DummyPolicy
         self.follows_headers = isinstance(self._policy, RFC2616Policy)
-        self._offline = settings.getbool("HTTPCACHE_IGNORE_MISSING")
         # DummyPolicy calls every copy valid, which would keep an outdated page for ever.
         self._judges_validity = (
             cls.is_cached_response_valid is not DummyPolicy.is_cached_response_valid
@@ -54,9 +53,9 @@ class ScrapyPolicy:
         is_stock = type(self._policy).should_cache_response is RFC2616Policy.should_cache_response
         return "replay" if is_stock and b"no-store" not in self._directives(response) else "drop"
 
-    def review(self, decision: Decision, entry: Entry | None, request: Request) -> Decision:
+    def review(self, decision: Decision, entry: Entry, request: Request) -> Decision:
         """Let the policy overrule a hit. It may add conditional headers to `request`."""
-        if self._is_default or self._offline or not entry or decision.action != "hit":
+        if self._is_default or decision.action != "hit":
             return decision
         if self._policy.is_cached_response_fresh(self._stored(entry), request):
             return decision

@@ -15,7 +15,7 @@ from scrapy.http import Response
 from crawlproj.cache import policy
 from crawlproj.cache.keys import fields, tokens
 from crawlproj.cache.keys.keys import SAFE_METHODS
-from crawlproj.cache.keys.traits import cookie_pairs, sent_cookies, split_cookie
+from crawlproj.cache.keys.traits import cookie_pairs, sent_cookies, set_cookies
 from crawlproj.cache.keys.words import CSRF, PASSWORD, digest, looks_generated
 
 # login:      holds for every later request in the cookie jar, on that site. So does a logout.
@@ -52,26 +52,26 @@ def kind_of(
     is_bare = "?" not in request.url and b"Set-Cookie" not in response.headers
     if is_safe and status < 300 and is_bare:
         return ""
-    cookies = [split_cookie(c.decode("latin-1")) for c in response.headers.getlist(b"Set-Cookie")]
+    cookies = set_cookies(response)
     location = response.headers.get(b"Location") if status in policy.REDIRECTS else None
     # A plain word in `cookies=` is the spider's own, and names no session on the server.
     given = {str(name) for name, value in cookie_pairs(request) if not looks_generated(str(value))}
     had_cookies = bool(sent_cookies(request).keys() - given)
     names = [name for name, _ in all_fields(request)]
-    has_password = any(map(PASSWORD.search, names))
+    sends_password = any(map(PASSWORD.search, names))
     if not is_safe:
         acts = bool(cookies or (location and status not in (307, 308)))
         has_user = any(map(_USER_FIELD.search, names))
         if (
             _is_login_path(request)
-            or (has_password and had_cookies)
-            or (acts and (has_password or has_user))
+            or (sends_password and had_cookies)
+            or (acts and (sends_password or has_user))
         ):
             return "login"
         is_receipt = had_cookies and not location and len(response.body) <= _RECEIPT_SIZE
         starts_work = status == 201 or any(map(_JOB.fullmatch, tokens.small_json(response)))
         return "action" if acts or is_receipt or starts_work or request.method != "POST" else ""
-    if has_password and (cookies or _is_login_path(request)):
+    if sends_password and (cookies or _is_login_path(request)):
         return "login"
     if location and not leads_back and _words(request.url) - _words(location.decode("latin-1")):
         if status in policy.TEMPORARY_REDIRECTS:
@@ -99,6 +99,10 @@ def needs_a_fresh_form(request: Request) -> bool:
     names += [name.decode("latin-1") for name in request.headers]
     kinds = PASSWORD, CSRF, _ONE_USE
     return _is_login_path(request) or any(kind.search(name) for kind in kinds for name in names)
+
+
+def has_password(request: Request) -> bool:
+    return any(PASSWORD.search(name) for name, _ in all_fields(request))
 
 
 def all_fields(request: Request) -> list[fields.Field]:

@@ -1,1 +1,1 @@
-"""The arguments and the printing of `scrapy cache`, `runs` and `changes`."""
+"""The arguments and the printing of the commands."""

@@ -10,18 +10,20 @@ from crawlproj.cli.summary import report_error
 from crawlproj.utils.errors import SetupError
 
 
-def exit_code_of(work: Callable[[], int]) -> int:
+def exit_code_of(
+    work: Callable[[], int], report: Callable[[Exception | str], int] = report_error
+) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = work()
         sys.stdout.flush()
     except CacheDamaged as error:
-        return report_error(f"The cache is damaged: {error}. Run: scrapy cache verify --repair")
+        return report(f"The cache is damaged: {error}. Run: scrapy cache verify --repair")
     except (SetupError, CacheError) as error:
-        return report_error(error)
+        return report(error)
     except KeyboardInterrupt:
-        return report_error("Interrupted.")
+        return report("Interrupted.")
     except BrokenPipeError:  # As with `| head`. Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0

@@ -3,15 +3,16 @@
 import time
 from dataclasses import asdict
 
+from crawlproj.cache.entry import short_id
 from crawlproj.cache.query.page import variant_of
 from crawlproj.cache.query.stats import Figures, count_pages
 from crawlproj.cli.context import Context
-from crawlproj.cli.output import JsonArray, short_id, table
+from crawlproj.cli.output import JsonArray, table
 from crawlproj.utils.text import count, duration, size
 from crawlproj.utils.times import timestamp
 
-# Fixed widths, since the lines of `ls` are printed as they come.
 _HEADINGS = ["", "pages", "fresh", "expired", "raw", "stored", "earlier versions", "stored"]
+# Fixed widths, since the lines of `ls` are printed as they come.
 _LINE = "{:>6}  {:7}  {:>7}  {:>9}  {}"
 
 

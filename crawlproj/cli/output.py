@@ -47,11 +47,6 @@ class JsonArray:
         print("[]" if self._is_empty else "\n]", end=end)
 
 
-def short_id(key: bytes) -> str:
-    """The end of the key, since the variants of a page share its start."""
-    return key.hex()[-8:]
-
-
 def short(value: object) -> str:
     """A value as it would be written in JSON, cut to fit a line."""
     text = "(empty)" if value is None else json.dumps(value, ensure_ascii=False)

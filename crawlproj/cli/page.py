@@ -10,7 +10,7 @@ from typing import Any
 from scrapy.http import TextResponse
 
 from crawlproj.cache import convert, estimate
-from crawlproj.cache.entry import Entry, Ref
+from crawlproj.cache.entry import Entry, Ref, short_id
 from crawlproj.cache.query.filters import parse_key
 from crawlproj.cache.query.page import (
     Question,
@@ -23,7 +23,7 @@ from crawlproj.cache.query.page import (
 from crawlproj.cache.query.reasons import lifetime_of, reasons_for
 from crawlproj.cli.context import Context
 from crawlproj.cli.filters import typed
-from crawlproj.cli.output import print_fields, short_id
+from crawlproj.cli.output import print_fields
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import duration, printable, redact
 from crawlproj.utils.times import timestamp

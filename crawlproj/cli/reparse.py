@@ -41,6 +41,10 @@ def run_reparse(process: CrawlerProcessBase, name: str, opts: argparse.Namespace
     is_compared = bool(
         diff and summary.reason == "finished" and not summary.errors and diff.compare()
     )
+    if diff and not is_compared and not summary.exit_code:
+        summary.errors.append(
+            f"Nothing was compared, since the run ended early ({summary.reason})."
+        )
     if diff and is_compared:
         differs = (
             _print_json(diff) if opts.json else _print_text(diff, outcome_of(crawler).narrowed)

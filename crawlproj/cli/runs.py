@@ -8,11 +8,12 @@ from typing import Any
 from scrapy.settings import Settings
 
 from crawlproj.cli.output import JsonArray, short, table
-from crawlproj.run.record.arguments import without_secrets
 from crawlproj.run.record.changes import Change, changes_in, runs_between
 from crawlproj.run.record.runs import Run, find_runs
+from crawlproj.run.record.stage import is_key_by_content
 from crawlproj.utils import runs_file
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.secrets import without_secrets
 from crawlproj.utils.settings import read_when, with_own_settings
 from crawlproj.utils.terminal import say
 from crawlproj.utils.text import duration, printable
@@ -85,7 +86,7 @@ def _heading(run: Run) -> str:
 
 
 def _lines(change: Change) -> list[str]:
-    name = short(change.row) if change.key.startswith("#") else change.key
+    name = short(change.row) if is_key_by_content(change.key) else change.key
     fields = [f"    {n}: {short(old)} → {short(new)}" for n, (old, new) in change.fields.items()]
     return [f"  {change.change:8}{name}", *fields]
 

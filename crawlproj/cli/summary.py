@@ -29,7 +29,7 @@ class Reporter:
             print(json.dumps(asdict(summary) | more))
         return summary.exit_code
 
-    def refuse(self, name: str, error: Exception) -> int:
+    def refuse(self, name: str, error: Exception | str) -> int:
         """Report a crawl that could not start."""
         if self.as_json and not this_worker():
             summary = Summary(name, errors=[redact(str(error))])

@@ -1,6 +1,7 @@
 """`scrapy reparse`. Installed as an entry point, so any project can use it."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 from scrapy.commands import BaseRunSpiderCommand
@@ -40,14 +41,12 @@ class Command(BaseRunSpiderCommand):
         super().process_options(args, opts)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
-        from crawlproj.cache import CacheError, SetupError
+        from crawlproj.cli.frame import exit_code_of
         from crawlproj.cli.reparse import run_reparse
-        from crawlproj.cli.summary import report_error
+        from crawlproj.cli.summary import Reporter
 
         if len(args) != 1:
             raise UsageError(f"Name one spider. Got: {' '.join(args) or 'none'}")
         assert self.crawler_process
-        try:
-            self.exitcode = run_reparse(self.crawler_process, args[0], opts)
-        except (SetupError, CacheError) as error:
-            self.exitcode = report_error(error)
+        work = partial(run_reparse, self.crawler_process, args[0], opts)
+        self.exitcode = exit_code_of(work, partial(Reporter(opts.json).refuse, args[0]))

@@ -14,7 +14,7 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.settings import default_settings
 
-from crawlproj.run.outcome import JOB_ROWS_FILE, JOB_STAGE_FILE, Tally, outcome_of
+from crawlproj.run.outcome import JOB_ROWS_FILE, JOB_STAGE_FILE, OUTPUT_FAILED, Tally, outcome_of
 from crawlproj.utils.crawl_state import state_of
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.files import make_folder, write_file
@@ -114,7 +114,7 @@ class Job:
         if self._outcome.reason == "finished":
             (self._folder / _SESSION_FILE).unlink(missing_ok=True)
             self._save("finished")
-        elif whole and self._outcome.reason not in (None, "output_failed"):
+        elif whole and self._outcome.reason not in (None, OUTPUT_FAILED):
             if self._state.values:
                 (path := self._folder / _SESSION_FILE).touch(0o600)
                 path.write_text(json.dumps(self._state.values))

@@ -49,8 +49,7 @@ def extract_links(
     origin = plain["origin"] if (plain := _PLAIN.match(base)) else None
     folder = _folder(base)
     hrefs = dict.fromkeys(href.strip(_HTML_SPACE) for href in found.get_all("links"))
-    # Without the fragment's text. Its "#" stays, or a space before that would be stripped.
-    wanted = dict.fromkeys("".join(h.partition("#")[:2]) for h in hrefs if not keep or keep(h))
+    wanted = dict.fromkeys(map(_without_fragment, filter(keep, hrefs) if keep else hrefs))
     links = (
         _resolve_remembered(href, folder, origin, encoding)
         if _NAMES_A_PLACE.fullmatch(href)
@@ -66,13 +65,19 @@ def _base(url: str, href: str | None) -> str:
     return (base or url).partition("#")[0]
 
 
+def _without_fragment(href: str) -> str:
+    """It stays after a space, which joining would strip from the end."""
+    rest = href.partition("#")[0]
+    return href if rest and rest[-1] <= " " else rest
+
+
 def _folder(url: str) -> str:
     path = url.partition("?")[0]
     return path[: path.rindex("/") + 1] if path.count("/") > 2 else path
 
 
 def _resolve(href: str, base: str, origin: str | None, encoding: str) -> str | None:
-    plain = _PLAIN.fullmatch(href.removesuffix("#"))
+    plain = _PLAIN.fullmatch(href.partition("#")[0])
     if plain and plain["origin"]:
         link, path = plain[0], plain["path"]
     elif plain and origin:

@@ -6,20 +6,18 @@ import os
 import sqlite3
 import tempfile
 import uuid
-import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 from scrapy import signals
 from scrapy.crawler import Crawler
-from scrapy.utils.defer import deferred_from_coro
 
 from crawlproj.pipelines.cells import cell, cells_of, serialized_row
 from crawlproj.pipelines.spool import Spool
-from crawlproj.run.outcome import JOB_ROWS_FILE, SharedCrawl, outcome_of
+from crawlproj.run.outcome import JOB_ROWS_FILE, OUTPUT_FAILED, abort, outcome_of
 from crawlproj.run.record.recorder import RunRecorder
-from crawlproj.run.rows import content_key, key_field, key_of, output_path
+from crawlproj.run.rows import content_key, key_field, key_of, output_path, shared_path
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import read_flag
 from crawlproj.utils.text import count
@@ -53,7 +51,7 @@ class CsvPipeline:
             raise SetupError(f"Can't write to OUTPUT_DIR {folder}: {error.strerror}") from None
         path = None
         if shared:
-            path = folder / f"{self._spool_prefix(shared)}.{shared.id}.rows"
+            path = shared_path(self._crawler, shared, f"{shared.id}.rows")
         elif jobdir := self._crawler.settings["JOBDIR"]:
             path = Path(jobdir, JOB_ROWS_FILE)
         try:
@@ -97,7 +95,9 @@ class CsvPipeline:
             # Of the workers that share a spool, the first to finish writes the file for all.
             with spool.locked():
                 if (note := spool.fact("published")) is None:
-                    note = self._write(spool, self._why_partial(spool, reason))
+                    note = self._write(
+                        spool, self._outcome.why_partial(OUTPUT_FAILED if self._broken else reason)
+                    )
                     if finished:
                         spool.remember("published", note)
         except (OSError, sqlite3.Error) as error:
@@ -111,22 +111,10 @@ class CsvPipeline:
             self._outcome.note("csv", str(note))
         spool.close(delete=finished)
         if finished and (shared := self._outcome.shared):  # Those of crawls that were reset.
-            for leftover in self._path.parent.glob(f"{glob.escape(self._spool_prefix(shared))}.*"):
+            prefix = shared_path(self._crawler, shared, "")
+            for leftover in prefix.parent.glob(f"{glob.escape(prefix.name)}*"):
                 with suppress(OSError):
                     leftover.unlink()
-
-    def _spool_prefix(self, shared: SharedCrawl) -> str:
-        return f".{self._path.stem}.{zlib.crc32(shared.server.encode()):08x}"
-
-    def _why_partial(self, spool: Spool, reason: str) -> str:
-        outcome = self._outcome
-        if reason != "finished" or self._broken:
-            return "the run did not reach its end"
-        if outcome.lost.count:
-            return "pages were lost"
-        if outcome.shared and outcome.shared.all_spools - {spool.id}:
-            return "workers with other output folders have the rest"
-        return outcome.narrowed
 
     def _write(self, spool: Spool, why_partial: str) -> str:
         """Return the line for the summary."""
@@ -166,5 +154,4 @@ class CsvPipeline:
     def _stop(self, error: sqlite3.Error) -> None:
         if not self._broken:
             self._broken = True
-            self._outcome.fail(f"Can't keep the rows for {self._path}: {error}")
-            deferred_from_coro(self._crawler.engine.close_spider_async(reason="output_failed"))
+            abort(self._crawler, f"Can't keep the rows for {self._path}: {error}")

@@ -20,11 +20,10 @@ from crawlproj.run.outcome import outcome_of
 from crawlproj.run.rows import Row
 from crawlproj.utils.errors import DatabaseError, DatabaseUnavailable, SetupError
 from crawlproj.utils.settings import read_number, read_output_date, server_url
-from crawlproj.utils.text import count, describe, redact_server
+from crawlproj.utils.text import count, describe, redact_server, storable
 
 logger = logging.getLogger(__name__)
 
-TIMEOUT_SECS = 10
 LAST_SEEN = "_last_seen"
 _BATCH = 200
 _FLUSH_SECS = 1
@@ -184,7 +183,7 @@ def _storable(value: Any) -> Any:
     if isinstance(value, Enum):
         return _storable(rows.plain(value.value))
     if isinstance(value, str):
-        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+        return storable(value)
     if isinstance(value, dict):
         return {_storable(name): _storable(element) for name, element in value.items()}
     if isinstance(value, list):

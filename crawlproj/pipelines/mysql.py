@@ -2,10 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from crawlproj.pipelines.database import TIMEOUT_SECS, DatabasePipeline, Keyed
+from crawlproj.pipelines.database import DatabasePipeline, Keyed
 
 if TYPE_CHECKING:
     from crawlproj.pipelines.mysql_table import Table
+
+_TIMEOUT_SECS = 10
 
 
 class MysqlPipeline(DatabasePipeline):
@@ -18,7 +20,7 @@ class MysqlPipeline(DatabasePipeline):
     async def connect(self) -> None:
         from crawlproj.pipelines.mysql_table import Table
 
-        self._target = Table(self.url, self.table, TIMEOUT_SECS)
+        self._target = Table(self.url, self.table, _TIMEOUT_SECS)
         await self._target.open()
 
     async def upsert(self, batch: list[Keyed]) -> None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.text import storable
 
 _VERSION = 1
 _BUFFERED_ROWS = 500
@@ -40,7 +41,7 @@ class Spool:
         if not cells.keys() <= self._columns.keys():
             self._columns.update(dict.fromkeys(cells))
         text = _to_json(cells)
-        self._buffer.append((key and _storable(key), text))
+        self._buffer.append((key and storable(key), text))
         self._buffered_size += len(text)
         if len(self._buffer) >= _BUFFERED_ROWS or self._buffered_size > _BUFFERED_SIZE:
             self.flush()
@@ -85,7 +86,3 @@ class Spool:
         if delete and self._path:
             with suppress(OSError):
                 self._path.unlink()
-
-
-def _storable(key: str) -> str:
-    return key.encode(errors="backslashreplace").decode()

@@ -1,7 +1,5 @@
 """Replays every good run, each in a process of its own, and puts their rows into one output."""
 
-import os
-import sys
 import tempfile
 import time
 import uuid
@@ -13,13 +11,12 @@ from typing import Any
 from scrapy import Spider
 from scrapy.crawler import Crawler, CrawlerProcessBase
 from scrapy.http import Response
-from scrapy.settings import SETTINGS_PRIORITIES
 
 from crawlproj.pipelines import CsvPipeline
 from crawlproj.pipelines.spool import Spool
 from crawlproj.reparse import history, rows
 from crawlproj.reparse.launch import OFFLINE, leave_shared_queue
-from crawlproj.reparse.options import Options
+from crawlproj.reparse.options import FILTERED, Options
 from crawlproj.run import launch
 from crawlproj.run.child import Child
 from crawlproj.run.feeds import check_feed_paths
@@ -30,11 +27,11 @@ from crawlproj.run.rows import OUTPUT_LABEL
 from crawlproj.run.summary import Summary
 from crawlproj.utils import scrapy_internals
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.settings import FINAL_PRIORITY
+from crawlproj.utils.settings import FINAL_PRIORITY, has_named_feeds
 from crawlproj.utils.terminal import StatusLine, say
 from crawlproj.utils.text import count
 from crawlproj.utils.times import timestamp
-from crawlproj.utils.workers import Worker
+from crawlproj.utils.workers import Worker, cores
 
 ROWS_FILE = "_REPARSE_ROWS_FILE"
 
@@ -54,11 +51,11 @@ def backfill(
     check_feed_paths(writer)
     with tempfile.TemporaryDirectory(prefix="crawlproj-") as folder:
         files = [(run, Path(folder, str(run.number))) for run in runs]
-        summaries = _replay_all(files, command, options.jobs or _cores())
+        summaries = _replay_all(files, command, options.jobs or cores())
         for run in runs:
             _take_report(writer, run, summaries[run.number])
         if options.filter.is_set:
-            outcome_of(writer).narrow("the filters chose only some pages")
+            outcome_of(writer).narrow(FILTERED)
         summary = launch.run(process, writer, {"files": files})
     summary.counts["cached"] = sum(each.counts["cached"] for each in summaries.values() if each)
     return summary
@@ -90,7 +87,7 @@ def _writer(process: CrawlerProcessBase, crawler: Crawler, is_practice: bool) ->
     attributes = {"name": crawler.spidercls.name, "is_practice": is_practice}
     writer = process.create_crawler(type("Writer", (_Writer,), attributes))
     settings = writer.settings
-    if (settings.getpriority("FEEDS") or 0) < SETTINGS_PRIORITIES["cmdline"]:
+    if not has_named_feeds(settings):
         settings.set("FEEDS", {}, FINAL_PRIORITY)
     for name in (
         "ITEM_PIPELINES",
@@ -153,7 +150,3 @@ def _take_report(writer: Crawler, run: Run, summary: Summary | None) -> None:
             return
     if not summary or summary.reason != "finished" or summary.errors:
         outcome.lose(name, summary.errors[0] if summary and summary.errors else "it did not finish")
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

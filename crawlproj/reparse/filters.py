@@ -12,8 +12,7 @@ from scrapy.http import Response
 from crawlproj.cache import config
 from crawlproj.cache.entry import Info
 from crawlproj.cache.middleware import CacheMiddleware
-from crawlproj.reparse.options import options_of
-from crawlproj.reparse.shortcut import FILTERED
+from crawlproj.reparse.options import FILTERED, options_of
 from crawlproj.run.outcome import outcome_of
 
 

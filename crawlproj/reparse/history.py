@@ -13,13 +13,13 @@ from crawlproj.cache.stores import make_store
 from crawlproj.reparse.options import Options
 from crawlproj.reparse.pages import sites_of
 from crawlproj.run.outcome import outcome_of
-from crawlproj.run.record.arguments import HIDDEN, without_secrets
 from crawlproj.run.record.runs import Run, find_runs
 from crawlproj.spiders import BaseSpider, practice
 from crawlproj.utils import runs_file
 from crawlproj.utils.blocking import LoopThread
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.settings import read_as_of
+from crawlproj.utils.secrets import HIDDEN, without_secrets
+from crawlproj.utils.settings import read_as_of, run_number
 from crawlproj.utils.terminal import say
 
 
@@ -37,7 +37,7 @@ def runs_for(crawler: Crawler, options: Options) -> list[Run]:
 def settle(crawler: Crawler, options: Options) -> None:
     """Fill in the arguments, and what the record says of the crawls that had them."""
     runs, given = runs_for(crawler, options), options.arguments
-    if model := _model(crawler, options, runs):
+    if model := _model(crawler, runs):
         known = {name: value for name, value in model.arguments.items() if HIDDEN not in value}
         options.arguments = known | given
         options.runs = [run for run in runs if run.series == model.series]
@@ -50,8 +50,8 @@ def settle(crawler: Crawler, options: Options) -> None:
         if known.keys() - given.keys() and not options.rows_file:
             shown = " ".join(f"-a {name}={value}" for name, value in known.items())
             say(f"With the arguments of run {model.number}: {shown}")
-    elif options.as_of and _number(options.as_of):
-        raise SetupError(f"Run {options.as_of} is not one of this spider with these arguments.")
+    elif number := run_number(crawler.settings["HTTPCACHE_AS_OF"]):
+        raise SetupError(f"Run {number} is not one of this spider with these arguments.")
     # The last crawl's start pages are no stand-in for those of other arguments.
     options.may_guess_start = bool(model) or given.keys() <= {"start_url"}
     if not model or model.arguments:
@@ -65,9 +65,9 @@ def is_practice(crawler: Crawler, run: Run) -> bool:
     return is_bare and issubclass(spider, BaseSpider) and bool(spider.practice_path)
 
 
-def _model(crawler: Crawler, options: Options, runs: list[Run]) -> Run | None:
+def _model(crawler: Crawler, runs: list[Run]) -> Run | None:
     """The run that is named, or else the last good one by then, or else the last one."""
-    if options.as_of and (number := _number(options.as_of)):
+    if number := run_number(crawler.settings["HTTPCACHE_AS_OF"]):
         return next((run for run in runs if run.number == number), None)
     until = read_as_of(crawler.settings) or math.inf
     return max(
@@ -75,10 +75,6 @@ def _model(crawler: Crawler, options: Options, runs: list[Run]) -> Run | None:
         key=lambda r: ((r.ended or r.started) <= until, r.result == "good", r.number),
         default=None,
     )
-
-
-def _number(when: str) -> int:
-    return int(when) if when.strip().isdecimal() and len(when.strip()) < 8 else 0
 
 
 def _public(arguments: dict[str, str]) -> dict[str, str]:

@@ -21,7 +21,13 @@ from crawlproj.run import launch
 from crawlproj.run.record.recorder import OFF_RECORD
 from crawlproj.run.summary import Summary
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.settings import FINAL_PRIORITY, RESTORE, has_addon, read_output_date
+from crawlproj.utils.settings import (
+    FINAL_PRIORITY,
+    RESTORE,
+    has_addon,
+    has_named_feeds,
+    read_output_date,
+)
 
 OFFLINE = {
     "HTTPCACHE_ENABLED": True,
@@ -81,7 +87,7 @@ class _Addon:
 
     def update_settings(self, settings: BaseSettings) -> None:
         options: Options = settings[OPTIONS]
-        if (settings.getpriority("FEEDS") or 0) < SETTINGS_PRIORITIES["cmdline"]:
+        if not has_named_feeds(settings):
             settings.set("FEED_STORE_EMPTY", False, FINAL_PRIORITY)  # A failure empties no feed.
         add = settings.setdefault_in_component_priority_dict
         add("SPIDER_MIDDLEWARES", StartMiddleware, -1000)

@@ -9,6 +9,7 @@ from crawlproj.cache.query.filters import EVERYTHING, Filter
 from crawlproj.run.record.runs import Run
 
 OPTIONS = "_REPARSE_OPTIONS"
+FILTERED = "the filters chose only some pages"
 
 
 @dataclass(kw_only=True)

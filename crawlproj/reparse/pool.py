@@ -17,6 +17,7 @@ from scrapy.crawler import Crawler
 
 from crawlproj.reparse.callbacks import Batch, Callbacks, Parsed
 from crawlproj.run.outcome import Reports, outcome_of
+from crawlproj.utils.workers import cores
 
 # Below this the pipelines, which stay in the first process, take most of the time anyway.
 _WORTHWHILE_SECS_PER_PAGE = 0.0001
@@ -41,7 +42,7 @@ async def parse_all(
     """Start here, and move to `jobs` processes. With None, do that only if a sample says so."""
     seconds, pages = 0.0, 0
     # Only a forked process has the spider as it is, and only Linux forks safely.
-    processes = (jobs or len(os.sched_getaffinity(0))) if sys.platform == "linux" else 1
+    processes = (jobs or cores()) if sys.platform == "linux" else 1
     while not jobs or processes == 1:
         if (batch := await anext(batches, None)) is None:
             return

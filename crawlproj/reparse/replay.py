@@ -85,7 +85,7 @@ class StartMiddleware:
                 failure = error
             why = f"start() failed ({describe(failure)})" if failure else "no start page is stored"
         if not await self._has_begun() and (pages := await self._stored_starts()):
-            if missed := self._outcome.take_reports().lost.examples:  # They are made up for.
+            if missed := self._outcome.forgive_losses().examples:
                 why += f" ({missed[0].partition(': ')[0]})"
             self._options.knows_start = False
             self._outcome.note(
@@ -135,8 +135,7 @@ class StartMiddleware:
 
     def _on_idle(self) -> None:
         """Version 1 stored no login, though it did store the pages behind one."""
-        lost = self._outcome.lost
-        is_login = 0 < lost.count == sum("the answer to this" in each for each in lost.examples)
+        is_login = 0 < self._outcome.lost.count == self._cache.unanswered_forms
         if is_login and not self._bridging and self._options.may_guess_start:
             self._bridging = asyncio.create_task(self._go_past_login())
         if self._bridging and not self._bridging.done():
@@ -148,7 +147,7 @@ class StartMiddleware:
         if not first or is_start(first.record) or self._why_unsafe(pages.starts(math.inf)):
             await engine.close_spider_async(reason="finished")
             return
-        self._outcome.take_reports()
+        self._outcome.forgive_losses()
         self._options.knows_start = False
         self._outcome.note("way", "The login is not stored, so this went on page by page.")
         for page in pages.starts(math.inf):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Self
 
@@ -18,18 +18,16 @@ from crawlproj.cache.callback_records import callback_of
 from crawlproj.cache.errors import CacheError
 from crawlproj.cache.finish_records import Finish
 from crawlproj.cache.middleware import CacheMiddleware
+from crawlproj.cache.query.catalog import sized_batches
 from crawlproj.reparse.callbacks import NEEDS_A_REPLAY, Batch, Callbacks
-from crawlproj.reparse.options import options_of
+from crawlproj.reparse.options import FILTERED, options_of
 from crawlproj.reparse.pages import Page, Pages
 from crawlproj.reparse.pool import parse_all
 from crawlproj.run.outcome import outcome_of
 from crawlproj.spiders import BaseSpider
 from crawlproj.utils import scrapy_internals
+from crawlproj.utils.secrets import HIDDEN, without_secrets
 from crawlproj.utils.settings import read_as_of
-
-_BATCH_PAGES = 200
-_BATCH_BYTES = 16_000_000
-FILTERED = "the filters chose only some pages"
 
 
 class NoShortcut(Exception):
@@ -59,6 +57,12 @@ class Shortcut:
             raise NoShortcut("only the last crawl's pages are listed")
         if name := _foreign_middleware(crawler):
             raise NoShortcut(f"the middleware {name} may change pages or items")
+        if HIDDEN in without_secrets(options_of(crawler).arguments).values():
+            raise NoShortcut("no crawl's secret arguments are on record, to compare with these")
+        if cache.keys.traits.ignored:
+            raise NoShortcut(
+                "HTTPCACHE_IGNORED_PARAMETERS keeps parts of the requests out of the cache"
+            )
         if runs and runs[-1].result != "good":
             raise NoShortcut(f"run {runs[-1].number} is {runs[-1].result}")
         pages = await Pages.of(cache.store, spider.name)
@@ -116,7 +120,7 @@ class Shortcut:
 
     async def _batches(self) -> AsyncIterator[Batch]:
         store = self._cache.store
-        for pages in self._chosen():
+        async for pages in sized_batches(self._chosen(), lambda page: page.info):
             blobs = await store.get([page.info.ref for page in pages])
             names = {page.info.dictionary for page in pages} - {b""}
             yield Batch(
@@ -124,25 +128,17 @@ class Shortcut:
                 {name: await store.get_dictionary(name) for name in names},
             )
 
-    def _chosen(self) -> Iterator[list[Page]]:
-        """In batches whose bodies fit in memory together."""
+    async def _chosen(self) -> AsyncIterator[Page]:
         chosen, rules, now = (
             self._options.filter,
             config.read_rules(self._crawler.settings),
             time.time(),
         )
-        batch, size = [], 0
         for page in self._pages.taken(self._finish.run):
-            if not chosen.matches(page.info, rules, now):
+            if chosen.matches(page.info, rules, now):
+                yield page
+            else:
                 self._outcome.narrow(FILTERED)
-                continue
-            batch.append(page)
-            size += page.info.raw_size
-            if len(batch) >= _BATCH_PAGES or size >= _BATCH_BYTES:
-                yield batch
-                batch, size = [], 0
-        if batch:
-            yield batch
 
     def _check_link(self, response: Response) -> None:
         assert response.request

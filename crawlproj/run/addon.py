@@ -3,7 +3,7 @@
 from scrapy.settings import BaseSettings
 
 from crawlproj.run.feeds import add_parquet
-from crawlproj.utils.settings import add_components
+from crawlproj.utils.settings import HAS_SUMMARY, add_components
 
 _COMPONENTS = {
     "DOWNLOADER_MIDDLEWARES": {"crawlproj.run.losses.LossMiddleware": 10},
@@ -23,3 +23,4 @@ class Addon:
         for name, components in _COMPONENTS.items():
             add_components(settings, name, components)
         add_parquet(settings)
+        settings.set(HAS_SUMMARY, True, "addon")

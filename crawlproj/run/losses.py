@@ -1,7 +1,6 @@
 """Judges how each request ended, for any spider of the project."""
 
 import asyncio
-import logging
 import traceback
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,7 +11,6 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import DownloadCancelledError, IgnoreRequest
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
-from scrapy.logformatter import LogFormatter, LogFormatterResult
 from twisted.python.failure import Failure
 
 from crawlproj.cache.policy import is_transient
@@ -116,34 +114,6 @@ class LossMiddleware:
 
     def _closed(self, reason: str) -> None:
         self._outcome.closed(reason)
-
-
-class QuietLogFormatter(LogFormatter):
-    """Leaves tracebacks to `-L INFO`, since the summary names each failure in a line."""
-
-    _debugging = True
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        self = cls()
-        self._debugging = str(crawler.settings["LOG_LEVEL"]).upper() in ("DEBUG", "10", "0")
-        return self
-
-    # Scrapy filters by level only after it has built a record, for each page and each item.
-    def crawled(self, *args: Any, **kwargs: Any) -> Any:
-        return super().crawled(*args, **kwargs) if self._debugging else None
-
-    def scraped(self, *args: Any, **kwargs: Any) -> Any:
-        return super().scraped(*args, **kwargs) if self._debugging else None
-
-    def download_error(self, *args: Any, **kwargs: Any) -> LogFormatterResult:
-        return super().download_error(*args, **kwargs) | {"level": logging.INFO}
-
-    def spider_error(self, *args: Any, **kwargs: Any) -> LogFormatterResult:
-        return super().spider_error(*args, **kwargs) | {"level": logging.INFO}
-
-    def item_error(self, *args: Any, **kwargs: Any) -> LogFormatterResult:
-        return super().item_error(*args, **kwargs) | {"level": logging.INFO}
 
 
 def judge_answer(crawler: Crawler, request: Request, response: Response) -> bool:

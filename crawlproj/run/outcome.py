@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider
+from scrapy.utils.defer import deferred_from_coro
 
 from crawlproj.run.record.runs import Run
 from crawlproj.utils.errors import SetupError
@@ -18,6 +19,7 @@ from crawlproj.utils.text import printable, redact
 logger = logging.getLogger(__name__)
 
 EXAMPLES = 10
+OUTPUT_FAILED = "output_failed"  # A close reason, after which a JOBDIR can't be resumed.
 JOB_ROWS_FILE = "rows.sqlite"
 JOB_STAGE_FILE = "run.sqlite"
 
@@ -129,6 +131,21 @@ class Outcome:
         self.lost, self.rejected_in_all = lost, rejected
         self.shared.items, self.shared.all_spools = items, spools
 
+    def forgive_losses(self) -> Tally:
+        """They are about to be made up for."""
+        lost, self.lost = self.lost, Tally()
+        return lost
+
+    def why_partial(self, reason: str) -> str:
+        """Why the rows on this machine are not all of the site's, if they are not."""
+        if reason != "finished":
+            return "the run did not reach its end"
+        if self.lost.count:
+            return "pages were lost"
+        if self.shared and self.shared.all_spools - {self.shared.spool}:
+            return "workers with other output folders have the rest"
+        return self.narrowed
+
     def take_reports(self) -> Reports:
         """Hand over what was reported so far, for another process to `merge`."""
         reports = Reports(self.lost, self.skipped, self.warnings, self.notes)
@@ -177,3 +194,9 @@ def outcome_of(crawler: Crawler) -> Outcome:
         _outcomes[crawler] = Outcome()
         crawler.signals.connect(_outcomes[crawler].stop_if_refused, signals.spider_opened)
     return _outcomes[crawler]
+
+
+def abort(crawler: Crawler, message: str, reason: str = OUTPUT_FAILED) -> None:
+    """Fail the run, and close the spider."""
+    outcome_of(crawler).fail(message)
+    deferred_from_coro(crawler.engine.close_spider_async(reason=reason))

@@ -8,6 +8,7 @@ from typing import IO, Any
 from scrapy.exporters import BaseItemExporter
 
 from crawlproj.run.rows import plain, to_json
+from crawlproj.utils.text import storable
 
 _BATCH = 5000
 
@@ -139,4 +140,4 @@ def _writable(kind: Any) -> Any:
 
 def _text(value: Any) -> str | None:
     text = to_json(value) if isinstance(value, list | dict) else str(value)
-    return None if value is None else text.encode(errors="backslashreplace").decode()
+    return None if value is None else storable(text)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zlib
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,7 @@ from itemadapter import ItemAdapter, is_item
 from itemadapter.adapter import DataclassAdapter
 from scrapy.crawler import Crawler
 
+from crawlproj.run.outcome import SharedCrawl
 from crawlproj.utils.runs_file import output_folder
 from crawlproj.utils.settings import read_output_date
 from crawlproj.utils.times import as_of_label
@@ -106,6 +108,12 @@ def output_path(crawler: Crawler, suffix: str) -> Path:
     as_of = read_output_date(crawler.settings)
     label = crawler.settings[OUTPUT_LABEL] if as_of is None else as_of_label(as_of)
     return todays_path(crawler, f".{label}{suffix}" if label else suffix)
+
+
+def shared_path(crawler: Crawler, shared: SharedCrawl, ending: str) -> Path:
+    """A hidden file that the workers of one spider and Redis server share."""
+    path = todays_path(crawler, ".csv")
+    return path.with_name(f".{path.stem}.{zlib.crc32(shared.server.encode()):08x}.{ending}")
 
 
 def todays_path(crawler: Crawler, suffix: str) -> Path:

@@ -27,7 +27,6 @@ _BARE = re.compile(
 _LOOKS_LIKE_A_URL = re.compile(
     rf"\S*://|/|[\w.-]+:\d\w*(/\S*)?$|(?:{_BARE.pattern})$", re.IGNORECASE
 )
-_URL = re.compile(r"\S*(://|\w\.[a-z]{2,}(/|$)|^/)", re.IGNORECASE)
 _URL = re.compile("https?://", re.IGNORECASE)
 _DELIMITERS = "\t;,|"
 _COLUMN_NAME = re.compile(

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from crawlproj.utils.errors import Failures, SetupError
+from crawlproj.utils.errors import TIMEOUT_SECS, Failures, SetupError
 from crawlproj.utils.text import redact_server
 
 try:
@@ -142,7 +142,7 @@ def _options(url: str) -> dict[str, Any]:
         "charset": "utf8mb4",
         "sql_mode": "STRICT_ALL_TABLES",
         "autocommit": True,
-        "connect_timeout": 2.5,
+        "connect_timeout": TIMEOUT_SECS,
     }
     verifies_identity = extra.get("ssl_verify_identity", "0").lower() not in ("0", "false", "no")
     if "ssl_ca" in extra:

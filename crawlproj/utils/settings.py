@@ -19,6 +19,7 @@ from crawlproj.utils.times import parse_age, parse_moment
 # For a value that is derived from the user's. At their own priority it would be overwritten, since
 # Scrapy applies the process's settings to a crawler once more as it starts.
 FINAL_PRIORITY = SETTINGS_PRIORITIES["cmdline"] + 1
+HAS_SUMMARY = "_HAS_SUMMARY"  # The run add-on is there to name what was lost.
 RESTORE = "_RESTORE"  # The rows as of a date go to today's outputs.
 
 
@@ -48,13 +49,17 @@ def in_seconds(value: Any, name: str) -> float:
     return non_negative(value, name)
 
 
+def run_number(when: object) -> int | None:
+    return int(str(when)) if re.fullmatch(r"[0-9]{1,7}", str(when).strip()) else None
+
+
 def read_when(settings: BaseSettings, value: object, name: str) -> float:
     """The moment that a date, a time, an age or a run's number stands for."""
     if isinstance(value, datetime):
         return value.timestamp()
     try:
-        if re.fullmatch(r"[0-9]{1,7}", str(value).strip()):
-            return end_of_run(settings, int(str(value)))
+        if (number := run_number(value)) is not None:
+            return end_of_run(settings, number)
         return parse_moment(str(value))
     except ValueError as error:
         raise SetupError(f"{name}: {error}") from None
@@ -78,6 +83,11 @@ def non_negative(value: Any, name: str) -> float:
     if not 0 <= result < math.inf:
         raise SetupError(f"{name} must be a number, 0 or more, not {value!r}")
     return result
+
+
+def has_named_feeds(settings: BaseSettings) -> bool:
+    """Whether the feeds are those of `-o` or `-O`, and not the project's."""
+    return (settings.getpriority("FEEDS") or 0) >= SETTINGS_PRIORITIES["cmdline"]
 
 
 def read_flag(settings: BaseSettings, name: str, default: bool = False) -> bool:

@@ -25,6 +25,11 @@ def printable(text: str, keep: str = "") -> str:
     return _CONTROL.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], text)
 
 
+def storable(text: str) -> str:
+    """Write lone surrogates, which no file or database takes, as escapes."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
 def describe(error: BaseException) -> str:
     """Name an exception in one short line."""
     message = " ".join(str(error).split())

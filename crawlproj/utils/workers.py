@@ -1,6 +1,7 @@
 """Tells a process whether another of ours started it, and lets it report back."""
 
 import os
+import sys
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -22,3 +23,7 @@ def tell_parent(report: str) -> None:
     if worker := this_worker():
         with suppress(OSError), open(1, "wb", closefd=False) as pipe:
             pipe.write(f"{worker.group}{report}\n".encode())
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -138,3 +138,9 @@ def test_a_fields_serializer_applies(project):
     project.crawl("things")
     assert project.column("price", "things.csv") == ["12.50", ""]
     assert "0 changed" in project.run("reparse", "things", "--diff").out
+
+
+def test_rows_whose_key_is_blank_in_any_way_all_stay(project, emit):
+    emit("[{'id': blank, 'n': n} for blank in ([], ' ', {}, float('nan')) for n in (1, 2)]")
+    project.crawl("things")
+    assert project.column("n", "things.csv") == ["1", "2"] * 4

@@ -1,5 +1,6 @@
 """Page by page: when it is used, and when it is not."""
 
+import json
 import os
 
 import pytest
@@ -144,3 +145,52 @@ def test_it_gives_way_to_a_replay_unless_the_records_are_whole(theirs, line, set
     theirs.crawl("plain", **settings)
     result = theirs.run("reparse", "plain", "--jobs", 2)
     assert was_a_replay(result) and "This was a replay" in result.err
+
+
+SEARCH = """
+class Search(scrapy.Spider):
+    name, independent_pages = "search", True
+
+    async def start(self):
+        yield scrapy.Request("{url}/?q=" + {term} + "&sid=a1b2c3d4e5f6a7b8")
+
+    def parse(self, response):
+        yield {{"url": response.url, "text": response.text}}
+"""
+
+
+@pytest.mark.parametrize("name", ["keyword", "author", "key", "password"])
+def test_a_crawl_with_other_arguments_is_never_taken_for_this_one(project, site, name):
+    site.default = lambda hit: hit.path
+    project.spiders(SEARCH.format(url=site.url, term=f"self.{name}"))
+    first = items(project, "crawl", "search", **{name: "apples"})
+    assert items(project, "crawl", "search", **{name: "pears"}) != first
+    assert items(project, "reparse", "search", **{name: "apples"}) == first
+
+
+def test_ignored_parameters_reach_the_callback_as_in_a_crawl(project, site):
+    site.default = lambda hit: hit.path
+    project.spiders(SEARCH.format(url=site.url, term="'a'"))
+    project.settings["HTTPCACHE_IGNORED_PARAMETERS"] = "sid"
+    crawled = items(project, "crawl", "search")
+    assert items(project, "reparse", "search") == crawled
+    assert crawled[0]["text"].endswith("a7b8")
+
+
+def test_a_comparison_that_a_limit_cut_short_does_not_pass(project, site):
+    site.routes = country_routes(60)
+    project.crawl("countries", site)
+    result = reparse(project, "countries", "--exit-code", CLOSESPIDER_ITEMCOUNT=1, code=1)
+    assert "Nothing was compared" in result.err
+
+
+def test_a_refusal_is_given_as_json_too(project):
+    result = reparse(project, "countries", "--json", "--jobs", 0, code=1)
+    assert json.loads(result.out)["errors"] == ["--jobs must be 1 or more, not 0"]
+
+
+def test_a_run_may_be_named_by_the_setting(project, site):
+    site.routes = country_routes(2)
+    project.crawl("countries", site)
+    project.crawl("site", site)
+    assert "Run 2 is not one of" in reparse(project, "countries", HTTPCACHE_AS_OF=2, code=1).err

@@ -201,3 +201,36 @@ def test_what_counts_as_a_fall(earlier, now, fallen):
 
     recent = [SimpleNamespace(row_count=rows, fields=fields(filled)) for rows, filled in earlier]
     assert list(map(str, falls(now[0], fields(now[1]), recent, Limits()))) == fallen
+
+
+def test_a_search_for_a_pass_is_not_taken_for_a_login(project, site):
+    project.spiders(f"""
+        class Search(scrapy.Spider):
+            name = "search"
+
+            async def start(self):
+                for page in range(8):
+                    form = {{"q": "ski pass", "page": str(page)}}
+                    yield scrapy.FormRequest("{site.url}/find", formdata=form, meta={{"n": page}})
+
+            def parse(self, response):
+                yield from ({{"id": f"{{response.meta['n']}}{{word}}"}} for word in response.text.split())
+    """)
+    site.default = "a b c d e"
+    project.crawl("search")
+    site.default = "Maintenance"
+    assert "is suspect" in project.crawl("search", code=1, **REFRESH).err
+
+
+def test_a_dead_link_that_was_given_the_start_pages_meta_is_no_lost_start_page(project, site):
+    project.spiders(f"""
+        class Copier(scrapy.Spider):
+            name, start_urls = "copier", ["{site.url}/"]
+
+            def parse(self, response):
+                yield {{"id": 1}}
+                yield response.follow("/gone", meta=response.meta)
+    """)
+    site.routes["/"] = "home"
+    project.crawl("copier")
+    assert project.column("id", "copier.csv") == ["1"]

@@ -8,7 +8,7 @@ from contextlib import closing
 import pymongo
 import pytest
 
-from crawlproj.run.record.arguments import without_secrets
+from crawlproj.utils.secrets import without_secrets
 from tests.support.databases import mysql_query
 from tests.support.project import wait_until
 from tests.support.shop import REFRESH, Shop
@@ -188,3 +188,15 @@ ITEM_PIPELINES = {{Coded: 1000}}
     shop.broken = lambda path: "<p>10</p>" if "/p/" in path else None
     assert "--as-of 3 --restore" in shop.crawl(code=1, **REFRESH).err
     assert (len(shop.runs()), foreign.outputs()) == (4, [])
+
+
+def test_a_key_that_starts_with_a_hash_sign_is_shown_as_the_key(project):
+    project.spiders("""
+        class Orders(scrapy.Spider):
+            name, item_key = "orders", "id"
+
+            async def start(self):
+                yield {"id": "#1042", "total": 5}
+    """)
+    project.crawl("orders")
+    assert "  added   #1042\n" in project.run("changes", "orders").out

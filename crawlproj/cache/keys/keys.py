@@ -44,6 +44,10 @@ class Address:
         return Ref(self.fingerprint, self.url)
 
     @property
+    def old(self) -> Ref:
+        return Ref(self.old_key, self.url)
+
+    @property
     def family(self) -> Ref:
         """The start of the keys of every variant."""
         return Ref(self.fingerprint[: FAMILY_SIZE - len(VARIANT_MARK)] + VARIANT_MARK, self.url)

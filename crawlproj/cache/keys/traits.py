@@ -14,7 +14,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from scrapy import Request
-from scrapy.http import Headers
+from scrapy.http import Headers, Response
 from scrapy.settings import BaseSettings, default_settings
 
 from crawlproj.cache.keys.tokens import Tokens
@@ -157,6 +157,12 @@ def split_cookie(line: str) -> tuple[str, str]:
     """The name and the value in a Set-Cookie line."""
     name, _, value = line.partition(";")[0].partition("=")
     return name.strip(), value.strip()
+
+
+def set_cookies(response: Response) -> list[tuple[str, str]]:
+    return [
+        split_cookie(line.decode("latin-1")) for line in response.headers.getlist(b"Set-Cookie")
+    ]
 
 
 def cookie_identity(lines: list[bytes]) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from functools import cached_property, partial
+from functools import partial
 from typing import Self
 from weakref import WeakKeyDictionary
 
@@ -35,7 +35,7 @@ from crawlproj.cache.storage import TooLarge
 from crawlproj.cache.unpack import BrokenBody
 from crawlproj.utils.crawl_state import state_of
 from crawlproj.utils.scrapy_internals import download_task, is_from_scrapy_itself, is_tool
-from crawlproj.utils.settings import has_addon
+from crawlproj.utils.settings import HAS_SUMMARY
 from crawlproj.utils.text import count, printable, redact
 from crawlproj.utils.times import timestamp
 
@@ -61,6 +61,7 @@ class CacheMiddleware:
         self._cache = FailSafeCache(self.store, rules, crawler.stats)
         self._lookups: WeakKeyDictionary[Request, Lookup] = WeakKeyDictionary()
         self.scopes = Scopes()
+        self.unanswered_forms = 0  # Offline misses of POSTs and the like.
         self._in_flight, self._cookies, self._repeats = (
             InFlight(),
             LiveCookies(),
@@ -388,7 +389,7 @@ class CacheMiddleware:
     async def _close(self, reason: str) -> None:
         settings, missed = self._crawler.settings, self._stats.get_value("httpcache/ignore")
         # Scrapy drops them without a word, and only a run's summary would name them.
-        if missed and not has_addon(settings, "crawlproj.run.Addon"):
+        if missed and not settings[HAS_SUMMARY]:
             logger.warning("The cache had no answer to %s offline.", count(missed, "request"))
         if reason == "finished":
             self.register.finish()
@@ -400,29 +401,13 @@ class CacheMiddleware:
             logger.warning("%s is not in the cache: %s", printable(redact(request.url)), why)
         self._stats.inc_value("httpcache/miss")
         self._stats.inc_value("httpcache/ignore")
+        self.unanswered_forms += request.method != "GET"
         if self._rules.as_of is not None:
             return NotInCache(
                 f"{page} is not in the cache as of {timestamp(self._rules.as_of)}: "
                 + why.replace("never fetched", "not fetched by then, or that version is not kept")
             )
         return NotInCache(f"{page} is not in the cache, and HTTPCACHE_IGNORE_MISSING is on: {why}")
-
-
-class Companion:
-    """A middleware that works for the cache from another place in the chain."""
-
-    def __init__(self, crawler: Crawler) -> None:
-        if not crawler.settings.getbool("HTTPCACHE_ENABLED"):
-            raise NotConfigured
-        self._crawler = crawler
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
-
-    @cached_property
-    def cache(self) -> CacheMiddleware | None:
-        return self._crawler.get_downloader_middleware(CacheMiddleware)
 
 
 def evict(crawler: Crawler, response: Response) -> None:

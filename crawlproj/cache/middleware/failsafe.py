@@ -14,6 +14,7 @@ from crawlproj.cache.entry import CallbackRecord, Entry, Info, Ref
 from crawlproj.cache.errors import CacheDamaged, CacheError, CacheUnavailable
 from crawlproj.cache.estimate import Evidence
 from crawlproj.cache.evidence import evidence_of
+from crawlproj.cache.keys import Address
 from crawlproj.cache.policy import Rules
 from crawlproj.cache.storage import Storage, TooLarge, upkeep
 from crawlproj.cache.stores.base import BATCH, Store
@@ -89,6 +90,11 @@ class FailSafeCache:
 
     async def starting_with(self, prefix: Ref) -> list[Info]:
         return await self._list(lambda: self._store.starting_with(prefix))
+
+    async def refs_of(self, address: Address) -> set[Ref]:
+        """Wherever a copy of the page may be."""
+        variants = await self.starting_with(address.family)
+        return {address.plain, address.old, *(info.ref for info in variants)}
 
     async def version_before(self, ref: Ref, entry: Entry, steps: int) -> Entry | None:
         async def read() -> list[Entry]:

@@ -5,7 +5,8 @@ from scrapy.exceptions import IgnoreRequest, StopDownload
 from scrapy.http import Response
 
 from crawlproj.cache import policy
-from crawlproj.cache.middleware.downloader import Companion, NotInCache
+from crawlproj.cache.middleware.companion import Companion
+from crawlproj.cache.middleware.downloader import NotInCache
 
 
 class ArrivalMiddleware(Companion):

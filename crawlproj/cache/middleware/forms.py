@@ -16,7 +16,7 @@ from crawlproj.cache.entry import Ref
 from crawlproj.cache.keys import Address, fields, tokens
 from crawlproj.cache.keys.fields import Field
 from crawlproj.cache.keys.keys import SAFE_METHODS
-from crawlproj.cache.keys.traits import split_cookie
+from crawlproj.cache.keys.traits import set_cookies
 from crawlproj.cache.keys.words import CSRF, TOKEN, digest, looks_generated
 from crawlproj.cache.middleware.redirects import pass_filter_once
 from crawlproj.cache.middleware.repeats import AGAIN
@@ -64,8 +64,7 @@ class Page:
 
     def _values(self) -> Iterator[Field]:
         response = self.response
-        for line in response.headers.getlist(b"Set-Cookie"):
-            name, value = split_cookie(line.decode("latin-1"))
+        for name, value in set_cookies(response):
             yield f"cookie {name}", value
         if not isinstance(response, TextResponse):
             return

@@ -11,7 +11,7 @@ from scrapy import Request
 from scrapy.http import Response
 
 from crawlproj.cache import policy, sitemaps
-from crawlproj.cache.entry import Entry, Ref
+from crawlproj.cache.entry import Entry
 from crawlproj.cache.estimate import DAY
 from crawlproj.cache.keys import Keys
 from crawlproj.cache.middleware.failsafe import FailSafeCache
@@ -52,8 +52,7 @@ class Lastmods:
             await self._expire(base, moved, lastmod)
         if lastmod > time.time() + DAY and len(self._coming) < _MOST_REMEMBERED:
             self._coming[address.url] = lastmod
-        variants = [info.ref for info in await self._cache.starting_with(address.family)]
-        for ref in {address.plain, Ref(address.old_key, address.url), *variants}:
+        for ref in await self._cache.refs_of(address):
             if not (entry := await self._cache.read(ref, 0)):
                 continue
             # Another worker, or an earlier link, may have fetched it in this very run.

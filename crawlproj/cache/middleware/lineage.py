@@ -8,7 +8,7 @@ from scrapy.http import Response
 
 from crawlproj.cache.keys.keys import SAFE_METHODS
 from crawlproj.cache.middleware import forms, redirects, repeats, replay, sessions
-from crawlproj.cache.middleware.downloader import Companion
+from crawlproj.cache.middleware.companion import Companion
 from crawlproj.cache.middleware.scopes import Scope
 
 # About one request and its redirects, though a spider may copy them with the rest of the meta.

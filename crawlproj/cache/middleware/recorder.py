@@ -12,11 +12,11 @@ from scrapy.http import Response
 from w3lib.url import safe_url_string
 
 from crawlproj.cache import convert, policy, steps
-from crawlproj.cache.entry import Entry, Ref
+from crawlproj.cache.entry import Entry
 from crawlproj.cache.finder import FAILURE, Found
 from crawlproj.cache.judge import has_live_results
 from crawlproj.cache.keys import Address, Keys, echoes, vary
-from crawlproj.cache.keys.traits import LOGIN, split_cookie
+from crawlproj.cache.keys.traits import LOGIN, set_cookies
 from crawlproj.cache.keys.words import digest
 from crawlproj.cache.middleware import redirects, repeats
 from crawlproj.cache.middleware.failsafe import FailSafeCache
@@ -57,9 +57,7 @@ class Recorder:
             for ref in sources if not self._rules.offline else ():
                 await self._cache.amend(ref, no_reuse="source")
         elif kind == "preference":
-            lines = response.headers.getlist(b"Set-Cookie")
-            cookies = (split_cookie(line.decode("latin-1")) for line in lines)
-            name = digest(steps.preferences(request, cookies))
+            name = digest(steps.preferences(request, set_cookies(response)))
         else:
             name = address.name
         return f"{kind}:{name}" if kind else ""
@@ -74,13 +72,13 @@ class Recorder:
             or is_part
             or set(response.flags) & set(convert.PARTIAL_FLAGS)
         ):
-            lookup.failure = response.copy()  # Decompression takes a header off.
+            lookup.failure = response.copy()  # A later middleware removes Content-Encoding.
             return False
         entry = self._entry(request, lookup, response)
         if policy.is_ban(self._rules, entry.body):
             self._stats.inc_value("httpcache/banned")
             response.flags.append("banned")
-            lookup.failure = response.copy()  # Decompression takes a header off.
+            lookup.failure = response.copy()
             if response.status in policy.REDIRECTS:  # It is followed, and so never delivered.
                 await self.store_failure(request, lookup)
             return False
@@ -161,8 +159,7 @@ class Recorder:
             urls |= {urljoin(request.url, safe_url_string(url)) for url in named if url}
         for url in (url for url in urls if urlsplit(url)[:2] == urlsplit(request.url)[:2]):
             address = self._keys.address(request.replace(url=url, method="GET", body=b""))
-            variants = [info.ref for info in await self._cache.starting_with(address.family)]
-            for ref in {address.plain, Ref(address.old_key, address.url), *variants}:
+            for ref in await self._cache.refs_of(address):
                 await self._cache.amend(ref, no_reuse="invalidated")
 
     def _entry(self, request: Request, lookup: Lookup, response: Response) -> Entry:

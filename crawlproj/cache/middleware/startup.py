@@ -30,7 +30,7 @@ def checked_store(settings: BaseSettings) -> tuple[Store, bool]:
         try:
             empty = thread.run(_is_empty(make_store(url)))
         except CacheDamaged:
-            empty = False  # The session reports it, and the crawl goes on.
+            empty = False  # `FailSafeCache` reports it, and the crawl goes on.
         except CacheError as error:
             raise SetupError(str(error)) from None
     if empty and (folder := _scrapy_cache(settings)):

@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from w3lib.url import canonicalize_url
 
@@ -19,6 +19,7 @@ from crawlproj.cache.stores.base import Store
 from crawlproj.cache.stores.memory import MemoryStore
 from crawlproj.utils.times import timestamp
 
+T = TypeVar("T")
 _BATCH_PAGES = 200
 _BATCH_BYTES = 16_000_000
 _PROGRESS_STEP = 50
@@ -156,13 +157,15 @@ async def open_catalog(
         await store.close()
 
 
-async def sized_batches(infos: AsyncIterator[Info]) -> AsyncIterator[list[Info]]:
+async def sized_batches(
+    pages: AsyncIterator[T], info_of: Callable[[T], Any] = lambda page: page
+) -> AsyncIterator[list[T]]:
     """Batches whose bodies fit in memory together."""
-    batch: list[Info] = []
+    batch: list[T] = []
     size = 0
-    async for info in infos:
-        batch.append(info)
-        size += info.raw_size
+    async for page in pages:
+        batch.append(page)
+        size += info_of(page).raw_size
         if len(batch) >= _BATCH_PAGES or size >= _BATCH_BYTES:
             yield batch
             batch, size = [], 0

@@ -72,7 +72,7 @@ def lines_of(entry: Entry, *, source: bool = False) -> list[str]:
     return head + [part for line in parts for part in line]
 
 
-def difference(old: Entry, new: Entry, *, source: bool = False, context: int = 2) -> list[str]:
+def difference(old: Entry, new: Entry, *, source: bool = False) -> list[str]:
     """The lines of a unified diff, without its two headings."""
     before, after = (lines_of(entry, source=source) for entry in (old, new))
-    return list(difflib.unified_diff(before, after, n=context, lineterm=""))[2:]
+    return list(difflib.unified_diff(before, after, n=2, lineterm=""))[2:]

@@ -26,6 +26,7 @@ from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.filters import Filter
 from crawlproj.cache.scrapy_policy import ScrapyPolicy
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.settings import has_addon
 from crawlproj.utils.text import redact
 
 _HASH = re.compile(r"[~!]?[0-9a-f]{16,}( .*)?")
@@ -175,7 +176,7 @@ def request_for(project: ProjectCache, question: Question) -> Request:
         if value is not None:
             request.headers.setdefault(name, value)
     project.keys.traits.note_changes(request)
-    in_project = "crawlproj.addon.ProjectAddon" in settings.getdict("ADDONS")
+    in_project = has_addon(settings, "crawlproj.addon.ProjectAddon")
     if in_project and settings.getbool("COOKIES_ENABLED") and b"Cookie" in request.headers:
         request.meta.setdefault(
             "cache_identity", cookie_identity(request.headers.getlist(b"Cookie"))

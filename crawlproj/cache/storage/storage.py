@@ -71,9 +71,7 @@ class Storage(Pages):
         raise _too_busy(ref)
 
     async def has_versions(self) -> bool:
-        if self.store.version < VERSION:
-            await self.store.open()  # A writer may have upgraded it since.
-        return self.store.version == VERSION and bool(await anext(self.store.history.scan(), None))
+        return await self._has_shelf() and bool(await anext(self.store.history.scan(), None))
 
     async def write(
         self, key: bytes, entry: Entry, *, is_first: bool = False, is_new_version: bool = False
@@ -208,11 +206,15 @@ class Storage(Pages):
         return Change(current, [info for info in outdated if info.key not in written])
 
     async def _timeline(self, ref: Ref, current: Entry | None) -> Timeline:
+        has_shelf, history = await self._has_shelf(), self.store.history
+        listed = await history.starting_with(family_of(ref)) if has_shelf else []
+        return Timeline(history, ref, current, listed, self._bodies)
+
+    async def _has_shelf(self) -> bool:
+        """Format version 1 has no place for earlier versions."""
         if self.store.version < VERSION:
             await self.store.open()  # A writer may have upgraded it since.
-        history, is_old = self.store.history, self.store.version < VERSION
-        listed = [] if is_old else await history.starting_with(family_of(ref))
-        return Timeline(history, ref, current, listed, self._bodies)
+        return self.store.version == VERSION
 
     async def _intact(self, ref: Ref, blob: bytes | None) -> Entry | None:
         with suppress(CacheDamaged):

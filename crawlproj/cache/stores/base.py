@@ -165,11 +165,11 @@ def same_head(blob: bytes | None, other: bytes | None) -> bool:
     return (blob and blob[:HEAD]) == (other and other[:HEAD])
 
 
-async def batches(values: AsyncIterator[T], size: int = BATCH) -> AsyncIterator[list[T]]:
+async def batches(values: AsyncIterator[T]) -> AsyncIterator[list[T]]:
     batch = []
     async for value in values:
         batch.append(value)
-        if len(batch) >= size:
+        if len(batch) >= BATCH:
             yield batch
             batch = []
     if batch:

@@ -61,7 +61,7 @@ class Revisits:
             ref = own
             with suppress(ValueError):
                 address = catalog.project.keys.address(Request(original.url))
-                ref = own if address.url == own.url else Ref(address.old_key, address.url)
+                ref = own if address.url == own.url else address.old
             timeline = await catalog.storage.timeline(ref)
             if (info := timeline.at(original.when)) and original.when <= info.validated:
                 return await timeline.read(info)

@@ -151,6 +151,8 @@ def _restored(page: Imported, extra: dict[str, Any]) -> Imported:
             sightings=[t for t in map(float, extra["sightings"]) if stored < t < validated],
             repeats=int(extra["repeats"]),
             ended=float(extra["ended"]),
+            outdated=bool(extra.get("outdated")),
+            lastmod=float(extra.get("lastmod", 0)),
         )
     records = [
         CallbackRecord(key, str(s), str(c), float(run), str(n)) for s, c, run, n in extra["takes"]

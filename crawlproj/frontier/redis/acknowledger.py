@@ -8,7 +8,7 @@ from scrapy.utils.defer import deferred_from_coro, ensure_awaitable
 
 from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.frontier.redis.queue import LeaseQueue
-from crawlproj.run.outcome import SharedCrawl, outcome_of
+from crawlproj.run.outcome import OUTPUT_FAILED, SharedCrawl, outcome_of
 from crawlproj.utils.scrapy_internals import item_pipelines
 from crawlproj.utils.text import describe
 
@@ -64,7 +64,7 @@ class Acknowledger:
             outbox.extend(("give_back", lease, "") for lease in finished)
             self._outcome.fail(f"An output could not be flushed: {describe(error)}")
             if not self._closing:
-                deferred_from_coro(self._crawler.engine.close_spider_async(reason="output_failed"))
+                deferred_from_coro(self._crawler.engine.close_spider_async(reason=OUTPUT_FAILED))
             return
         if items > self._told_items:
             outbox.append(("spool", self._shared.spool, ""))

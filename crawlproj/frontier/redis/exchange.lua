@@ -166,10 +166,10 @@ local queued = redis.call('ZCARD', queue)
 for _, host in ipairs(redis.call('ZRANGE', hosts, 0, 15)) do
   queued = queued + redis.call('ZCARD', prefix .. 'waiting:' .. host)
 end
-local news = {tonumber(redis.call('HGET', crawl, 'state_version') or 0)}
+local new_state = {tonumber(redis.call('HGET', crawl, 'state_version') or 0)}
 for _, name in ipairs(redis.call('ZRANGE', changes, '(' .. worker.state, '+inf', 'BYSCORE')) do
-  news[#news + 1] = name
-  news[#news + 1] = redis.call('HGET', values, name)
+  new_state[#new_state + 1] = name
+  new_state[#new_state + 1] = redis.call('HGET', values, name)
 end
 return {'running', taken, alone and 1 or 0, due and math.ceil(due - now) or 1000, filtered,
-  queued, drained and 1 or 0, news}
+  queued, drained and 1 or 0, new_state}

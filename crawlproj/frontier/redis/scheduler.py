@@ -231,8 +231,8 @@ class SharedScheduler(Scheduler):  # type: ignore[misc]
                 "the queue was reset. The crawl is not finished. The same command starts it anew."
             )
         else:
-            leased, alone, due, filtered, self._queued, is_drained, news = reply
-            self._take_state(*news)
+            leased, alone, due, filtered, self._queued, is_drained, new_state = reply
+            self._take_state(*new_state)
             self._alone = self._alone or bool(alone)
             self._crawler.stats.inc_value("dupefilter/filtered", filtered)
             queue.receive(leased)

@@ -4,6 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
+from crawlproj.cache.entry import short_id
 from crawlproj.cache.policy import is_lasting
 from crawlproj.run.record.checks import Fall
 from crawlproj.run.record.ledger import Culprit, Ledger
@@ -62,7 +63,7 @@ def _symptom(page: Culprit) -> str:
 
 def _command_to_see(page: Culprit, run: Run, *, source: bool) -> str:
     assert page.entry
-    which = [page.url, "--entry", page.entry.hex()[-8:]]
+    which = [page.url, "--entry", short_id(page.entry)]
     if not is_lasting(page.status):  # A failure is kept beside the good copy, and not after it.
         return shlex.join([_program(), "cache", "show", *which])
     options = ["--since", str(run.baseline), "--until", str(run.number), *["--source"] * source]

@@ -14,14 +14,13 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
-from scrapy.utils.defer import deferred_from_coro
 
-from crawlproj.cache.keys.words import PASSWORD
 from crawlproj.cache.middleware import CacheMiddleware
+from crawlproj.cache.steps import has_password
 from crawlproj.run import rows
-from crawlproj.run.outcome import JOB_STAGE_FILE, Tally, outcome_of
+from crawlproj.run.outcome import JOB_STAGE_FILE, Tally, abort, outcome_of
 from crawlproj.run.record import findings
-from crawlproj.run.record.arguments import arguments_of, scrubbed, without_secrets
+from crawlproj.run.record.arguments import arguments_of
 from crawlproj.run.record.runs import Run, begin_run
 from crawlproj.run.record.stage import Page, Stage
 from crawlproj.run.record.verdict import Ending, Judge
@@ -29,6 +28,7 @@ from crawlproj.run.summary import Summary
 from crawlproj.utils import runs_file
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.scrapy_internals import is_start_request, is_tool, item_pipelines
+from crawlproj.utils.secrets import scrubbed, without_secrets
 from crawlproj.utils.settings import has_addon, read_as_of, server_url
 
 OFF_RECORD = "_RUN_OFF_RECORD"
@@ -123,8 +123,7 @@ class RunRecorder:
 
     def _stage_path(self) -> Path | None:
         if shared := self._outcome.shared:
-            name = f".{rows.spider_name(self._crawler)}.{zlib.crc32(shared.server.encode()):08x}"
-            return rows.output_path(self._crawler, "").with_name(f"{name}.{shared.id}.run")
+            return rows.shared_path(self._crawler, shared, f"{shared.id}.run")
         if jobdir := self._crawler.settings["JOBDIR"]:
             return Path(jobdir, JOB_STAGE_FILE)
         return None
@@ -163,8 +162,7 @@ class RunRecorder:
                 self.flush()
             except SetupError as error:
                 self._is_broken = True
-                self._outcome.fail(str(error))
-                deferred_from_coro(self._crawler.engine.close_spider_async(reason="output_failed"))
+                abort(self._crawler, str(error))
 
     async def _conclude(self, reason: str) -> Run | None:
         if not (stage := self._stage):
@@ -194,8 +192,7 @@ class RunRecorder:
 
     def _ending(self, reason: str) -> Ending:
         outcome, settings = self._outcome, self._crawler.settings
-        elsewhere = outcome.shared and outcome.shared.all_spools - {outcome.shared.spool}
-        is_whole = self._is_whole and not (outcome.lost.count or outcome.narrowed or elsewhere)
+        is_whole = self._is_whole and not outcome.why_partial(reason)
         others = [p for p in item_pipelines(self._crawler) if not _is_ours(p)]
         databases = any(server_url(settings, name) for name in ("MONGO_URL", "MYSQL_URL"))
         writes_more = bool(others or databases or settings.getdict("FEEDS"))
@@ -241,7 +238,7 @@ def is_recorded(crawler: Crawler) -> bool:
 
 
 def is_login(request: Request) -> bool:
-    return bool(request.body and PASSWORD.search(request.body[:10_000].decode("latin-1")))
+    return bool(request.body) and has_password(request)
 
 
 def _is_ours(pipeline: object) -> bool:

@@ -1,6 +1,7 @@
 """Holds a run's rows and pages until its end, when they are compared with the last good run's."""
 
 import json
+import re
 import sqlite3
 import uuid
 from collections import Counter
@@ -12,6 +13,7 @@ from pathlib import Path
 from crawlproj.run.rows import Row, content_key, is_filled, plain
 from crawlproj.run.summary import Summary
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.text import storable
 
 _VERSION = 1
 _BUFFERED = 1000
@@ -79,11 +81,10 @@ class Stage:
             self._fields.update(dict.fromkeys(row))
         filled = {n: v if type(v) is str else plain(v) for n, v in row.items() if is_filled(v)}
         if key is None:
-            key = "#" + content_key({n: filled[n] for n in sorted(filled.keys() - volatile)})[:20]
+            key = key_by_content({n: filled[n] for n in sorted(filled.keys() - volatile)})
         url, entry = (page.url, page.entry) if page else ("", None)
         texts = str(key), url, "\n".join([*filled, *self._inner(filled)]), _to_json(filled)
-        is_ascii = all(map(str.isascii, texts))
-        self._rows.append((*(texts if is_ascii else map(_storable, texts)), entry))
+        self._rows.append((*map(storable, texts), entry))
         self._buffered_size += len(texts[3])
 
     def add_page(self, page: Page) -> None:
@@ -112,7 +113,7 @@ class Stage:
             return
         with self._writing():
             db.execute(_COUNT, counts)
-            names = [(_storable(name),) for name in self._fields]
+            names = [(storable(name),) for name in self._fields]
             db.executemany("INSERT OR IGNORE INTO stage.fields VALUES (?)", names)
             db.executemany("INSERT OR REPLACE INTO stage.rows VALUES (?, ?, ?, ?, ?)", self._rows)
             db.executemany(
@@ -169,5 +170,9 @@ class Stage:
             yield
 
 
-def _storable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
+def key_by_content(row: Row) -> str:
+    return "#" + content_key(row)[:20]
+
+
+def is_key_by_content(key: str) -> bool:
+    return bool(re.fullmatch("#[0-9a-f]{20}", key))

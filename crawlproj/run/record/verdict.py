@@ -16,10 +16,10 @@ from crawlproj.cache.storage import Storage
 from crawlproj.cache.stores import make_store
 from crawlproj.run.outcome import Tally
 from crawlproj.run.record import checks, findings
-from crawlproj.run.record.arguments import scrubbed
 from crawlproj.run.record.ledger import Ledger
 from crawlproj.run.record.runs import Run, find_runs, save_run
 from crawlproj.run.record.stage import Stage
+from crawlproj.utils.secrets import scrubbed
 from crawlproj.utils.settings import read_flag
 
 logger = logging.getLogger(__name__)
