@@ -3,10 +3,12 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DEV_INSTALLED := .venv/dev-installed
 
-.PHONY: crawl test lint services bench soak
+.PHONY: install crawl test lint services bench soak
 
 crawl: $(INSTALLED)
 	$(BIN)/scrapy crawl countries $(ARGS)
+
+install: $(INSTALLED)
 
 test: $(DEV_INSTALLED)
 	@$(BIN)/python -m compileall -q crawlproj # The tests start hundreds of processes.

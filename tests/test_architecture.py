@@ -66,7 +66,7 @@ def sources():
         (r"import argparse|\bprint\(", ("cli/", "commands/", "utils/terminal.py")),
         (
             r"engine\.(downloader|scraper)|current_task|\"_(encoding|scheme_proxy|IS_TOOL)\"",
-            ("utils/scrapy_internals.py",),
+            ("utils/scrapy_internals.py", "utils/cancelling.py"),
         ),
         (r"outcome(_of\(\w+\))?\.[\w.]+(\[.*\])? [+|]?= ", ("run/outcome.py",)),
     ],

@@ -34,7 +34,7 @@ CAUSES = {
     "variant": "stored for another header, proxy or user",
     "vary": "stored for another value of a header that Vary names",
     "failure": "an error or a ban page",
-    "doubted": "a page that gave the last run less than it should",
+    "doubted": "a page that the last run's checks doubted",
     "invalidated": "changed since by a POST, PUT or DELETE",
     "private": "imported from a browser, which may have been logged in",
     "policy": "not reusable under HTTPCACHE_POLICY",

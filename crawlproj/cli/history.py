@@ -1,6 +1,7 @@
 """`cache history`, `cache diff` and `cache grep`."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from crawlproj.cache.entry import Info, short_id
@@ -104,7 +105,7 @@ async def _timeline(context: Context) -> Timeline:
         if not oldest_first(timeline):
             raise CacheDamaged("the page's only version can't be read")
         say("The current copy is damaged, and is left out.")
-    elif variant := describe_variant(timeline.current):
+    elif variant := describe_variant(replace(timeline.current, no_reuse="")):
         entry = f"{timeline.current.method} [{short_id(timeline.page.key)}] {variant}"
         say(printable(f"This is the entry {entry}. --entry chooses another."))
     failure = await failure_beside(context.catalog, question)

@@ -40,7 +40,8 @@ def backfill(
     process: CrawlerProcessBase, crawler: Crawler, options: Options, command: list[str]
 ) -> Summary:
     """`command` runs this same reparse. Each child gets an `--as-of` on top of it."""
-    if not (good := [r for r in history.runs_for(crawler, options) if r.result == "good"]):
+    every = history.runs_for(crawler, options)
+    if not (good := [run for run in every if run.result == "good"]):
         raise SetupError(
             f"There is no good run of {crawler.spidercls.name} on record with these arguments. "
             "See `scrapy runs`."
@@ -54,6 +55,9 @@ def backfill(
         summaries = _replay_all(files, command, options.jobs or cores())
         for run in runs:
             _take_report(writer, run, summaries[run.number])
+        if others := [str(run.number) for run in every if run.result != "good"]:
+            note = f"Runs that were not good are left out: {', '.join(others[-10:])}."
+            outcome_of(writer).note("left out", f"{note} --as-of NUMBER parses one.")
         if options.filter.is_set:
             outcome_of(writer).narrow(FILTERED)
         summary = launch.run(process, writer, {"files": files})

@@ -57,6 +57,7 @@ class SharedCrawl:
     spool: str = ""  # The id of the file that this machine's rows are in.
     all_spools: set[str] = field(default_factory=set)  # Known once the crawl has finished.
     items: int = 0
+    items_at_joining: int = 0
 
 
 class Outcome:
@@ -116,9 +117,9 @@ class Outcome:
         """The run goes on from earlier parts of a paused crawl, which had these figures."""
         self.lost, self.earlier_items, self.rejected_in_all = lost, items, rejected
 
-    def joined(self, crawl_id: str, server: str) -> SharedCrawl:
-        """The run is one worker of a shared crawl."""
-        self.shared = SharedCrawl(crawl_id, server)
+    def joined(self, crawl_id: str, server: str, items: int) -> SharedCrawl:
+        """The run is one worker of a shared crawl, which has given `items` so far."""
+        self.shared = SharedCrawl(crawl_id, server, items_at_joining=items)
         return self.shared
 
     def keeps_rows_in(self, spool: str) -> None:

@@ -214,7 +214,8 @@ def test_a_search_for_a_pass_is_not_taken_for_a_login(project, site):
                     yield scrapy.FormRequest("{site.url}/find", formdata=form, meta={{"n": page}})
 
             def parse(self, response):
-                yield from ({{"id": f"{{response.meta['n']}}{{word}}"}} for word in response.text.split())
+                for word in response.text.split():
+                    yield {{"id": word + str(response.meta["n"])}}
     """)
     site.default = "a b c d e"
     project.crawl("search")

@@ -134,7 +134,7 @@ class SharedScheduler(Scheduler):  # type: ignore[misc]
             except RedisAway as error:
                 raise SetupError(str(error)) from None
             self._layers = [bloom.Layer(*layer) for layer in json.loads(crawl["layers"])]
-            self._shared = self._outcome.joined(crawl["id"], self._server.name)
+            self._shared = self._outcome.joined(crawl["id"], self._server.name, int(crawl["items"]))
             self._acknowledger = Acknowledger(self._crawler, self.queue, self._shared, self._nudge)
             self._hosts.shared_clock = self._clock
             await ensure_awaitable(self.queue.filter.open())

@@ -64,7 +64,8 @@ class RunRecorder:
             own = uuid.uuid4().hex
             self._crawl = str(stage.fact("crawl", outcome.shared.id if outcome.shared else own))
             # A crawl that an earlier release began has rows that never came here.
-            self._is_whole = bool(stage.fact("whole", not outcome.earlier_items))
+            earlier = outcome.shared.items_at_joining if outcome.shared else outcome.earlier_items
+            self._is_whole = bool(stage.fact("whole", not earlier))
             self._check_job(stage, is_new=self._crawl == own)
             if outcome.shared and not outcome.shared.spool:
                 outcome.keeps_rows_in(str(stage.fact("id", own)))
