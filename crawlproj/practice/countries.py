@@ -44,7 +44,7 @@ def country_page(path: str, edition: Edition) -> bytes | None:
             return None
         country = facts(number)
         population = str(int(country["population"]) + edition.growth(number))
-        return _view(country | {"population": population}, number, PREFIX)
+        return _view(country | {"population": population}, number, PREFIX, edition)
     if match := _INDEX.fullmatch(path):
         return _index(int(match[1] or 0), edition)
     if match := _GROUP.fullmatch(path):
@@ -54,7 +54,7 @@ def country_page(path: str, edition: Edition) -> bytes | None:
     if path.startswith("/trap/"):
         # A whole table, so that a crawler that ignores robots.txt finds the proof in its rows.
         atlantis = {"area": "0", "population": "0", "iso": "XX", "country": "Atlantis"}
-        return _view(dict.fromkeys(facts(1), "") | atlantis, 0, "/trap")
+        return _view(dict.fromkeys(facts(1), "") | atlantis, 0, "/trap", edition)
     return None
 
 
@@ -106,19 +106,21 @@ def _places(numbers: list[int]) -> str:
     return f'<ul id="results" class="places">\n{items}</ul>'
 
 
-def _view(country: Facts, number: int, prefix: str) -> bytes:
+def _view(country: Facts, number: int, prefix: str, edition: Edition) -> bytes:
     slug = _slug(country["country"], number)
-    rows = "".join(_row(field, value) for field, value in country.items())
+    rows = "".join(_row(field, value, edition) for field, value in country.items())
     content = f"<table>\n{rows}</table>\n<p>{_link(f'{PREFIX}/edit/{slug}', 'Edit')}</p>"
     return page(country["country"], f"{prefix}/view/{slug}", content)
 
 
-def _row(field: str, value: str) -> str:
-    label = field.replace("_", " ").title()
+def _row(field: str, value: str, edition: Edition) -> str:
+    label, cell = field.replace("_", " ").title(), _cell(field, value)
+    if edition.is_redesigned:
+        cell = f'<span class="value">{cell}</span>'
     return (
         f'<tr id="places_{field}__row">'
         f'<td class="w2p_fl"><span class="label" id="places_{field}__label">{label}:</span></td>'
-        f'<td class="w2p_fw">{_cell(field, value)}</td><td class="w2p_fc"></td></tr>\n'
+        f'<td class="w2p_fw">{cell}</td><td class="w2p_fc"></td></tr>\n'
     )
 
 

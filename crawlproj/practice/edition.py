@@ -5,6 +5,7 @@ from functools import cached_property
 
 _CHANGED_A_DAY = 3
 _STRIDE = 37  # Spreads a day's news over the index pages.
+_REDESIGN_DAY = 3
 _LAST_DAY = 10_000
 
 
@@ -24,6 +25,11 @@ class Edition:
     def last_number(self) -> int:
         return self.countries + self.day - 1
 
+    @property
+    def is_redesigned(self) -> bool:
+        """Whether each value of a country's table is inside a span, which breaks `td::text`."""
+        return self.day >= _REDESIGN_DAY
+
     def has(self, number: int) -> bool:
         return 1 <= number <= self.last_number and number not in self._dropped
 
@@ -33,7 +39,8 @@ class Edition:
 
     def changed_on(self, number: int) -> int:
         """The last day on which the country's page changed."""
-        return max(number - self.countries + 1, *self._changed.get(number, ()), 1)
+        markup = _REDESIGN_DAY if self.is_redesigned else 1
+        return max(number - self.countries + 1, *self._changed.get(number, ()), markup)
 
     def comings_and_goings(self) -> dict[int, int]:
         """The countries that were added or dropped, each with the day."""

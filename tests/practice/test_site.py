@@ -3,6 +3,7 @@ from urllib.parse import urlsplit
 from urllib.robotparser import RobotFileParser
 
 import pytest
+from parsel import Selector
 
 from crawlproj.parsing.countries import parse_country
 from crawlproj.parsing.links import extract_links
@@ -59,6 +60,16 @@ def test_a_country_is_displayed_as_on_the_original_site():
     country = parse_country(body, path)
     assert (country.iso, country.capital) == ("NA", "Windhoek")
     assert country.neighbours == ["ZA", "BW", "ZM", "AO"]
+
+
+@pytest.mark.parametrize(("day", "found"), [(2, "Windhoek"), (3, None), (4, None)])
+def test_the_third_day_changes_the_markup_and_not_the_facts(day, found):
+    path = next(path for path in crawl(COUNTRIES_PATH, INDEX_OR_VIEW) if "Namibia" in path)
+    first, later = (find(path, Edition(day=each)).body for each in (1, day))
+    assert Selector(body=later).css("#places_capital__row .w2p_fw::text").get() == found
+    assert parse_country(later, path) == parse_country(first, path)
+    sitemap = find("/sitemap.xml", Edition(day=day)).body.decode()
+    assert (f"{path}</loc><lastmod>2020-01-01" in sitemap) == (later == first)
 
 
 def test_indexes_form_a_tree():
