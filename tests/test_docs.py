@@ -3,6 +3,7 @@
 import importlib
 import re
 import shlex
+import subprocess
 from datetime import UTC, datetime
 from string import Template
 
@@ -12,6 +13,8 @@ from tests.support.project import ROOT
 from tests.support.site import links
 
 SOURCE = "\n".join(path.read_text(encoding="utf-8") for path in (ROOT / "crawlproj").rglob("*.py"))
+# Moments and durations, which are never the same twice.
+TIMES = re.compile(r"\d{4}-\d\d-\d\dT[\d:]{8}Z|(?<=, in )\d.*")
 
 
 def page(name):
@@ -23,20 +26,59 @@ def blocks(name, language):
 
 
 def run_examples(project, name):
-    """Each command exits with 0, unless the lines shown below it end with another code."""
-    examples, variables = re.split(r"^\$ ", "".join(blocks(name, "console")), flags=re.M)[1:], {}
-    assert len(examples) > 5
-    for command, *shown in map(str.splitlines, examples):
-        if assignment := re.fullmatch(r"(\w+)=\$\(date .*\)", command):
-            variables[assignment[1]] = datetime.now(UTC).isoformat()
-            continue
-        program, *arguments = shlex.split(Template(command).substitute(variables))
-        result, code = project.run(*arguments), 0
-        if shown and (ending := re.fullmatch(r"\(exit code (\d)\)", shown[-1])):
-            code, shown = int(ending[1]), shown[:-1]
-        assert (program, result.code) == ("scrapy", code), result.err
-        for line in shown:
-            assert line in result.out + result.err
+    """Follows a page from top to bottom, as a reader would.
+
+    A `console` block is run. If the paragraph before a block names a file such as `folder/x.py`,
+    a `python` block is saved as that file, and a `diff` block is an edit of it.
+    """
+    assert page(name).count("\n$ ") > 5
+    # The spiders that a reader saves in the package are found in the project's folder.
+    with (project.folder / "local/settings.py").open("a") as settings:
+        saved = str(project.folder / "crawlproj/spiders")
+        settings.write(f"import crawlproj.spiders\ncrawlproj.spiders.__path__.append({saved!r})\n")
+    variables = {}
+    for prose, language, block in re.findall(r"(.*?)^```(\w*)\n(.*?)^```", page(name), re.S | re.M):
+        files = re.findall(r"`(\w[\w/]*/\w+\.py)`", prose.strip().rpartition("\n\n")[2])
+        if language == "console":
+            for example in re.split(r"^\$ ", block, flags=re.M)[1:]:
+                run_command(project, variables, *example.splitlines())
+        elif language == "python" and files:
+            project.write(files[-1], block)
+        elif language == "diff":
+            assert files, f"No file is named for this edit:\n{block}"
+            apply_edit(project.folder / files[-1], block)
+
+
+def run_command(project, variables, command, *shown):
+    """It prints the lines shown, and exits with 0 unless they end with another code."""
+    if assignment := re.fullmatch(r"(\w+)=\$\(date .*\)", command):
+        variables[assignment[1]] = datetime.now(UTC).isoformat()
+        return
+    program, *arguments = words = shlex.split(Template(command).substitute(variables))
+    if program == "scrapy":
+        result = project.run(*arguments)
+        code, printed = result.code, result.out + result.err
+    else:
+        assert program == "grep", command
+        done = subprocess.run(words, cwd=project.folder, capture_output=True, encoding="utf-8")
+        code, printed = done.returncode, done.stdout + done.stderr
+    expected = 0
+    if shown and (ending := re.fullmatch(r"\(exit code (\d)\)", shown[-1])):
+        expected, shown = int(ending[1]), shown[:-1]
+    assert code == expected, f"$ {command}\n{printed}"
+    for line in shown:
+        assert TIMES.sub("TIME", line) in TIMES.sub("TIME", printed), f"$ {command}\n{printed}"
+
+
+def apply_edit(path, diff):
+    lines, text = diff.splitlines(keepends=True), path.read_text(encoding="utf-8")
+    old, new = ("".join(line[1:] or line for line in lines if line[0] != sign) for sign in "+-")
+    assert f"\n{text}".count(f"\n{old}") == 1, f"The edit fits no single place:\n{diff}"
+    path.write_text(f"\n{text}".replace(f"\n{old}", f"\n{new}")[1:], encoding="utf-8")
+
+
+def test_the_tutorial_can_be_followed(project):
+    run_examples(project, "tutorial.md")
 
 
 def test_the_command_examples_run_and_print_what_they_show(project):
