@@ -159,6 +159,15 @@ def test_crawls_in_two_redis_databases_keep_their_own_rows(project, site, worker
     assert "countries.csv (400 rows)" in worker().wait().err
 
 
+def test_a_crawl_whose_first_rows_are_not_on_record_is_no_good_run(project, site, worker):
+    site.routes = country_routes(60, delay=0.05)
+    worker(CLOSESPIDER_ITEMCOUNT=3).wait()
+    [stage] = project.folder.glob("output/.*.run")
+    stage.unlink()  # The first release kept none.
+    assert "countries.csv (60 rows)" in worker().wait().err
+    assert [run["result"] for run in project.run("runs", "--json").json] == ["partial"]
+
+
 def test_a_lone_workers_csv_does_not_pass_for_the_whole(project, site, worker):
     runs = [worker(OUTPUT_DIR=f"output/{name}") for name in "ab"]
     assert ["have the rest" in run.wait().err for run in runs] == [True, True]

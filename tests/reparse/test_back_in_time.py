@@ -124,7 +124,7 @@ def test_a_new_field_gets_its_value_in_every_good_run(shop):
     shop.spider(more='"day": __import__("datetime").date(2000, 1, int(price))')
     today = project.rows("shop.csv")
     result = reparse(project, "shop", "--every-run", "-O", "all.parquet")
-    assert "(2 of 2 runs)" in result.err
+    assert "(2 of 2 runs)" in result.err and "not good are left out: 3." in result.err
     rows = project.rows("shop.every-run.csv")
     assert [(row["run"], row["id"], row["day"][-2:]) for row in rows] == [
         *(("1", "0", "10"), ("1", "1", "11"), ("2", "1", "21"), ("2", "2", "22"), ("2", "3", "23"))
