@@ -10,6 +10,8 @@ from pathlib import Path
 # Imported on demand: a child's peak memory can't be told from its parent's, if that is larger.
 MODULES = {
     "compare": "compare",
+    "real": "real_site",
+    "daily": "real_site",
     "backends": "scaling",
     "growth": "scaling",
     "latency": "scaling",
@@ -26,21 +28,33 @@ MODULES = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help=f"{', '.join(MODULES)} (default: compare)")
+    add(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help=f"{', '.join(MODULES)} (default: compare real daily)",
+    )
     add("--countries", type=int, default=2000, help="default: %(default)s")
     add("--rounds", type=int, default=3, help="default: %(default)s")
     practice = [sys.executable, "-m", "crawlproj", "practice"]
     add("--site", type=shlex.split, default=practice, help="a command to use as `scrapy practice`")
     add("--chart", type=Path, metavar="FILE.svg", help="draw the comparison")
     add("--versions", type=Path, metavar="FILE.tar.xz", help="for history: <page>/<time>.html")
-    add("--html", type=Path, action="append", metavar="FOLDER", help="for recompress (may repeat)")
+    add(
+        "--html",
+        type=Path,
+        action="append",
+        metavar="FOLDER",
+        help="for real, daily and recompress (may repeat)",
+    )
+    add("--other-python", type=Path, metavar="PATH", help="for real: one that has another release")
     add("--changes", type=Path, metavar="FILE.csv", help="for incremental: page,change_days")
     options = parser.parse_args()
     if unknown := set(options.names) - MODULES.keys():
         parser.error(f"there is no benchmark {min(unknown)!r}")
     # As pip does for Scrapy and for an installed crawlproj, whatever the environment says.
     compileall.compile_dir(Path(__file__).parent.parent / "crawlproj", quiet=1)
-    for name in options.names or ["compare"]:
+    for name in options.names or ["compare", "real", "daily"]:
         print(f"\n## {name}\n", flush=True)
         getattr(importlib.import_module(f"benchmarks.{MODULES[name]}"), name)(options)
 

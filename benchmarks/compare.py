@@ -18,7 +18,13 @@ from benchmarks.harness import (
 )
 
 SIDES = {"plain": {}, "tuned": {"CONCURRENT_ITEMS": 1}}
-STOCK_WAYS = {"reparse of the plain spider": [], "The same with --jobs 2": ["--jobs", 2]}
+# The plain spider with only the add-on: its command, and plain Scrapy's work to compare with.
+STOCK_WAYS = {
+    "The add-on alone: first crawl": (["crawl"], "first"),
+    "The add-on alone: crawl from the cache": (["crawl"], "replay"),
+    "The add-on alone: `reparse`": (["reparse"], "replay"),
+    "The add-on alone: `reparse --jobs 2`": (["reparse", "--jobs", 2], "replay"),
+}
 
 
 def compare(options: Namespace) -> None:
@@ -39,9 +45,8 @@ def compare(options: Namespace) -> None:
                     (folder / "ours/output/countries.csv").unlink()
                     seconds["reparse", "ours"].append(ours(folder / "ours", url, "reparse").seconds)
                     check(our_rows(folder / "ours") == rows, "reparse gave other rows")
-                plain_with_cache(theirs := folder / "stock", url, "crawl")
-                for way, flags in STOCK_WAYS.items():
-                    measured = plain_with_cache(theirs, url, "reparse", *flags)
+                for way, (command, _) in STOCK_WAYS.items():
+                    measured = plain_with_cache(theirs := folder / "stock", url, *command)
                     seconds[way, "ours"].append(measured.seconds)
                     check(plain_rows(theirs) == rows, f"{way} gave other rows")
                 sizes = {side: disk_bytes(folder / side / ".scrapy") for side in ("plain", "ours")}
@@ -53,7 +58,7 @@ def compare(options: Namespace) -> None:
         ("First crawl", "first", "first"),
         ("Crawl from the cache", "replay", "replay"),
         ("reparse", "reparse", "replay"),
-        *((way, way, "replay") for way in STOCK_WAYS),
+        *((way, way, baseline) for way, (_, baseline) in STOCK_WAYS.items()),
     ):
         stock, tuned = (median(seconds[baseline, side]) for side in SIDES)
         own = median(seconds[work, "ours"])

@@ -9,12 +9,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
+COUNTRIES = "plain_spider.py"
 NO_DELAYS = {"DOWNLOAD_DELAY": 0, "AUTOTHROTTLE_ENABLED": False}
 PLAIN = {
     "HTTPCACHE_ENABLED": True,
@@ -37,10 +38,13 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
+def serving(command: list[str], countries: int, *options: object) -> AbstractContextManager[str]:
+    return running([*command, "--countries", str(countries), *map(str, options)])
+
+
 @contextmanager
-def serving(command: list[str], countries: int, *options: object) -> Iterator[str]:
-    """Run a site that takes `--countries` and prints its address."""
-    command = [*command, "--countries", str(countries), *map(str, options)]
+def running(command: list[str]) -> Iterator[str]:
+    """Run a site that prints its address."""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         try:
             yield server.stdout.readline().decode().strip()
@@ -48,8 +52,14 @@ def serving(command: list[str], countries: int, *options: object) -> Iterator[st
             server.kill()
 
 
-def measure(folder: Path, module: str, *arguments: object, **settings: object) -> Measure:
-    command = [sys.executable, "-m", module, *map(str, arguments)]
+def measure(
+    folder: Path,
+    module: str,
+    *arguments: object,
+    python: object = sys.executable,
+    **settings: object,
+) -> Measure:
+    command = [str(python), "-m", module, *map(str, arguments)]
     for name, value in settings.items():
         command += ["-s", f"{name}={value}"]
     environment = {
@@ -75,13 +85,19 @@ def ours(folder: Path, url: str, *command: object, **settings: object) -> Measur
     return measure(folder, "crawlproj", *arguments, **NO_DELAYS | settings)
 
 
-def plain(folder: Path, url: str, **settings: object) -> Measure:
-    spider = ROOT / "benchmarks/plain_spider.py"
-    arguments = ["runspider", spider, "-a", f"start_url={url}", "-O", "plain.csv"]
+def plain(folder: Path, url: str, spider: str = COUNTRIES, **settings: object) -> Measure:
+    arguments = [
+        "runspider",
+        ROOT / "benchmarks" / spider,
+        "-a",
+        f"start_url={url}",
+        "-O",
+        "plain.csv",
+    ]
     return measure(folder, "scrapy", *arguments, **PLAIN | NO_DELAYS | settings)
 
 
-def plain_with_cache(folder: Path, url: str, *command: object) -> Measure:
+def plain_with_cache(folder: Path, url: str, *command: object, spider: str = COUNTRIES) -> Measure:
     """The same spider in a project whose only line of ours is the cache add-on."""
     folder.mkdir(exist_ok=True)
     settings = (
@@ -89,18 +105,18 @@ def plain_with_cache(folder: Path, url: str, *command: object) -> Measure:
     )
     (folder / "stock.py").write_text("".join(f"{k} = {v!r}\n" for k, v in settings.items()))
     (folder / "scrapy.cfg").write_text("[settings]\ndefault = stock\n")
-    shutil.copy(ROOT / "benchmarks/plain_spider.py", folder / "spider.py")
+    shutil.copy(ROOT / "benchmarks" / spider, folder / "spider.py")
     return measure(folder, "scrapy", *command, "plain", "-a", f"start_url={url}", "-O", "plain.csv")
 
 
 def our_rows(folder: Path) -> list[dict[str, str]]:
-    rows = _read(folder / "output/countries.csv")
+    rows = _by_iso(folder / "output/countries.csv")
     return [{k: text.removeprefix("'") for k, text in row.items() if k != "url"} for row in rows]
 
 
 def plain_rows(folder: Path) -> list[dict[str, str]]:
     """The displayed text, turned into numbers and lists as ours are."""
-    rows = [{k: text.strip() for k, text in row.items()} for row in _read(folder / "plain.csv")]
+    rows = [{k: text.strip() for k, text in row.items()} for row in _by_iso(folder / "plain.csv")]
     for row in rows:
         for name in ("area", "population"):
             row[name] = row[name].partition(" ")[0].replace(",", "")
@@ -124,6 +140,10 @@ def page_times(log: Path) -> list[float]:
     return [hit["time"] for hit in dropwhile(lambda hit: "/view/" not in hit["path"], hits)]
 
 
-def _read(path: Path) -> list[dict[str, str]]:
+def read_csv(path: Path) -> list[dict[str, str]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
-        return sorted(csv.DictReader(file), key=lambda row: row["iso"])
+        return list(csv.DictReader(file))
+
+
+def _by_iso(path: Path) -> list[dict[str, str]]:
+    return sorted(read_csv(path), key=lambda row: row["iso"])
