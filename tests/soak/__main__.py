@@ -4,24 +4,18 @@ The seed fixes what is done to whom. The moment that a fault strikes still varie
 """
 
 import argparse
-import itertools
 import os
 import random
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
-import traceback
-from collections import Counter
-from contextlib import ExitStack, closing
 from pathlib import Path
 
 from tests.soak.faults import SCENARIOS
 from tests.soak.hosts import crawl_many_hosts
-from tests.soak.trial import Trial
+from tests.soak.runner import cause_faults
 from tests.support.project import ROOT
-from tests.support.services import Mongo, Mysql, Redis
 
 
 def main():
@@ -29,6 +23,7 @@ def main():
     add = parser.add_argument
     add("--seed", type=int, default=1, help="default: %(default)s")
     add("--faults", type=int, default=200, help="default: %(default)s")
+    add("--jobs", type=int, default=1, help="trials at once, each job with servers of its own")
     add("--minutes", type=float, default=90, help="fail if it takes longer (default: %(default)s)")
     add("--only", default="", metavar="TEXT", help="the scenarios with this in their name")
     add("--examples", type=int, default=2000, help="for each fuzzer (default: %(default)s)")
@@ -38,13 +33,20 @@ def main():
     scenarios = [s for s in SCENARIOS if options.only in f"{s[0].__name__} {s[1]}"]
     if not scenarios:
         parser.error(f"no scenario has {options.only!r} in its name")
-    deadline = time.monotonic() + options.minutes * 60
+    if options.jobs < 1:
+        parser.error("--jobs must be 1 or more")
+    began = time.monotonic()
+    deadline = began + options.minutes * 60
     random.Random(options.seed).shuffle(scenarios)
-    faults, failures = cause_faults(scenarios, options, deadline)
-    for name, number in sorted(faults.items()):
-        print(f"{number:4} {name}")
-    print(f"{faults.total()} faults with seed {options.seed}: {failures} scenarios failed")
-    if failures or faults.total() < options.faults:
+    totals = cause_faults(scenarios, options, deadline)
+    for name, number in sorted(totals.faults.items()):
+        print(f"{number:4} {name}, {totals.seconds[name] / max(number, 1):.1f} s each")
+    caused, took = totals.faults.total(), time.monotonic() - began
+    print(
+        f"{caused} faults with seed {options.seed} in {took:.0f} s: "
+        f"{totals.failures} scenarios failed"
+    )
+    if totals.failures or caused < options.faults:
         sys.exit(1)
     if options.pairs and not pairs_agree(options.seed * options.pairs, options.pairs):
         sys.exit(1)
@@ -65,31 +67,6 @@ def pairs_agree(first, number):
         if subprocess.call([*command, str(start), str(min(100, end - start))], cwd=ROOT):
             return False
     return True
-
-
-def cause_faults(scenarios, options, deadline):
-    faults, failures = Counter(), 0
-    folder = Path(tempfile.mkdtemp(prefix="crawlproj-soak-"))
-    with ExitStack() as running:
-        kinds = {"mongodb": Mongo, "mysql": Mysql, "redis": Redis}
-        servers = {name: running.enter_context(kind(folder / name)) for name, kind in kinds.items()}
-        for number, (scenario, variant) in enumerate(itertools.cycle(scenarios)):
-            if faults.total() >= options.faults or time.monotonic() > deadline:
-                break
-            print(f"{faults.total():4} {scenario.__name__} {variant}", flush=True)
-            chance = random.Random(f"{options.seed} {number}")
-            with closing(Trial(folder / str(number), chance, servers)) as trial:
-                try:
-                    faults[scenario.__name__] += scenario(trial, variant)
-                except Exception:
-                    failures += 1
-                    print(f"{traceback.format_exc()}FAILED. Its files: {trial.project.folder}")
-            for server in servers.values():
-                server.thaw()
-                server.start()
-    if not failures:
-        shutil.rmtree(folder)
-    return faults, failures
 
 
 if __name__ == "__main__":

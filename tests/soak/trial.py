@@ -1,16 +1,20 @@
 """One site, one project and the checks that hold whatever goes wrong."""
 
-import hashlib
+import json
+import signal
+import time
 import uuid
+from contextlib import ExitStack
 
-from crawlproj.cache.entry import Entry
-from crawlproj.cache.storage import Storage
-from tests.support import stores
+from tests.soak.countries import Countries
+from tests.soak.history import History
+from tests.soak.record import Record
+from tests.soak.tripwire import Tripwire
 from tests.support.project import Project, wait_until
-from tests.support.site import Reply, Site, codes, country, links
 
-PAGES = 120
-# Every page ends with a hash of its path and content, which the spider checks.
+BACKENDS = ("sqlite", "file", "mongodb", "mysql")
+# For a fault that needn't be aimed at a crawl from outside.
+SMALL = {"countries": 18, "delay": 0}
 SPIDER = """
 import hashlib, pathlib, urllib.parse
 from crawlproj.spiders import countries
@@ -26,41 +30,73 @@ class Checked(countries.CountriesSpider):
 """
 
 
-class Trial:
+class Trial(ExitStack):
     def __init__(self, folder, chance, servers):
+        super().__init__()
         self.chance, self.servers = chance, servers
-        template = f"<!-- {chance.randbytes(1500).hex()} -->"
-        texts = {f"/view/{n}": country(f"C{n}", population=n) for n in range(PAGES)}
-        texts |= {f"/index/{n}": links(*list(texts)[n::6]) for n in range(6)}
-        texts["/"] = links(*(f"/index/{n}" for n in range(6)))
-        self.pages = {path: signed(path, template + text) for path, text in texts.items()}
-        self.site = Site(routes={p: Reply(body, delay=0.04) for p, body in self.pages.items()})
-        self.project = Project(folder)
+        self.project, self.output = Project(folder), folder / "output"
         self.project.spiders(SPIDER)
+        with (folder / "local/settings.py").open("a") as file:
+            file.write("from tests.soak import tripwire\ntripwire.arm()\n")
         self.settings = self.project.settings
         self.settings["REDIS_LEASE_SECS"] = 1
+        self._day_began, self._csv = None, None
+
+    def __exit__(self, *error):
+        self.project.close()  # First, since a crawl that is left would keep a disk busy.
+        return super().__exit__(*error)
+
+    def begin(self, backend, countries=120, delay=0.04, past_days=3, past_pages=12):
+        """Some pages start with a past, so that any crawl adds versions and could lose some."""
+        self.open_site(countries, delay, past_days)
+        self.use_cache(backend)
+        self.history.write_past(self.chance.sample(sorted(self.site.today.replies), past_pages))
+
+    def open_site(self, *arguments, **options):
+        self.site = Countries(self.chance, *arguments, **options)
+        self.callback(self.site.server.close)
+        self.record = Record(self.output, self.site)
 
     def new_url(self, backend):
-        if backend in self.servers:
-            return self.servers[backend].url(f"soak_{uuid.uuid4().hex}")
-        return f"{backend}:///{self.project.folder}/cache-{backend}"
+        name = f"soak_{uuid.uuid4().hex}"
+        if backend in self.servers.KINDS:
+            return self.servers[backend].url(name)
+        (self.project.folder / "caches").mkdir(exist_ok=True)
+        return f"{backend}:///{self.project.folder}/caches/{name}"
 
     def use_cache(self, backend):
         self.cache = self.settings["HTTPCACHE_URL"] = self.new_url(backend)
+        self.history = History(self.cache, self.site, self.chance)
 
     def use_redis(self):
         self.settings["REDIS_URL"] = self.servers["redis"].url()
         assert self.project.run("queue", "reset", "checked").code == 0
 
+    def next_day(self):
+        """The site changes, and what was stored before then expires."""
+        self.site.next_day()
+        self._day_began = self.site.today.since
+
     def start(self, *arguments, **settings):
+        if self._day_began:
+            settings["HTTPCACHE_EXPIRATION_SECS"] = f"{time.time() - self._day_began + 0.001:.3f}"
         return self.project.start(
-            "crawl", "checked", *arguments, start_url=self.site.url, **settings
+            "crawl", "checked", *arguments, start_url=self.site.start_url, **settings
         )
 
-    def wait_a_while(self, run, most=PAGES // 3):
+    def wait_a_while(self, run, most=40):
         """Until a random number of pages later, or the end of the run."""
-        goal = len(self.site.log) + self.chance.randint(1, most)
-        wait_until(lambda: len(self.site.log) >= goal or run.process.poll() is not None)
+        log = self.site.server.log
+        goal = len(log) + self.chance.randint(1, most)
+        wait_until(lambda: len(log) >= goal or run.process.poll() is not None)
+
+    def tripwire(self, *functions):
+        return Tripwire(self.project, self.chance, *functions)
+
+    def kill(self, run):
+        """Return whether that is what ended it."""
+        run.signal(signal.SIGKILL)
+        return run.wait().code == -signal.SIGKILL
 
     def end(self, run, *, must_succeed):
         """A run may fail under a fault, but it may never pass with rows missing."""
@@ -69,32 +105,40 @@ class Trial:
         assert "Traceback" not in result.err, result.err
         wrong = self.project.folder / "wrong-page"
         assert not wrong.exists(), f"A wrong page was served for {wrong.read_text()}"
-        output = self.project.folder / "output/checked.csv"
-        if result.code == 0 or output.exists():
-            self.check_rows(self.project.rows("checked.csv"))
+        csv = self.project.rows("checked.csv") if (self.output / "checked.csv").exists() else None
+        if result.code == 0 or csv != self._csv:
+            self.check_rows(csv or [])
+        self._csv = csv
+        self.history.check()
+        self.record.check()
+        if result.code == 0:
+            last = self.record.runs[-1]
+            assert last.result == "good" and last.ended > self.site.today.since, last
         return result
 
     def finish(self, *arguments):
-        return self.end(self.start(*arguments), must_succeed=True)
+        """A crawl that nothing disturbs."""
+        result = self.end(self.start(*arguments), must_succeed=True)
+        self.history.check_up_to_date()
+        return result
 
     def check_rows(self, rows):
-        assert sorted(row["iso"] for row in rows) == codes(PAGES)
-        assert all(row["iso"] == f"C{row['population']}" for row in rows)
+        found = sorted((row["iso"], row["country"], int(row["population"])) for row in rows)
+        shown = self.site.today.rows.items()
+        assert found == sorted((iso, row["country"], row["population"]) for iso, row in shown)
 
-    def check_cache(self):
-        async def read_all(store):
-            refs = [info.ref async for info in store.scan()]
-            return await Storage(store).read_many(refs) if refs else []
+    def check_reports(self):
+        """What a user would ask, once all is well again."""
+        verify = self.project.start("cache", "verify")
+        changes = self.project.run("changes", "checked", "--json", "--since", "2000-01-01")
+        assert verify.wait().code == 0, verify.out + verify.err
+        assert changes.code == 0, changes.err
+        said = [
+            (c["run"], c["key"], c["change"]) for c in map(json.loads, changes.out.splitlines())
+        ]
+        assert said == self.record.true_changes
 
-        for entry in stores.with_store(self.cache, read_all):
-            assert isinstance(entry, Entry), f"The cache holds damage: {entry}"
-            if entry.status == 200 and not entry.url.endswith("/soon"):
-                assert entry.body == self.pages[entry.url.removeprefix(self.site.url)]
-
-    def close(self):
-        self.project.close()
-        self.site.close()
-
-
-def signed(path, text):
-    return (text + hashlib.sha256((path + text).encode()).hexdigest()).encode()
+    def forget_output(self):
+        for path in self.output.glob("*"):
+            path.unlink()
+        self.record, self._csv = Record(self.output, self.site), None
