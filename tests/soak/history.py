@@ -7,6 +7,8 @@ from itertools import pairwise
 
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.storage import Storage
+from crawlproj.cache.stores import make_store
+from crawlproj.cache.stores.base import batches
 from tests.support import stores
 
 MOST_LOST = 32  # What docs/history.md allows for one damaged record.
@@ -62,7 +64,7 @@ class History:
                 assert held.get(self._site.origin + path) == reply.body, f"{path} was not stored"
 
     async def _read(self, store):
-        storage, found = Storage(store), {}
+        storage, found = Storage(store := await _copy_in_memory(store)), {}
         self._current, self._unreadable = {}, []
         for page in [info.ref async for info in store.scan()]:
             timeline = await storage.timeline(page)
@@ -119,3 +121,17 @@ class History:
             if entry or page not in harmed:
                 expected = self.known[page, first].body
                 assert entry and entry.body == expected, f"{page.url} is wrong as of {when}"
+
+
+async def _copy_in_memory(store):
+    """A few large questions to a server are far quicker than several for each page."""
+    copy = make_store("memory://")
+    shelves = [(store, copy), (store.history, copy.history)]
+    for source, target in shelves[: 1 + await Storage(store).has_versions()]:
+        async for infos in batches(source.scan()):
+            for info, blob in zip(infos, await source.get([i.ref for i in infos]), strict=True):
+                if blob is not None:
+                    await target.put(info, blob)
+    for name, _, used in await store.dictionaries():
+        await copy.put_dictionary(name, await store.get_dictionary(name), used)
+    return copy

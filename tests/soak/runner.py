@@ -41,7 +41,7 @@ class Servers(ExitStack):
     def __getitem__(self, name):
         if name not in self._started:
             began = time.monotonic()
-            self._started[name] = server = self.KINDS[name](self._folder / name)
+            self._started[name] = server = self.KINDS[name](self._folder / name, durable=False)
             self.callback(server.stop)
             server.start()
             self.seconds_starting += time.monotonic() - began
