@@ -2,6 +2,7 @@ import gzip
 import random
 import re
 import zlib
+from dataclasses import replace
 
 import brotli
 import pytest
@@ -16,7 +17,7 @@ from crawlproj.cache.stores.paths import page_path
 from crawlproj.cache.unpack import BrokenBody, OversizedBody, unpack
 from crawlproj.utils.text import printable
 from tests.support import stores
-from tests.support.fuzz import chances, damaged, seeded
+from tests.support.fuzz import EXAMPLES, chances, damaged, seeded
 
 KEY = b"k" * 20
 times = st.floats(0, 4e9)
@@ -48,6 +49,25 @@ def test_an_entry_survives(entry, dictionary, plain):
     blob = encode(entry, dictionary, plain)
     assert codec.check(KEY, blob)[0] == (dictionary.name if dictionary and not plain else b"")
     assert codec.decode(blob, dictionary) == entry
+
+
+@pytest.mark.fuzz
+def test_any_mix_of_fields_and_their_defaults_survives():
+    chance, text = random.Random(1), 'a\n"\ud800'
+    values = {name: [text] for name in codec.FIELDS} | {
+        **dict.fromkeys(("stored", "validated", "ended", "lastmod"), (0, 0.1, 4e9 / 3)),
+        **dict.fromkeys(("sightings", "changes"), ([0.1, 4e9 / 3],)),
+        **dict.fromkeys(("anonymous", "failed", "outdated"), (False, True)),
+        **dict.fromkeys(("status", "repeats"), (0, 404)),
+        "headers": [[(text, text)] * 2],
+        "vary": [{text: text}],
+        "traits": [None, {text: text}],
+        "flags": [["partial"]],
+    }
+    for _ in range(EXAMPLES):
+        names = chance.sample(codec.FIELDS, chance.randrange(len(codec.FIELDS)))
+        entry = replace(stores.entry("u"), **{name: chance.choice(values[name]) for name in names})
+        assert codec.decode(encode(entry, None, chance.random() < 0.5), None) == entry
 
 
 @seeded

@@ -1,6 +1,8 @@
 import json
+import random
 import sys
 from collections import Counter, deque
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -18,7 +20,7 @@ from scrapy import Field, Item, Request, Spider
 from scrapy.http import JsonRequest
 
 from crawlproj.frontier import codec
-from tests.support.fuzz import chances, damaged, seeded
+from tests.support.fuzz import EXAMPLES, chances, damaged, mangled, seeded
 
 
 class Example(Spider):
@@ -150,3 +152,28 @@ def test_damage_gives_a_request_or_one_kind_of_error(chance, field, value):
         except codec.Undecodable as error:
             result = error
         assert isinstance(result, Request | codec.Undecodable)
+
+
+def any_value(chance, depth=3):
+    leaves = [
+        *(b"\xff", "$", 1.5, Decimal("1.50"), UUID(int=1), Colour.RED, frozenset("a"), {1}),
+        *(date.min, time(9, 30), datetime.max, timedelta.min, Counter("aab")),
+        datetime(2020, 10, 25, 2, 30, fold=chance.randrange(2), tzinfo=ZoneInfo("Europe/Berlin")),
+    ]
+    if not depth:
+        return chance.choice(leaves)
+    inner = any_value(chance, chance.randrange(depth))
+    holders = [inner], (inner,), {"$": inner}, {Colour.RED: inner}, deque([inner], 2)
+    return chance.choice([*holders, Point(inner), Data(inner), Attrs(inner), Classic(name=inner)])
+
+
+@pytest.mark.fuzz
+def test_nested_values_survive_and_mangled_ones_give_one_kind_of_error():
+    chance = random.Random(1)
+    for _ in range(EXAMPLES * 3):
+        data = encode(Request("http://a.test/", meta={"v": (value := any_value(chance))}))
+        assert repr(decode(data).meta["v"]) == repr(value)
+        fields = json.loads(data)
+        fields["meta"]["v"] = mangled(fields["meta"]["v"], chance)
+        with suppress(codec.Undecodable):
+            assert isinstance(decode(json.dumps(fields).encode()), Request)
