@@ -1,8 +1,10 @@
 """Versions in the storage: what is kept, and what damage, races and pruning leave of it."""
 
 import asyncio
+import math
 import random
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -17,7 +19,7 @@ from crawlproj.cache.storage import Storage, codec, upkeep
 from crawlproj.cache.stores import make_store
 from tests.conftest import BACKENDS
 from tests.support import stores
-from tests.support.fuzz import chances, damaged, seeded
+from tests.support.fuzz import EXAMPLES, chances, damaged, seeded
 
 URL = "http://a.test/page"
 REF = Ref(stores.key(URL), URL)
@@ -237,3 +239,45 @@ def test_a_delta_gives_its_version_or_an_error(shared, own, other, chance):
             assert (given_frame, given_base) != (frame, base)
         else:
             assert read == entry or (not needs and given_frame != frame)
+
+
+@pytest.mark.fuzz
+def test_a_damaged_listing_gives_true_versions_or_an_error():
+    """A listing has no checksum, though it says which version another is stored against."""
+    chance, days = random.Random(1), [on_day(day, day % 3) for day in range(6)]
+
+    async def work(store):
+        storage = Storage(store)
+        for entry in days:
+            await storage.write(REF.key, entry)
+        infos, bodies = [i async for i in store.history.scan()], {e.stored: e.body for e in days}
+        for _ in range(EXAMPLES):
+            info, other = chance.choices(infos, k=2)
+            wrong = info._replace(
+                stored=chance.choice([info.stored, other.stored, 0.0, math.inf, math.nan]),
+                dictionary=chance.choice([other.dictionary, damaged(info.dictionary, chance)]),
+                url=chance.choice([URL, URL, ""]),
+            )
+            [blob] = await store.history.get([info.ref])
+            await store.history.put(wrong, blob)
+            timeline = await Storage(store).timeline(REF)
+            assert timeline.current == days[-1]
+            for listed in (*timeline.versions, *timeline.stranded):
+                with suppress(CacheDamaged):
+                    entry = await timeline.read(listed)
+                    assert entry.body == bodies[entry.stored]
+            day = chance.randrange(len(days))
+            assert await body_on(store, day) in (days[day].body, None, "damaged")
+            await store.history.put(info, blob)
+
+    in_memory(work)
+
+
+def test_a_version_whose_listing_has_an_earlier_time_is_not_served_for_that_time():
+    async def work(store):
+        info = (await (await fill(store, 3)).timeline(REF)).earlier[0]
+        [blob] = await store.history.get([info.ref])
+        await store.history.put(info._replace(stored=START + 0.5), blob)
+        assert await body_on(store, 0) == "damaged"
+
+    in_memory(work)

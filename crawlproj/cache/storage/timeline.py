@@ -81,6 +81,8 @@ class Timeline:
             entry = codec.decode_version(blob, link.url, body)
             body = entry.body
             self._remember(link, body)
+        if entry.stored != info.stored:  # It would pass for the version of another time.
+            raise CacheDamaged("its listing does not match its content")
         return entry
 
     async def with_body(self, name: bytes) -> Entry | None:
