@@ -1,14 +1,24 @@
 """Files that people already have."""
 
+import asyncio
 import base64
 import gzip
 import hashlib
 import json
+import random
 import zipfile
+from contextlib import suppress
 
 import pytest
+from scrapy.settings import Settings
 
-from crawlproj.cache import open_cache
+from crawlproj.cache import SetupError, open_cache
+from crawlproj.cache.project import ProjectCache
+from crawlproj.cache.query.catalog import Catalog
+from crawlproj.cache.query.filters import Filter
+from crawlproj.cache.stores import make_store
+from crawlproj.cache.transfer.moves import Transfer
+from tests.support.fuzz import EXAMPLES, damaged, mangled
 from tests.support.probe import OFFLINE, default_cache
 
 PAGE = b"<html><title>A page</title></html>"
@@ -144,3 +154,65 @@ def test_har(probe, site):
     probe.project.run("cache", "export", "all.warc")
     assert b"SECRET" not in (probe.project.folder / "all.warc").read_bytes()
     assert probe.bodies("/gbk") == ["gone"]  # A live crawl doesn't get the user's own page.
+
+
+def pages_of_each(path, contents):
+    """Import each content from `path` into an empty cache, and give what that then holds."""
+    project = ProjectCache(Settings())
+
+    async def take():
+        async with make_store("memory://") as store:
+            catalog = Catalog(project, store)
+            with suppress(SetupError):
+                await Transfer(catalog, Filter(), lambda message: None).import_from([path])
+            return [await catalog.storage.read(info.ref) async for info in store.scan()]
+
+    with asyncio.Runner() as runner:
+        for content in contents:
+            path.write_bytes(content)
+            yield runner.run(take())
+
+
+@pytest.mark.fuzz
+def test_a_mangled_entry_of_a_har_costs_no_other(tmp_path):
+    headers, chance = [{"name": "Vary", "value": "Accept"}], random.Random(1)
+    sent = {"params": [{"name": "q", "value": "1"}]}
+    content = {"text": "AAAA", "encoding": "base64", "size": 3, "mimeType": "text/html"}
+    odd, sound = (
+        {
+            "startedDateTime": WHEN,
+            "request": {"method": "POST", "url": url, "headers": headers, "postData": sent},
+            "response": {"status": 302, "headers": headers, "content": content, "redirectURL": "/"},
+        }
+        for url in ("http://a.test/odd", "http://a.test/sound")
+    )
+    logs = ({"log": {"entries": [mangled(odd, chance), sound]}} for _ in range(EXAMPLES))
+    for pages in pages_of_each(tmp_path / "a.har", (json.dumps(log).encode() for log in logs)):
+        assert "http://a.test/sound" in [page.url for page in pages]
+
+
+@pytest.mark.fuzz
+@pytest.mark.parametrize("name", ["a.warc", "a.wacz"])
+def test_damaged_revisits_and_packages_give_only_true_pages(tmp_path, name):
+    path, chance = tmp_path / name, random.Random(1)
+    refers = f"WARC-Refers-To-Target-URI: http://a.test/0\r\nWARC-Refers-To-Date: {WHEN}\r\n"
+    revisit = record("http://a.test/1", b"", b"", kind="revisit", payload=PAGE)
+    whole = revisit.replace(b"WARC-Date", refers.encode() + b"WARC-Date")
+    whole += record("http://a.test/0", b"")
+    if name.endswith("z"):
+        with zipfile.ZipFile(path, "w") as package:
+            package.writestr(zipfile.ZipInfo("a.warc"), whole, zipfile.ZIP_DEFLATED)
+        whole = path.read_bytes()
+    assert [page.body for page in next(pages_of_each(path, [whole]))] == [PAGE] * 2
+    for pages in pages_of_each(path, (damaged(whole, chance) for _ in range(EXAMPLES))):
+        assert all(page.body == PAGE for page in pages)
+
+
+@pytest.mark.parametrize("damage", [{6: 0x54}, {9: 0x08, 46: 0xFF}], ids=["version", "name"])
+def test_a_wacz_with_a_damaged_directory_is_refused(tmp_path, damage):
+    with zipfile.ZipFile(path := tmp_path / "a.wacz", "w") as package:
+        package.writestr("a.warc", record("http://a.test/", b""))
+    data = bytearray(path.read_bytes())
+    for place, byte in damage.items():
+        data[data.index(b"PK\1\2") + place] = byte
+    assert list(pages_of_each(path, [data])) == [[]]

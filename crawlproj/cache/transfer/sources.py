@@ -15,6 +15,8 @@ from crawlproj.cache.transfer.warc_records import is_archive
 from crawlproj.utils.errors import SetupError
 
 _ARCHIVE = re.compile(r"\.w?arc(\.gz)?$", re.IGNORECASE)
+# Damage can also look like a password, an unknown method, a bad name or a place before the start.
+_ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
 def read_path(project: ProjectCache, path: Path) -> Iterator[Reading]:
@@ -42,7 +44,7 @@ def read_path(project: ProjectCache, path: Path) -> Iterator[Reading]:
 def _read_wacz(project: ProjectCache, path: Path) -> Iterator[Reading]:
     try:
         package = zipfile.ZipFile(path)
-    except zipfile.BadZipFile as error:
+    except _ZIP_DAMAGE as error:
         raise SetupError(f"{path} is not a whole WACZ file: {error}") from None
     with package:
         for member in package.infolist():
@@ -54,5 +56,5 @@ def _read_wacz(project: ProjectCache, path: Path) -> Iterator[Reading]:
                 try:
                     with package.open(member) as file:
                         yield from read_warc(project, file, name, member.file_size)
-                except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+                except _ZIP_DAMAGE as error:
                     yield Damaged(f"{name}: {error}")
