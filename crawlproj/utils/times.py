@@ -8,6 +8,9 @@ from datetime import time as time_of_day
 
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d{8}")
+# Python can't give the local time of the calendar's first and last days.
+_EARLIEST = datetime(1, 1, 4, tzinfo=UTC).timestamp()
+_LATEST = datetime(9999, 12, 28, tzinfo=UTC).timestamp()
 
 
 def parse_age(text: str) -> float:
@@ -48,5 +51,5 @@ def timestamp(seconds: float) -> str:
 
 def as_of_label(seconds: float) -> str:
     """For a file's name: the local date, with the time unless that is the day's end."""
-    moment = datetime.fromtimestamp(seconds).astimezone()
+    moment = datetime.fromtimestamp(min(max(seconds, _EARLIEST), _LATEST)).astimezone()
     return moment.strftime("as-of-%Y-%m-%dT%H%M%S").removesuffix("T235959")

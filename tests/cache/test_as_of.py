@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -13,9 +14,10 @@ from datetime import UTC, date, datetime
 import pytest
 
 from crawlproj.cache import open_cache
-from crawlproj.utils.times import parse_moment
+from crawlproj.utils.times import as_of_label, parse_moment, timestamp
 from tests.support import stores
 from tests.support.databases import stored_rows
+from tests.support.fuzz import EXAMPLES
 from tests.support.probe import OFFLINE, default_cache
 from tests.support.project import ROOT
 from tests.support.site import Reply, codes, country_routes, redirect, with_etag
@@ -133,6 +135,26 @@ def test_a_date_means_its_end_in_local_time(monkeypatch):
     finally:
         monkeypatch.undo()
         time.tzset()
+
+
+@pytest.mark.fuzz
+def test_any_text_is_a_moment_that_can_be_shown_or_is_named_as_wrong():
+    chance = random.Random(1)
+    parts = (
+        ["2026-03-01", "0001-01-01", "9999-12-31", "1969-12-31", "20260230", "7", "9" * 400, "٣"],
+        ["", "", "T00:00", " 23:59:59", "t09:30:15.5", "T24", "d", "w", ".", "\0", "\ud800"],
+        ["", "", "Z", "+23:59", "-23:59", "s"],
+    )
+    for _ in range(EXAMPLES * 10):
+        text = "".join(map(chance.choice, parts))
+        try:
+            moment = parse_moment(text)
+        except ValueError as error:
+            assert repr(text.strip()) in str(error)
+        else:
+            assert as_of_label(moment), text
+            if 0 < moment < 4e9:
+                assert parse_moment(timestamp(moment)) == pytest.approx(moment, abs=1), text
 
 
 def test_the_mapping_takes_a_date_and_lists_versions(new_url):
