@@ -1,9 +1,11 @@
 """Opens the SQLite file of runs. The cache reads it too, for the time that a run's number means."""
 
+import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from scrapy.settings import BaseSettings
 
@@ -84,16 +86,35 @@ def explained(path: Path) -> Iterator[None]:
         raise
     except OSError as error:
         raise SetupError(f"Can't write to OUTPUT_DIR {path.parent}: {error.strerror}") from None
-    except sqlite3.Error as error:
-        is_damaged = type(error) is sqlite3.DatabaseError
+    except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite's message may quote the damage.
+        is_damaged = type(error) in (sqlite3.DatabaseError, UnicodeDecodeError)
         advice = ". Restore it, or move it away to start a new record" if is_damaged else ""
         raise SetupError(f"Can't use the record of runs in {path}: {error}{advice}") from None
+
+
+def checked(cell: Any, kind: Any) -> Any:
+    """SQLite has no checksums, so a damaged cell can hold a value of any kind."""
+    if not isinstance(cell, kind):
+        raise sqlite3.DatabaseError("a value in it is damaged")
+    return cell
+
+
+def from_json(cell: Any, kind: type = dict, of: type = object) -> Any:
+    """The dict or the list in a cell, whose values must be of the kind `of`."""
+    try:
+        value = checked(json.loads(checked(cell, str)), kind)
+    except (ValueError, RecursionError):
+        raise sqlite3.DatabaseError("a value in it is damaged") from None
+    for element in value.values() if kind is dict else value:
+        checked(element, of)
+    return value
 
 
 def end_of_run(settings: BaseSettings, number: int) -> float:
     with reading(settings) as db:
         found = db.execute("SELECT ended FROM runs WHERE number = ?", [number]).fetchone()
-    if not found or found[0] is None:
+        ended = checked(found[0], float | None) if found else None
+    if ended is None:
         state = "has not ended" if found else f"is not on record in {runs_path(settings)}"
         raise ValueError(f"run {number} {state}. `scrapy runs` lists the runs")
-    return float(found[0])
+    return float(ended)

@@ -1,16 +1,23 @@
 """Runs go on record, and say what changed."""
 
 import json
+import random
 import signal
 import sqlite3
-from contextlib import closing
+from argparse import Namespace
+from contextlib import closing, suppress
 
 import pymongo
 import pytest
+from scrapy.settings import Settings
 
+from crawlproj.cli.runs import list_runs, show_changes
+from crawlproj.run.record.arguments import without_secrets
+from crawlproj.utils.errors import SetupError
 from crawlproj.utils.secrets import without_secrets
 from tests.support.databases import mysql_query
-from tests.support.project import wait_until
+from tests.support.fuzz import EXAMPLES, damaged, mangled
+from tests.support.project import ROOT, wait_until
 from tests.support.shop import REFRESH, Shop
 from tests.support.site import Reply
 
@@ -200,3 +207,30 @@ def test_a_key_that_starts_with_a_hash_sign_is_shown_as_the_key(project):
     """)
     project.crawl("orders")
     assert "  added   #1042\n" in project.run("changes", "orders").out
+
+
+@pytest.mark.fuzz
+def test_a_damaged_record_is_shown_or_gives_one_kind_of_error(tmp_path, capsys):
+    """SQLite has no checksums, so a damaged cell can hold anything."""
+    whole, chance = (ROOT / "tests/formats/v2/runs.sqlite").read_bytes(), random.Random(1)
+    path, settings = tmp_path / "runs.sqlite", Settings({"OUTPUT_DIR": str(tmp_path)})
+    for _ in range(EXAMPLES // 4):
+        path.write_bytes(damaged(whole, chance) if (is_blind := chance.random() < 0.3) else whole)
+        if not is_blind:
+            with closing(sqlite3.connect(path, isolation_level=None)) as db:
+                db.execute("PRAGMA synchronous = OFF")
+                cells = db.execute(f"SELECT * FROM {(table := chance.choice(['runs', 'rows']))}")
+                name, old = chance.choice(
+                    [*zip(cells.description, cells.fetchall()[-1], strict=True)]
+                )
+                text = damaged(f"{old} ".encode(), chance).decode(errors="replace")
+                new = chance.choice([text, b"\xff", -1e300, json.dumps(mangled([0], chance))])
+                with suppress(sqlite3.IntegrityError):
+                    db.execute(f"UPDATE OR IGNORE {table} SET {name[0]} = ?", [new])
+        as_json, since = chance.random() < 0.5, chance.choice([None, "1"])
+        options = Namespace(since=since, until=None, arguments=None, key=None, json=as_json)
+        with suppress(SetupError):
+            list_runs(settings, as_json=as_json)
+        with suppress(SetupError):
+            show_changes(settings, "countries", options)
+        capsys.readouterr()

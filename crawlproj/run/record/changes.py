@@ -1,6 +1,5 @@
 """The rows that runs added, changed and lost."""
 
-import json
 import sqlite3
 from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from crawlproj.run.record.runs import Run, as_text, find_runs, last_run
 from crawlproj.run.rows import Row
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.runs_file import checked, from_json
 
 # Both parts walk the index of the keys, so that a first page of them needs no sort.
 _CHANGES = """SELECT new.key, new.url, new.entry, old.data, new.data FROM rows AS new
@@ -52,7 +52,8 @@ def changes_in(
     sql = _CHANGES.format(new_key=test.format("new"), old_key=test.format("old"))
     values = vars(run) | {"key": key, "kind": kind, "offset": offset, "limit": limit}
     for name, url, entry, before, after in db.execute(sql, values):
-        old, new = json.loads(before or "{}"), json.loads(after or "{}")
+        name, url, entry = checked(name, str), checked(url, str), checked(entry, bytes | None)
+        old, new = from_json(before or "{}"), from_json(after or "{}")
         if before and after:
             fields = changed_fields(old, new, run.volatile)
             yield Change("changed", name, run.number, url, entry, new, fields)

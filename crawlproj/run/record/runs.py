@@ -4,7 +4,9 @@ import json
 import sqlite3
 import time
 from dataclasses import dataclass, fields
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args, get_origin
+
+from crawlproj.utils.runs_file import checked, from_json
 
 Result = Literal["good", "suspect", "partial", "unfinished"]
 _AS_JSON = ("arguments", "fields", "volatile", "failures", "findings", "remarks")
@@ -37,11 +39,16 @@ class Run:
 
     @classmethod
     def of(cls, row: tuple[Any, ...]) -> Self:
-        pairs = zip(_NAMES, row, strict=True)
-        return cls(*(json.loads(value) if name in _AS_JSON else value for name, value in pairs))
+        return cls(*(_read(cell, field.type) for cell, field in zip(row, fields(cls), strict=True)))
 
 
 _NAMES = [field.name for field in fields(Run)]
+
+
+def _read(cell: object, kind: Any) -> Any:
+    if (container := get_origin(kind)) in (dict, list):
+        return from_json(cell, container, get_args(kind)[-1])
+    return checked(cell, str if kind is Result else kind)
 
 
 def find_runs(
