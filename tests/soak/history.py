@@ -12,7 +12,7 @@ from crawlproj.cache.stores.base import batches
 from tests.support import stores
 
 MOST_LOST = 32  # What docs/history.md allows for one damaged record.
-_TIMES_ASKED = 6
+_TIMES_ASKED = 3
 
 
 class History:
@@ -34,7 +34,14 @@ class History:
             for since, replies, _ in site.editions[:-1]
             for path in paths
         )
-        stores.put(self.url, *entries)
+
+        async def write(store):
+            storage = Storage(make_store("memory://"))
+            for entry in entries:
+                await storage.write(stores.key(entry.url), entry)
+            await _copy(storage.store, store)
+
+        stores.with_store(self.url, write)
         self.check()
         assert len(self.known) == len(paths) * (len(site.editions) - 1)
 
@@ -64,9 +71,10 @@ class History:
                 assert held.get(self._site.origin + path) == reply.body, f"{path} was not stored"
 
     async def _read(self, store):
-        storage, found = Storage(store := await _copy_in_memory(store)), {}
+        await _copy(store, copy := make_store("memory://"))
+        storage, found = Storage(copy), {}
         self._current, self._unreadable = {}, []
-        for page in [info.ref async for info in store.scan()]:
+        for page in [info.ref async for info in copy.scan()]:
             timeline = await storage.timeline(page)
             self._current[page] = timeline.current
             if not timeline.current:
@@ -123,9 +131,8 @@ class History:
                 assert entry and entry.body == expected, f"{page.url} is wrong as of {when}"
 
 
-async def _copy_in_memory(store):
-    """A few large questions to a server are far quicker than several for each page."""
-    copy = make_store("memory://")
+async def _copy(store, copy):
+    """Work is done on a copy in memory, since a server would be asked several times a version."""
     shelves = [(store, copy), (store.history, copy.history)]
     for source, target in shelves[: 1 + await Storage(store).has_versions()]:
         async for infos in batches(source.scan()):
@@ -134,4 +141,3 @@ async def _copy_in_memory(store):
                     await target.put(info, blob)
     for name, _, used in await store.dictionaries():
         await copy.put_dictionary(name, await store.get_dictionary(name), used)
-    return copy

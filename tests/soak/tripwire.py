@@ -33,7 +33,8 @@ class Tripwire:
         plan = {"functions": self._functions, "report": str(self._report), "goal": None, "fuse": 0}
         if self._visits:
             line = self._chance.choice(sorted(self._visits))
-            plan["goal"] = line, self._chance.randint(1, self._visits[line])
+            # Early visits are likelier, since a kill may have left the next command less to do.
+            plan["goal"] = line, 1 + int(self._visits[line] * self._chance.random() ** 2)
             plan["fuse"] = self._chance.choice([0, self._chance.uniform(0, 0.002)])
         self._report.unlink(missing_ok=True)
         self._project.environment[_VARIABLE] = json.dumps(plan)
