@@ -14,8 +14,14 @@ def page_title(html: str) -> str | None:
 
     Raises ValueError if the page is nested too deeply.
     """
+    head, end, _ = html.partition("</title>")  # It is nearly always in the first few lines.
+    title = _first_title(head + end)
+    return " ".join((title or _first_title(html)).split()) or None
+
+
+def _first_title(html: str) -> str:
     utf8 = html.encode()
     check_depth(utf8, "utf-8")
     found = _TITLES.extract(utf8, "utf-8")
     titles = Counter(found.get_all("all")) - Counter(found.get_all("tooltips"))
-    return " ".join(next(iter(titles), "").split()) or None
+    return next(iter(titles), "")

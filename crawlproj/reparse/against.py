@@ -124,7 +124,9 @@ class RunSource(Source):
     def rows(self, fields: Collection[str]) -> Iterator[Row]:
         sql = "SELECT data FROM rows WHERE series = ? AND good AND until_run IS NULL"
         with runs_file.reading(self._settings) as db:
-            yield from (json.loads(data) for (data,) in db.execute(sql, [self._run.series]))
+            yield from (
+                runs_file.from_json(data) for (data,) in db.execute(sql, [self._run.series])
+            )
 
 
 def source_for(crawler: Crawler) -> Source:

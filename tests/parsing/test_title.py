@@ -12,6 +12,7 @@ from crawlproj.parsing.title import page_title
         ("<svg><title>Icon</title></svg>", None),
         ("<!-- <title>Old</title> --><p>Text", None),
         ("<title> </title>", None),
+        ("<!-- </title> --><script>'</title>'</script><title>Late</title>", "Late"),
         ("", None),
     ],
 )

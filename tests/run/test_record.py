@@ -12,7 +12,6 @@ import pytest
 from scrapy.settings import Settings
 
 from crawlproj.cli.runs import list_runs, show_changes
-from crawlproj.run.record.arguments import without_secrets
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.secrets import without_secrets
 from tests.support.databases import mysql_query
