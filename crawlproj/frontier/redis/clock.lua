@@ -1,5 +1,6 @@
 #!lua
--- A host's turn, by Redis's clock. Times are in milliseconds. Returns how long to wait.
+-- A host's turn, by Redis's clock. Times are in milliseconds. Returns how long to wait,
+-- or -1 if the turn is taken and leaves no gap before the next.
 local host = KEYS[1]
 local action, amount, slow, slow_for = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
 local time = redis.call('TIME')
@@ -22,4 +23,4 @@ end
 next_turn = math.max(next_turn, now + amount)
 redis.call('HSET', host, 'next', next_turn)
 redis.call('PEXPIREAT', host, math.ceil(math.max(next_turn, slow_until)) + 60000)
-return 0
+return amount == 0 and -1 or 0
