@@ -11,7 +11,6 @@ from html import escape
 from typing import NamedTuple
 from urllib.parse import urljoin
 
-from lxml import etree
 from scrapy.http import TextResponse
 
 from crawlproj.cache import convert, visible
@@ -19,6 +18,7 @@ from crawlproj.cache.entry import Entry
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.page import quick_copy
+from crawlproj.cache.visible import feed_html
 
 LARGEST = 10_000_000  # Of a page or an image, and of all that is put into a page.
 _MOST_LOOKUPS = 300
@@ -50,9 +50,7 @@ def image_address(entry: Entry) -> str | None:
 async def snapshot(catalog: Catalog, entry: Entry) -> str:
     response = convert.to_response(entry)
     assert isinstance(response, TextResponse)
-    parser = etree.HTMLParser(target=(writer := _Writer()), encoding="utf-8", huge_tree=True)
-    parser.feed(response.text.encode(errors="replace") or b" ")
-    parser.close()
+    feed_html(response.text, writer := _Writer())
     parts, base = _Parts(catalog), _joined(response.url, writer.base)
     return "".join([p if isinstance(p, str) else await parts.fill(p, base) for p in writer.pieces])
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from lxml import etree
 from scrapy.http import HtmlResponse, TextResponse, XmlResponse
@@ -72,10 +73,15 @@ def visible_lines(entry: Entry) -> list[str] | None:
             return json.dumps(data, indent=1, sort_keys=True, ensure_ascii=False).split("\n")
     if not isinstance(response, HtmlResponse | XmlResponse):
         return response.text.splitlines()
-    parser = etree.HTMLParser(target=_Reader(), encoding="utf-8", huge_tree=True)
-    parser.feed(response.text.encode(errors="replace") or b" ")
-    lines: list[str] = parser.close()
+    lines: list[str] = feed_html(response.text, _Reader())
     return lines
+
+
+def feed_html(text: str, target: object) -> Any:
+    """Give a page to a target for lxml's parser, and return what its `close` does."""
+    parser = etree.HTMLParser(target=target, encoding="utf-8", huge_tree=True)
+    parser.feed(text.encode(errors="replace") or b" ")
+    return parser.close()
 
 
 def look_of(entry: Entry) -> object:
