@@ -1,7 +1,11 @@
+import gc
 import os
+import shutil
 import uuid
+from unittest.mock import patch
 
 import pytest
+from filelock import FileLock
 
 from tests.support import services
 from tests.support.probe import Probe
@@ -10,6 +14,21 @@ from tests.support.shop import Shop
 from tests.support.site import Site
 
 BACKENDS = ["sqlite", "file", "mongodb", "mysql"]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection goes through all that the tests have imported.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def outer_environment():
+    """Gives the environment as it was. The tests go without the system's certificates.
+
+    They need none, and PyMySQL would take 0.1 s to load them for each connection.
+    """
+    outer = dict(os.environ)
+    with patch.dict(os.environ, SSL_CERT_FILE=os.devnull):
+        yield outer
 
 
 @pytest.fixture
@@ -70,16 +89,20 @@ def shop(project, site):
 
 
 @pytest.fixture(scope="session")
-def servers(tmp_path_factory):
+def servers(tmp_path_factory, outer_environment):
     """Gives a running server of a kind. It is started again if an earlier test stopped it."""
     running = {}
 
     def get(kind):
         if kind not in running:
             try:
-                running[kind] = kind(tmp_path_factory.mktemp(kind.program), durable=False)
+                with patch.dict(os.environ, outer_environment, clear=True):  # It may download.
+                    server = kind(tmp_path_factory.mktemp(kind.program), durable=False)
             except services.NotInstalled as error:
                 (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+            if kind is services.Mysql and "PYTEST_XDIST_WORKER" in os.environ:
+                _share_set_up(server, tmp_path_factory.getbasetemp().parent / "new-mysql")
+            running[kind] = server
         running[kind].thaw()
         running[kind].start()
         return running[kind]
@@ -87,6 +110,17 @@ def servers(tmp_path_factory):
     yield get
     for server in running.values():
         server.stop(kill=True)
+
+
+def _share_set_up(server, copy):
+    """MySQL takes seconds to make its data folder, so one process does it for all."""
+    with FileLock(copy.with_suffix(".lock")):
+        if copy.exists():
+            shutil.copytree(copy, server.folder, dirs_exist_ok=True)
+        else:
+            server.command()  # Which makes it.
+            shutil.copytree(server.folder, copy.with_suffix(".part"))
+            copy.with_suffix(".part").rename(copy)
 
 
 @pytest.fixture

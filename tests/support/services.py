@@ -106,6 +106,7 @@ class Mongo(Service):
             "--nounixsocket",
             "--wiredTigerCacheSizeGB=0.5",
             "--setParameter=ttlMonitorSleepSecs=1",
+            "--setParameter=diagnosticDataCollectionEnabled=false",
             # Answers would otherwise stop for 15 s before each shutdown.
             "--setParameter=shutdownTimeoutMillisForSignaledShutdown=0",
         ]
@@ -125,6 +126,7 @@ class Mysql(Service):
         if not self.durable:
             options += ["--innodb-flush-method=nosync", "--innodb-flush-log-at-trx-commit=2"]
             options += ["--innodb-doublewrite=OFF", "--loose-innodb-redo-log-capacity=32M"]
+            options.append("--loose-innodb-log-writer-threads=OFF")  # They spin as they wait.
         is_mariadb = b"MariaDB" in subprocess.check_output([self.path, "--version"])
         if not data.exists():
             base = Path(self.path).resolve().parent.parent
