@@ -235,6 +235,8 @@ DAYS = """
 
 @pytest.mark.skipif(not VERSIONS.exists(), reason="the recorded versions are not in ../shared")
 def test_48_days_of_real_pages_come_back_exactly(foreign, site, cache_url):
+    """All 48 on the default backend. The others hold the same bytes, and take the first days."""
+    days = 48 if cache_url.startswith("sqlite") else 5
     pages = defaultdict(list)
     with tarfile.open(VERSIONS) as archive:
         read = {m.name: archive.extractfile(m).read() for m in archive if m.isfile()}
@@ -243,9 +245,9 @@ def test_48_days_of_real_pages_come_back_exactly(foreign, site, cache_url):
     site.routes = {f"/{name}": list(bodies) for name, bodies in pages.items()}
     foreign.spiders(DAYS)
     urls = " ".join(site.url + path for path in site.routes)
-    foreign.crawl("days", None, "-O", "days.jsonl", days=48, urls=urls, cache=cache_url)
+    foreign.crawl("days", None, "-O", "days.jsonl", days=days, urls=urls, cache=cache_url)
     assert foreign.lines("days.jsonl") == [
         {name: hashlib.sha256(bodies[day]).hexdigest() for name, bodies in pages.items()}
-        for day in range(48)
+        for day in range(days)
     ]
-    assert len(site.log) == 48 * 4
+    assert len(site.log) == days * 4

@@ -126,7 +126,8 @@ def test_a_failed_write_does_not_cost_the_page(project, site, new_url, backend):
 
 @pytest.mark.parametrize("harm", ["cut", "head", "middle"])
 def test_a_damaged_database_file_costs_no_row_and_can_be_repaired(project, site, harm):
-    site.routes = country_routes(300)
+    pages = 20 if harm == "head" else 300  # The middle of the file must lie among the pages.
+    site.routes = country_routes(pages)
     project.crawl("countries", site)
     data = project.cache_file.read_bytes()
     half = len(data) // 2 // 4096 * 4096
@@ -137,11 +138,11 @@ def test_a_damaged_database_file_costs_no_row_and_can_be_repaired(project, site,
     }
     project.cache_file.write_bytes(harmed[harm])
     assert "verify --repair" in project.crawl("countries", site).err
-    assert project.column() == codes(300)
+    assert project.column() == codes(pages)
     assert [project.run("cache", "verify", *o).code for o in ([], ["--repair"], [])] == [1, 0, 0]
     assert harm == "head" or project.run("cache", "stats", "--json").json["pages"] > 50
     project.crawl("countries", site)
-    assert project.crawl("countries", site).stats["httpcache/hit"] == 302
+    assert project.crawl("countries", site).stats["httpcache/hit"] == pages + 2
 
 
 def test_somebody_elses_file_is_refused_and_left_alone(project, site):

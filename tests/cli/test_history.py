@@ -167,10 +167,12 @@ def test_import_reads_revisits_in_any_order_and_counts_those_with_no_original(ca
     assert story(cache.url, "http://a.test/twin") == [(twin, twin, b"one")]
 
 
+WORDS = [random.Random(n).randbytes(6).hex() for n in range(1500)]
+
+
 def prose(number):
     """Pages with no template, in one language: only a trained dictionary helps them."""
-    words = [random.Random(n).randbytes(6).hex() for n in range(1500)]
-    return " ".join(random.Random(number).choices(words, k=300)).encode()
+    return " ".join(random.Random(number).choices(WORDS, k=300)).encode()
 
 
 def test_recompress_shrinks_what_it_can_and_keeps_every_page(cache, cache_url):

@@ -12,9 +12,9 @@ URLS, RATE = 40_000, 0.01
 DIGESTS = [hashlib.blake2b(b"%d" % number, digest_size=18).digest() for number in range(URLS)]
 
 
-def check_skips(layers, skipped):
-    assert 0 < skipped < URLS * RATE
-    assert skipped == pytest.approx(bloom.expected_skips(layers, URLS - skipped), rel=0.25)
+def check_skips(layers, skipped, urls=URLS):
+    assert 0 < skipped < urls * RATE
+    assert skipped == pytest.approx(bloom.expected_skips(layers, urls - skipped), rel=0.25)
 
 
 def test_the_local_filter_keeps_its_rate_past_its_capacity_and_through_a_save():
@@ -29,7 +29,8 @@ def test_the_local_filter_keeps_its_rate_past_its_capacity_and_through_a_save():
 
 
 def test_the_filter_in_redis_keeps_its_rate_past_its_capacity(redis):
-    layers = bloom.plan(2000, RATE)
+    urls = URLS // 4
+    layers = bloom.plan(urls // 20, RATE)
 
     async def push(server, worker, digests):
         outbox = [("push", digest, f"{digest.hex()} 0 x") for digest in digests]
@@ -44,8 +45,8 @@ def test_the_filter_in_redis_keeps_its_rate_past_its_capacity(redis):
         server = Server(redis.url(), "test")
         crawl = await server.join("test", layers, "")
         worker = {"crawl": crawl["id"], "held": [], "want": 0, "name": "w", "state": 0}
-        check_skips(layers, await push(server, worker, DIGESTS))
-        assert await push(server, worker, DIGESTS[::20]) == URLS // 20
+        check_skips(layers, await push(server, worker, DIGESTS[:urls]), urls)
+        assert await push(server, worker, DIGESTS[:urls:20]) == urls // 20
         await server.close()
 
     asyncio.run(run())

@@ -154,9 +154,10 @@ def test_an_item_that_an_earlier_part_could_not_store_fails_the_last(
 
 
 def test_crawls_in_two_redis_databases_keep_their_own_rows(project, site, worker, redis):
+    site.routes = country_routes(80, delay=0.05)
     worker(CLOSESPIDER_ITEMCOUNT=3).wait()
     assert worker(REDIS_URL=redis.url("1")).wait().code == 0
-    assert "countries.csv (400 rows)" in worker().wait().err
+    assert "countries.csv (80 rows)" in worker().wait().err
 
 
 def test_a_crawl_whose_first_rows_are_not_on_record_is_no_good_run(project, site, worker):

@@ -76,10 +76,22 @@ def test_the_latest_row_wins_whole(project, emit, url):
     assert (by_id(url)[1].get("old"), by_id(url)[1]["when"]) == (None, datetime(2020, 1, 2, 3))
 
 
+@pytest.fixture
+def limit_of_16_mb(url, backend):
+    """MongoDB's limit for an item, on MySQL too."""
+    if backend == "mysql":
+        server = url.rpartition("/")[0] + "/mysql"
+        mysql_query(server, f"SET GLOBAL max_allowed_packet = {2**24}")
+    yield
+    if backend == "mysql":
+        mysql_query(server, "SET GLOBAL max_allowed_packet = DEFAULT")
+
+
+@pytest.mark.usefixtures("limit_of_16_mb")
 def test_a_bad_item_does_not_take_its_batch_with_it(project, emit, url, backend):
     emit(
         "[*({'id': n, 'v': n} for n in range(50)), {'id': 50, 'v': 10**30},"
-        " {'id': 51, 'text': 'x' * 70_000_000}, {'id': 52, 'v': 52}]"
+        " {'id': 51, 'text': 'x' * 17_000_000}, {'id': 52, 'v': 52}]"
     )
     result = project.crawl("things", code=1)
     assert sorted(by_id(url)) == [*range(50), 52]
