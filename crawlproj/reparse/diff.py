@@ -12,7 +12,7 @@ from scrapy.crawler import Crawler
 from crawlproj.reparse.against import source_for
 from crawlproj.reparse.options import options_of
 from crawlproj.run.outcome import outcome_of
-from crawlproj.run.rows import Row, field_names, key_field
+from crawlproj.run.rows import Row, field_names, is_filled, key_field
 from crawlproj.utils.errors import SetupError
 
 _SHOWN_LENGTH = 60
@@ -97,9 +97,9 @@ class DiffPipeline:
         """Return how many have a key. Under the spider's own key, the last row wins."""
         keyed = 0
         for row in rows:
-            if name := self.source.text(row.get(key or "")):
+            if is_filled(value := row.get(key or "")) and (name := self.source.text(value)):
                 keyed += 1
-                form = ascii(self._forms(row[key or ""], is_old)[0].strip('"'))
+                form = ascii(self._forms(value, is_old)[0].strip('"'))
                 one_of = ascii(name) if key == self._own_key else None
             else:  # Such a row can only be added or gone.
                 filled = {n: text for n, v in sorted(row.items()) if (text := self.source.text(v))}

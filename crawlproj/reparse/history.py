@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from urllib.parse import urljoin
 
 from scrapy.crawler import Crawler
@@ -21,6 +22,8 @@ from crawlproj.utils.errors import SetupError
 from crawlproj.utils.secrets import HIDDEN, without_secrets
 from crawlproj.utils.settings import read_as_of, run_number
 from crawlproj.utils.terminal import say
+
+_STARTS = {"start_url", "urls"}
 
 
 def runs_for(crawler: Crawler, options: Options) -> list[Run]:
@@ -48,13 +51,17 @@ def settle(crawler: Crawler, options: Options) -> None:
                 f"needs them, give them again: {' '.join(f'-a {name}=...' for name in lacking)}",
             )
         if known.keys() - given.keys() and not options.rows_file:
-            shown = " ".join(f"-a {name}={value}" for name, value in known.items())
-            say(f"With the arguments of run {model.number}: {shown}")
+            _say_taken(model, known)
     elif number := run_number(crawler.settings["HTTPCACHE_AS_OF"]):
         raise SetupError(f"Run {number} is not one of this spider with these arguments.")
+    elif last := _last_on_site(crawler, options):
+        starts = {n: v for n, v in last.arguments.items() if n in _STARTS and HIDDEN not in v}
+        options.arguments, options.may_guess_start = starts | given, False
+        _say_taken(last, starts)
+        return
     # The last crawl's start pages are no stand-in for those of other arguments.
     options.may_guess_start = bool(model) or given.keys() <= {"start_url"}
-    if not model or model.arguments:
+    if not model or model.arguments.keys() & _STARTS:
         _choose_site(crawler, options)
 
 
@@ -77,6 +84,19 @@ def _model(crawler: Crawler, runs: list[Run]) -> Run | None:
     )
 
 
+def _last_on_site(crawler: Crawler, options: Options) -> Run | None:
+    """For new arguments that name no site, the run whose site they are meant for."""
+    given = options.arguments
+    if not given or given.keys() & _STARTS or not issubclass(crawler.spidercls, BaseSpider):
+        return None
+    return _model(crawler, runs_for(crawler, replace(options, arguments={})))
+
+
+def _say_taken(run: Run, arguments: dict[str, str]) -> None:
+    if shown := " ".join(f"-a {name}={value}" for name, value in arguments.items()):
+        say(f"With the arguments of run {run.number}: {shown}")
+
+
 def _public(arguments: dict[str, str]) -> dict[str, str]:
     return {name: value.rstrip("/") for name, value in arguments.items() if value != HIDDEN}
 
@@ -89,7 +109,7 @@ def _may_be_on(run: Run, crawler: Crawler, hosts: Sequence[str]) -> bool:
 def _choose_site(crawler: Crawler, options: Options) -> None:
     """With no start URL, take the one site that the spider has crawled, or the practice site."""
     spider = crawler.spidercls
-    if not issubclass(spider, BaseSpider) or options.arguments.keys() & {"start_url", "urls"}:
+    if not issubclass(spider, BaseSpider) or options.arguments.keys() & _STARTS:
         return
     if spider.start_url or getattr(spider, "start_urls", None):
         return
@@ -103,6 +123,6 @@ def _choose_site(crawler: Crawler, options: Options) -> None:
             say("This reparses the practice site. Choose another with -a start_url=URL.")
     elif len(origins) == 1:
         options.arguments = options.arguments | {"start_url": origins[0]}
-        options.knows_start = False
+        options.knows_start = not options.may_guess_start  # Or it has only this page to try.
     elif origins:
         raise SetupError(f"Choose a site with -a start_url=URL: {', '.join(origins[:10])}")

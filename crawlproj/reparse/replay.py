@@ -73,7 +73,7 @@ class StartMiddleware:
             return None
 
     async def _replay(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        why, failure = "the cache doesn't say where the crawl began", None
+        why, failure = "no start URL is given or on record", None
         if self._options.knows_start:
             try:
                 async for value in start:
@@ -121,8 +121,10 @@ class StartMiddleware:
             return None
         plans = {finish.plan for finish in pages.finishes}
         is_edited = plans and self._cache.register.plan not in plans
-        is_dated = _DATED.search(self._asked.split("/", 3)[-1])
-        if is_edited and self._asked and not is_dated and "start_url" not in options.arguments:
+        path = "".join(self._asked.split("/", 3)[3:])
+        is_dated = _DATED.search(path)
+        names_a_site = "start_url" in options.arguments and not path
+        if is_edited and self._asked and not is_dated and not names_a_site:
             return None  # The spider asks for new pages, and those are what is missing.
         if cause := self._why_unsafe(pages.starts(until)):
             self._outcome.fail(f"The replay can't start, and page by page is not safe: {cause}.")

@@ -124,3 +124,17 @@ def test_a_number_reads_the_same_however_it_is_written():
 )
 def test_other_spellings_of_a_spreadsheet(ours, theirs):
     assert readings(ours)[0] in readings(theirs) and readings(ours)[0] not in readings("2 Mar 2026")
+
+
+def test_rows_with_blank_keys_are_matched_by_content(project):
+    source = """
+        class Blank(scrapy.Spider):
+            name, item_key, start_urls = "blank", "sku", ["data:,"]
+
+            def parse(self, response):
+                return [{"sku": sku, "n": n} for sku, n in [(" ", 0), (" ", 1), ("a", 2)][::%d]]
+    """
+    project.spiders(source % 1)
+    project.crawl("blank")
+    project.spiders(source % -1)
+    assert "0 rows added, 0 gone, 0 changed" in reparse(project, "blank", "--exit-code").out

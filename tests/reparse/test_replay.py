@@ -168,3 +168,38 @@ def test_the_pages_behind_a_login_that_version_1_did_not_store(project, new_url)
                 yield {"url": response.url}
     """)
     assert items(project, "reparse", "a") == [{"url": page} for page in sorted(pages)]
+
+
+def test_a_mistyped_start_url_is_not_made_up_for_with_another_crawls_pages(project, site):
+    site.routes = {"/docs/": links("/docs/a"), "/docs/a": "a"}
+    project.crawl("site", site.url + "/docs/")
+    assert "/dcos/: " in reparse(project, "site", start_url=site.url + "/dcos/", code=1).err
+    reparse(project, "site", start_url=site.url)  # This only names the site.
+    assert len(project.rows("site.csv")) == 2
+
+
+def test_new_arguments_that_name_no_site_are_for_the_last_runs(project, site):
+    site.routes = {"/docs/": links("/docs/a", "/docs/b"), "/docs/a": "a", "/docs/b": "b"}
+    project.crawl("site", site.url + "/docs/")
+    found = items(project, "reparse", "site", deny="/b$")
+    assert [row["url"].removeprefix(site.url) for row in found] == ["/docs/", "/docs/a"]
+
+
+def test_a_spider_that_makes_its_start_url_from_an_argument_keeps_it(project, site):
+    site.default = "page"
+    project.spiders(f"""
+        from crawlproj.spiders import BaseSpider
+
+        class Shelf(BaseSpider):
+            name, item_pages = "shelf", ""
+
+            def __init__(self, shelf):
+                self.start_url = "{site.url}/" + shelf
+                super().__init__(shelf=shelf)
+
+            def parse_page(self, response):
+                yield {{"url": response.url}}
+    """)
+    project.crawl("shelf", shelf="a")
+    assert "page by page" not in reparse(project, "shelf").err
+    assert f"{site.url}/b: " in reparse(project, "shelf", shelf="b", code=1).err

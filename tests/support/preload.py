@@ -1,12 +1,10 @@
 """What the fork server imports, once, so that each command's process needn't."""
 
-import functools
 import gc
 import importlib
 import sys
 
 from scrapy.settings import default_settings
-from scrapy.utils import versions
 from scrapy.utils.misc import walk_modules_iter
 
 for package in ("scrapy.commands", "crawlproj"):
@@ -27,8 +25,5 @@ for name in (
     "cachetools",
 ):
     importlib.import_module(name)
-# Each crawl would read the metadata of six packages, for one line of its log.
-versions.version = functools.cache(versions.version)
-versions.get_versions()
 assert "twisted.internet.reactor" not in sys.modules, "A command must install its own reactor"
 gc.freeze()
