@@ -16,6 +16,7 @@ from crawlproj.cache.entry import Ref
 from crawlproj.cache.storage import Storage
 from tests.support import stores
 from tests.support.project import wait_until
+from tests.support.site import links
 
 PAGE = "http://a.test/shop"
 HTML = "<title>Shop</title><script>t={}</script><p>Tea: <b>{}</b> euros<p hidden>{}<p>Café"
@@ -212,3 +213,18 @@ def test_many_sites_that_take_turns_compress_as_well_as_a_few():
         return stores.with_store("memory://", write)
 
     assert bytes_a_page(300) < 1.05 * bytes_a_page(3) < 1000
+
+
+def test_verify_finds_the_versions_of_a_page_that_has_been_lost(project, site, cache_url):
+    async def lose_one(store):
+        await store.delete([info.ref async for info in store.scan() if info.url.endswith("/lost")])
+
+    project.settings |= {"HTTPCACHE_URL": cache_url, "HTTPCACHE_REFRESH": True}
+    for day in range(3):
+        site.default = links("/lost") + f"<p>Day {day}" + "<p>The same on every day." * 20
+        project.crawl("site", site)
+    stores.with_store(cache_url, lose_one)
+    found = project.run("cache", "verify")
+    assert (found.code, found.out.count("/lost: its version of")) == (1, 2)
+    assert "2 damaged, and removed" in project.run("cache", "verify", "--repair").out
+    assert project.run("cache", "verify", "--json").json["versions"] == 4  # With robots.txt's.

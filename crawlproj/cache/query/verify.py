@@ -1,14 +1,18 @@
 """Checks every entry of a cache and its earlier versions, and can remove what is damaged."""
 
+import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
-from crawlproj.cache.entry import Entry, Info
+from crawlproj.cache.entry import FAMILY_SIZE, Entry, Info, Ref
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.filters import Filter
-from crawlproj.cache.storage.timeline import Timeline
+from crawlproj.cache.storage.timeline import Timeline, family_of
+from crawlproj.cache.stores.base import Store, batches
 from crawlproj.utils.times import timestamp
 
 
@@ -36,9 +40,14 @@ async def check_entries(
                 if cause := await _damage(catalog, info, entry, began):
                     on_damage(info.url, cause)
                 if has_versions:
-                    checked.versions += await _check_versions(catalog, info, on_damage, repair)
+                    listed = partial(catalog.storage.timeline, info.ref)
+                    checked.versions += await _check_versions(catalog, listed, on_damage, repair)
                 if cause and repair:
                     await _remove(catalog, info)
+        if has_versions and not chosen.is_set:
+            async for family in _without_a_page(store):
+                listed = partial(_orphans, store, family)
+                checked.versions += await _check_versions(catalog, listed, on_damage, repair)
     except CacheDamaged:
         if repair or not faults:  # Otherwise it has just been reported.
             raise
@@ -62,18 +71,42 @@ def _agree(info: Info, entry: Entry) -> bool:
 
 
 async def _check_versions(
-    catalog: Catalog, page: Info, on_damage: Callable[[str, str], None], repair: bool
+    catalog: Catalog,
+    listed: Callable[[], Awaitable[Timeline]],
+    on_damage: Callable[[str, str], None],
+    repair: bool,
 ) -> int:
-    timeline = await catalog.storage.timeline(page.ref)
+    timeline = await listed()
     damaged = await _unreadable(timeline)
     if damaged:  # A running crawl may have been pruning them just then.
-        timeline = await catalog.storage.timeline(page.ref)
+        timeline = await listed()
         damaged = await _unreadable(timeline)
     for info, cause in damaged.items():
-        on_damage(page.url, f"its version of {timestamp(info.stored)}: {cause}")
+        on_damage(timeline.page.url, f"its version of {timestamp(info.stored)}: {cause}")
     if repair:
         await catalog.storage.delete_versions([*damaged, *timeline.doubles])
     return len(timeline.earlier) + len(timeline.stranded)
+
+
+async def _without_a_page(store: Store) -> AsyncIterator[Ref]:
+    """The families of the versions whose current copy has been lost, as in a rebuilt file."""
+    with closing(sqlite3.connect("")) as db:
+        db.execute("CREATE TABLE families (key PRIMARY KEY, url)")
+        # Versions first: a running crawl stores a page before any version of it.
+        async for batch in batches(store.history.scan()):
+            rows = [(info.key[:FAMILY_SIZE], info.url) for info in batch]
+            db.executemany("INSERT OR IGNORE INTO families VALUES (?, ?)", rows)
+        for _ in range(2):  # One listing of a folder can miss a file that is being replaced.
+            if db.execute("SELECT 1 FROM families").fetchone():
+                async for batch in batches(store.scan()):
+                    keys = [family_of(info.ref)[:1] for info in batch]
+                    db.executemany("DELETE FROM families WHERE key = ?", keys)
+        for key, url in db.execute("SELECT key, url FROM families"):
+            yield Ref(key, url)
+
+
+async def _orphans(store: Store, family: Ref) -> Timeline:
+    return Timeline(store.history, family, None, await store.history.starting_with(family), {})
 
 
 async def _unreadable(timeline: Timeline) -> dict[Info, str]:
