@@ -106,6 +106,9 @@ class Judge:
             target, decision = found.entry, await self._by_all_rules(request, found, asked, False)
             if not target or self._scrapy_policy.review(decision, target, request).action != "hit":
                 return False
+            # Middlewares set the next request's headers anew, and may choose another variant.
+            if any(not name.startswith("cookie") for name in target.vary):
+                return False
             if (entry := target).status not in policy.REDIRECTS:
                 return entry.status < 300
         return False

@@ -226,3 +226,23 @@ def test_a_temporary_redirect_is_reused_only_with_its_good_target(probe, site):
     short = {"HTTPCACHE_EXPIRATION_PATTERNS": {"/b": 1e-6}}
     assert probe.bodies("/kept", "/failed", "/expired", **short) == ["a"] * 3
     assert site.paths() == ["/failed", "/expired"]
+
+
+def test_a_temporary_redirect_is_not_reused_if_its_target_varies_by_a_header(probe, site):
+    probe.project.write(
+        "local/rotate.py",
+        """
+        class Rotate:
+            def __init__(self):
+                self.agents = iter(open("agents").read())
+
+            def process_request(self, request):
+                request.headers["User-Agent"] = next(self.agents)
+        """,
+    )
+    probe.project.settings["DOWNLOADER_MIDDLEWARES"] = {"local.rotate.Rotate": 450}
+    for signature, agents in (("old", "aa"), ("new", "ab")):
+        probe.project.write("agents", agents)
+        target = Reply("file", headers={"Vary": "User-Agent"})
+        site.routes = {"/file": redirect(f"/{signature}"), f"/{signature}": target}
+        assert probe.bodies("/file") == ["file"]
