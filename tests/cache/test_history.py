@@ -281,3 +281,25 @@ def test_a_version_whose_listing_has_an_earlier_time_is_not_served_for_that_time
         assert await body_on(store, 0) == "damaged"
 
     in_memory(work)
+
+
+def test_a_writer_that_loses_a_race_leaves_no_gap_between_two_versions():
+    def page(body, when):
+        return stores.entry("http://a.test/", body * 50, stored=when, validated=when)
+
+    async def race(store):
+        key, put = stores.key("http://a.test/"), store.history.put
+
+        async def put_after_the_rival(info, blob):
+            store.history.put = put
+            await Storage(store).write(key, page(b"new", 1021.0))
+            await put(info, blob)
+
+        await Storage(store).write(key, page(b"old", 1000.0))
+        store.history.put = put_after_the_rival
+        await Storage(store).write(key, page(b"new", 1020.0))
+        ref = Ref(key, "http://a.test/")
+        found = [await Storage(store, as_of=when).read(ref) for when in (1019, 1020.5, 1021)]
+        return [entry and entry.body[:3] for entry in found]
+
+    assert stores.with_store("memory://", race) == [b"old", b"old", b"new"]

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from crawlproj.cache.entry import Entry, Info, Ref
@@ -78,16 +79,21 @@ class Storage(Pages):
     ) -> None:
         """Make a download the current copy. `is_first` saves a read if there is likely none."""
         ref = Ref(key, entry.url)
+        archived: list[Entry] = []  # By tries that another writer has beaten.
 
         async def plan(old: Entry | None) -> Change:
             if not old:
                 return Change(entry)
+            if archived:
+                await self._close_gap(ref, old, archived.pop())
             if old.validated > entry.validated + CLOCK_SKEW_SECS:
                 # A step of its own, so that every writer gives the version the same first time.
                 return Change(_seen_before(old, entry.stored), is_last=False)
             new = _seen_after(entry, old.validated)
             if old.is_same_answer(new) and not (old.ended or is_new_version):
                 return Change(replace(new, stored=old.stored, sightings=old.sightings))
+            if self.keeps_history and not old.ended:
+                archived.append(old)
             return await self._succeed(ref, old, new, keep=self.keeps_history)
 
         await self._change(ref, plan, is_first=is_first)
@@ -177,6 +183,17 @@ class Storage(Pages):
         old = replace(old, changes=[], ended=min(old.ended or new.stored, new.stored))
         info = await timeline.write(old, new.body if timeline.has_room_on(timeline.top) else None)
         self.bytes_written += info.stored_size
+
+    async def _close_gap(self, ref: Ref, current: Entry, archived: Entry) -> None:
+        """Our record of it may have replaced the winner's, and ends before the winner's begins."""
+        timeline = await self._timeline(ref, current)
+        for later, info in pairwise(timeline.versions):
+            if info.stored == archived.stored:
+                with suppress(CacheDamaged):
+                    if (version := await timeline.read(info)).ended < later.stored:
+                        base = await _readable(timeline, timeline.base_of(info))
+                        version = replace(version, ended=later.stored)
+                        await timeline.write(version, base.body if base else None)
 
     async def _fit(self, timeline: Timeline, capture: Entry) -> Change | None:
         before = next((i for i in timeline.versions if i.stored <= capture.stored), None)
