@@ -303,3 +303,20 @@ def test_a_writer_that_loses_a_race_leaves_no_gap_between_two_versions():
         return [entry and entry.body[:3] for entry in found]
 
     assert stores.with_store("memory://", race) == [b"old", b"old", b"new"]
+
+
+def test_a_version_that_is_added_while_its_page_is_deleted_goes_too():
+    async def race(store):
+        key, delete = stores.key("http://a.test/"), store.delete
+
+        async def delete_after_a_write(refs):
+            await Storage(store).write(key, stores.entry("http://a.test/", b"new"))
+            assert await Storage(store).has_versions()
+            await delete(refs)
+
+        await Storage(store).write(key, stores.entry("http://a.test/", b"old"))
+        store.delete = delete_after_a_write
+        await Storage(store).delete([Ref(key, "http://a.test/")])
+        return await Storage(store).has_versions()
+
+    assert stores.with_store("memory://", race) is False

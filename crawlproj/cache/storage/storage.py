@@ -132,10 +132,13 @@ class Storage(Pages):
 
     async def delete(self, refs: Sequence[Ref]) -> None:
         """Delete pages and their versions. Those go first, since the page is what finds them."""
-        if await self.has_versions():
-            for ref in refs:
-                await self.delete_versions(await self.store.history.starting_with(family_of(ref)))
+        await self._delete_families(refs)
         await self.store.delete(refs)
+        await self._delete_families(refs)  # A running crawl may have added one in between.
+
+    async def _delete_families(self, refs: Sequence[Ref]) -> None:
+        for ref in refs if await self.has_versions() else ():
+            await self.delete_versions(await self.store.history.starting_with(family_of(ref)))
 
     async def delete_versions(self, infos: Sequence[Info]) -> None:
         oldest_first = [info.ref for info in sorted(infos, key=lambda info: info.stored)]
