@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import sys
 import threading
 import time
@@ -37,8 +38,7 @@ class Progress:
 
     def _opened(self) -> None:
         if this_worker():
-            loop = asyncio.get_running_loop()
-            threading.Thread(target=self._stop_with_parent, args=[loop], daemon=True).start()
+            self._stop_when_asked()
         if this_worker() or self._line.is_visible:
             self._timer.start(REFRESH_SECS)
 
@@ -61,12 +61,24 @@ class Progress:
         else:
             self._line.show(summary.line())
 
-    def _stop_with_parent(self, loop: asyncio.AbstractEventLoop) -> None:
-        # The parent closes this pipe to stop us. A forwarded Ctrl-C would be our second, since the
-        # terminal has sent one to the whole group, and Scrapy takes a second one as "quit now".
-        os.read(sys.stdin.fileno(), 1)
-        with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(lambda: deferred_from_coro(self._stop()))
+    def _stop_when_asked(self) -> None:
+        """A worker hears of one Ctrl-C twice: from the terminal, and as its parent closes a pipe.
+
+        Scrapy's handler would end the process at once, if the pipe had begun the stop already.
+        """
+        loop = asyncio.get_running_loop()
+
+        def stop(*_: object) -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(lambda: deferred_from_coro(self._stop()))
+
+        def stop_with_parent() -> None:
+            os.read(sys.stdin.fileno(), 1)
+            stop()
+
+        for name in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(name, stop)
+        threading.Thread(target=stop_with_parent, daemon=True).start()
 
     async def _stop(self) -> None:
         while self._crawler.crawling and not self._crawler.engine.running:

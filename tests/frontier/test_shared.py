@@ -237,6 +237,27 @@ def test_stopping_the_parent_stops_its_workers_cleanly(project, site, worker, wh
     assert (state["leased"], state["done"]) == (0, len(site.paths()))
 
 
+def test_a_worker_that_is_busy_at_ctrl_c_still_stops_cleanly(project, site):
+    project.spiders("""
+        import pathlib, time
+        from crawlproj.spiders import countries
+
+        class Busy(countries.CountriesSpider):
+            name = "busy"
+
+            def parse_page(self, response):
+                if not (sign := pathlib.Path("busy")).exists():
+                    sign.touch()
+                    time.sleep(2)  # It then hears from the terminal and its parent at once.
+                yield from super().parse_page(response)
+    """)
+    run = project.start("crawl", "busy", "--workers", 1, start_url=site.url, REDIS_LEASE_SECS=3600)
+    wait_until((project.folder / "busy").exists)
+    run.signal(signal.SIGINT)
+    assert run.wait().code == 1
+    assert project.run("queue", "status", "busy", "--json").json["leased"] == 0
+
+
 def test_many_workers_run_a_tiny_crawl_once(project, site, worker):
     site.routes = {"/": links("/view/1"), "/view/1": country("C1")}
     result = worker("", "--workers", 4, HTTPCACHE_ENABLED=False).wait()
