@@ -7,8 +7,9 @@ from typing import Any
 from crawlproj.cache.entry import Info, short_id
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.history import difference, oldest_first, timeline_of, versions_of
-from crawlproj.cache.query.page import describe_variant, failure_beside
+from crawlproj.cache.query.page import failure_beside
 from crawlproj.cache.query.search import matches_in, stored_pages
+from crawlproj.cache.query.variants import describe_variant
 from crawlproj.cache.storage.timeline import Timeline
 from crawlproj.cli.context import Context
 from crawlproj.cli.output import JsonArray, table

@@ -4,8 +4,8 @@ import time
 from dataclasses import asdict
 
 from crawlproj.cache.entry import short_id
-from crawlproj.cache.query.page import variant_of
 from crawlproj.cache.query.stats import Figures, count_pages
+from crawlproj.cache.query.variants import variant_of
 from crawlproj.cli.context import Context
 from crawlproj.cli.output import JsonArray, table
 from crawlproj.utils.text import count, duration, size

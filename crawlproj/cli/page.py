@@ -11,16 +11,12 @@ from scrapy.http import TextResponse
 
 from crawlproj.cache import convert, estimate
 from crawlproj.cache.entry import Entry, Ref, short_id
+from crawlproj.cache.query.explain import explain_page
 from crawlproj.cache.query.filters import parse_key
-from crawlproj.cache.query.page import (
-    Question,
-    describe_variant,
-    entries_at,
-    explain_page,
-    find_page,
-    url_of_entry,
-)
+from crawlproj.cache.query.page import entries_at, find_page, url_of_entry
+from crawlproj.cache.query.question import Question
 from crawlproj.cache.query.reasons import lifetime_of, reasons_for
+from crawlproj.cache.query.variants import describe_variant
 from crawlproj.cli.context import Context
 from crawlproj.cli.filters import typed
 from crawlproj.cli.output import print_fields

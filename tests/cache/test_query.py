@@ -7,8 +7,10 @@ from scrapy.settings import Settings
 
 from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.query.catalog import open_catalog
+from crawlproj.cache.query.explain import explain_page
 from crawlproj.cache.query.filters import Filter, parse_status
-from crawlproj.cache.query.page import Question, explain_page, find_page
+from crawlproj.cache.query.page import find_page
+from crawlproj.cache.query.question import Question
 from tests.support import stores
 
 

@@ -8,7 +8,7 @@ from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.filters import parse_key
 from crawlproj.cache.query.history import oldest_first, timeline_of
-from crawlproj.cache.query.page import Question
+from crawlproj.cache.query.question import Question
 from crawlproj.cache.storage.timeline import Timeline
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import redact

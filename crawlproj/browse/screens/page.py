@@ -14,9 +14,12 @@ from crawlproj.cache import visible
 from crawlproj.cache.entry import Entry
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.comparison import side_by_side
+from crawlproj.cache.query.explain import explain_page
 from crawlproj.cache.query.history import versions_of
-from crawlproj.cache.query.page import Question, describe_variant, explain_page, failure_beside
+from crawlproj.cache.query.page import failure_beside
+from crawlproj.cache.query.question import Question
 from crawlproj.cache.query.reasons import reasons_for
+from crawlproj.cache.query.variants import describe_variant
 from crawlproj.utils.text import redact
 
 _TIMELINE = 12

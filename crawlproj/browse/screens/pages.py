@@ -19,8 +19,8 @@ from crawlproj.cache.query.filters import (
     parse_pattern,
     parse_status,
 )
-from crawlproj.cache.query.page import describe_variant, variant_of
 from crawlproj.cache.query.search import Match, matches_in, stored_pages
+from crawlproj.cache.query.variants import describe_variant, variant_of
 from crawlproj.utils.times import parse_age
 
 T = TypeVar("T")

@@ -8,8 +8,8 @@ from crawlproj.browse.visit import Screen, Visit
 from crawlproj.cache.entry import Entry, Info
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.filters import Filter, parse_pattern
-from crawlproj.cache.query.page import describe_variant
 from crawlproj.cache.query.selectors import language_of, like_pattern, sample_of, select
+from crawlproj.cache.query.variants import describe_variant
 from crawlproj.utils.errors import SetupError
 
 _SAMPLE = 30

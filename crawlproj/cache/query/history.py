@@ -9,7 +9,8 @@ from crawlproj.cache import visible
 from crawlproj.cache.entry import Entry, Info
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.catalog import Catalog
-from crawlproj.cache.query.page import Question, entries_at, find_page
+from crawlproj.cache.query.page import entries_at, find_page
+from crawlproj.cache.query.question import Question
 from crawlproj.cache.storage.timeline import Timeline
 
 _LONG_LINE = 300

@@ -4,7 +4,7 @@ import math
 import time
 
 from crawlproj.cache import estimate, policy
-from crawlproj.cache.query.page import Explanation
+from crawlproj.cache.query.explain import Explanation
 from crawlproj.utils.text import count, duration
 from crawlproj.utils.times import timestamp
 
