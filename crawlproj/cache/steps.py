@@ -57,11 +57,10 @@ def kind_of(
     # A plain word in `cookies=` is the spider's own, and names no session on the server.
     given = {str(name) for name, value in cookie_pairs(request) if not looks_generated(str(value))}
     had_cookies = bool(sent_cookies(request).keys() - given)
-    names = [name for name, _ in all_fields(request)]
-    sends_password = any(map(PASSWORD.search, names))
+    sends_password = has_password(request)
     if not is_safe:
         acts = bool(cookies or (location and status not in (307, 308)))
-        has_user = any(map(_USER_FIELD.search, names))
+        has_user = any(_USER_FIELD.search(name) for name, _ in all_fields(request))
         if (
             _is_login_path(request)
             or (sends_password and had_cookies)

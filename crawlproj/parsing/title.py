@@ -6,7 +6,8 @@ from frostwork import Page
 
 from crawlproj.parsing.nesting import check_depth
 
-_TITLES = Page().field_all("all", "title::text").field_all("tooltips", "svg title::text")
+_OTHERS = "svg title::text, template title::text"  # Tooltips, and markup that is not shown.
+_TITLES = Page().field_all("all", "title::text").field_all("others", _OTHERS)
 
 
 def page_title(html: str) -> str | None:
@@ -23,5 +24,5 @@ def _first_title(html: str) -> str:
     utf8 = html.encode()
     check_depth(utf8, "utf-8")
     found = _TITLES.extract(utf8, "utf-8")
-    titles = Counter(found.get_all("all")) - Counter(found.get_all("tooltips"))
+    titles = Counter(found.get_all("all")) - Counter(found.get_all("others"))
     return next(iter(titles), "")

@@ -198,6 +198,11 @@ def outcome_of(crawler: Crawler) -> Outcome:
 
 
 def abort(crawler: Crawler, message: str, reason: str = OUTPUT_FAILED) -> None:
-    """Fail the run, and close the spider."""
+    """Fail the run, and close the spider. A close that is under way keeps its own reason."""
+
+    async def close() -> None:
+        if crawler.engine.spider:
+            await crawler.engine.close_spider_async(reason=reason)
+
     outcome_of(crawler).fail(message)
-    deferred_from_coro(crawler.engine.close_spider_async(reason=reason))
+    deferred_from_coro(close())

@@ -2,11 +2,17 @@
 
 import base64
 import json
+import re
+import shlex
+from urllib.parse import urljoin
 
+from parsel import Selector
 from playwright.sync_api import expect
 
 from tests.support import stores
 from tests.support.browsing import Browse, chromium, follow, texts
+from tests.support.shop import REFRESH, SPIDER
+from tests.support.site import links
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -190,3 +196,28 @@ def test_a_slow_search_shows_progress_holds_up_no_other_view_and_can_be_stopped(
         expect(tab.get_by_role("alert")).to_have_text("Stopped before the end.")
         expect(tab.locator(".progress:visible")).to_have_count(0)
         assert texts(tab, ".excerpt") == ["ab"]
+
+
+def test_a_key_in_a_pages_url_stays_off_the_record_which_still_leads_to_the_page(shop, project):
+    def answer(path):
+        if path == "/":
+            return links(*(f"/p/{n}?api_key=hunter2" for n in range(20)))
+        return f'<p class="{css_class}">10</p>'
+
+    project.spiders(
+        SPIDER.format(attributes="", more="").replace("response.url", "response.url[:-16]")
+    )
+    css_class, shop.broken = "price", answer
+    shop.crawl()
+    css_class = "cost"
+    said = shop.crawl(code=1, **REFRESH).err
+    assert b"hunter" not in (project.folder / "output/runs.sqlite").read_bytes()
+    command = shlex.split(re.search("To see why: scrapy (.*)", said)[1])
+    assert '+<p class="cost">' in project.run(*command).out
+
+    browse = Browse(project)
+    run = Selector(text=browse("run", number=2).html)
+    for place in (".lines", "#changes"):
+        address = run.css(f"{place} a[href*='api_key']::attr(href)").get()
+        view = browse.fetch(urljoin(browse.address, address))
+        assert view.texts("h1")[0].endswith("?api_key=hunter2"), view.alert

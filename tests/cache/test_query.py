@@ -9,6 +9,7 @@ from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.query.catalog import open_catalog
 from crawlproj.cache.query.explain import explain_page
 from crawlproj.cache.query.filters import Filter, parse_status
+from crawlproj.cache.query.history import difference
 from crawlproj.cache.query.page import find_page
 from crawlproj.cache.query.question import Question
 from tests.support import stores
@@ -48,3 +49,13 @@ def test_a_page_is_found_by_its_url_and_nothing_is_printed(ask, capsys):
         ask(lambda c: explain_page(c, Question("http://a.test/?x=1&n=2"))).decision.action == "hit"
     )
     assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("cells", [30, 500], ids=["grows long", "long"])
+def test_a_diff_of_the_source_shows_only_the_added_tag_of_a_long_line(cells):
+    old, new = (
+        stores.entry("http://a.test/", b"<p>a</p><p>b</p>\n" + b"<td>x</td>" * cells + more)
+        for more in (b"", b"<td>y</td>")
+    )
+    changed = [line for line in difference(old, new, source=True) if line[0] in "+-"]
+    assert changed == ["+<td>y</td>"]

@@ -10,6 +10,8 @@ from crawlproj.parsing.title import page_title
         ("<TITLE>First</TITLE><title>Second</title>", "First"),
         ("<svg><title>Icon</title></svg><title>Page</title>", "Page"),
         ("<svg><title>Icon</title></svg>", None),
+        ("<template><title>Unused</title></template><title>Page</title>", "Page"),
+        ("<title></title><title>Second</title>", "Second"),
         ("<!-- <title>Old</title> --><p>Text", None),
         ("<title> </title>", None),
         ("<!-- </title> --><script>'</title>'</script><title>Late</title>", "Late"),

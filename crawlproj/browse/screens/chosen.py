@@ -8,9 +8,11 @@ from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.filters import parse_key
 from crawlproj.cache.query.history import oldest_first, timeline_of
+from crawlproj.cache.query.page import url_before_scrubbing
 from crawlproj.cache.query.question import Question
 from crawlproj.cache.storage.timeline import Timeline
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.secrets import HIDDEN
 from crawlproj.utils.text import redact
 
 
@@ -43,7 +45,10 @@ async def chosen_page(visit: Visit) -> Chosen:
     catalog, url = await visit.catalog(), visit.text("url").strip()
     if "://" not in url:
         raise SetupError(f"This view needs a page's whole URL, and its address has {url!r}.")
-    timeline = await timeline_of(catalog, Question(url, key=visit.parsed("entry", parse_key)))
+    key = visit.parsed("entry", parse_key)
+    if HIDDEN in url:  # The record of runs leaves a URL's secrets out.
+        url = await url_before_scrubbing(catalog, url, key)
+    timeline = await timeline_of(catalog, Question(url, key=key))
     if not timeline:
         raise NotFound(f"{redact(url)} is not in the cache at {catalog.store.name}.")
     if not (infos := oldest_first(timeline)):

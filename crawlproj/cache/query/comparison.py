@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from crawlproj.cache.entry import Entry
-from crawlproj.cache.query.history import lines_of
+from crawlproj.cache.query.history import lines_to_compare
 
 _CONTEXT = 3
 _LONGEST_BY_WORDS = 4000
@@ -22,7 +22,7 @@ class Pair(NamedTuple):
 
 def side_by_side(old: Entry, new: Entry, *, source: bool = False) -> list[Pair | None]:
     """The lines that differ, with some around them. None stands for equal lines left out."""
-    before, after = (lines_of(entry, source=source) for entry in (old, new))
+    before, after = lines_to_compare(old, new, source=source)
     rows: list[Pair | None] = []
     for group in SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT):
         rows += [None] * bool(rows)

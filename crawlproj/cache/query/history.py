@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import re
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from crawlproj.cache import visible
@@ -25,16 +26,17 @@ class Version(NamedTuple):
 
 async def timeline_of(catalog: Catalog, question: Question) -> Timeline | None:
     """Even that of a page whose current copy is damaged."""
+    damage = None
     try:
-        found = await find_page(catalog, question)
-    except CacheDamaged:
-        if not question.is_bare or not (infos := await entries_at(catalog, question)):
-            raise
+        if found := await find_page(catalog, question):
+            return await catalog.storage.timeline(found.ref)
+    except CacheDamaged as error:
+        damage = error
+    if question.is_bare and (infos := await entries_at(catalog, question)):
         return await catalog.storage.timeline(infos[0].ref)
-    if found:
-        return await catalog.storage.timeline(found.ref)
-    infos = await entries_at(catalog, question) if question.is_bare else []
-    return await catalog.storage.timeline(infos[0].ref) if infos else None
+    if damage:
+        raise damage
+    return None
 
 
 def oldest_first(timeline: Timeline) -> list[Info]:
@@ -58,22 +60,35 @@ async def versions_of(timeline: Timeline, first: int = 1, last: int | None = Non
     return versions[first - start :]
 
 
-def lines_of(entry: Entry, *, source: bool = False) -> list[str]:
-    """What a diff compares. That includes a status or a redirect, which the body may not show."""
+def lines_to_compare(old: Entry, new: Entry, *, source: bool) -> tuple[list[str], list[str]]:
+    """Long lines of source are split at their tags, since a minified page is a single line."""
+    before, after = _lines_of(old, source=source), _lines_of(new, source=source)
+    if not source:
+        return before, after
+    changed = set(before) ^ set(after)
+    long = {line for line in (*before, *after) if len(line) > _LONG_LINE}
+    # A line that has just become long must be split on both sides.
+    to_split = long | changed if long & changed else long
+
+    def split(lines: list[str]) -> list[str]:
+        parts = (re.split("(?<=>)(?=<)", n) if n in to_split else [n] for n in lines)
+        return list(chain.from_iterable(parts))
+
+    return split(before), split(after)
+
+
+def _lines_of(entry: Entry, *, source: bool) -> list[str]:
+    """They include a status or a redirect, which the body may not show."""
     head = [f"(HTTP {entry.status})"] if entry.status != 200 else []
     shown = (pair for pair in entry.telling_headers() if source or pair[0] == "Location")
     head += [f"({name}: {value})" for name, value in shown]
     if (text := visible.source_text(entry)) is None:
         name = hashlib.sha256(entry.body).hexdigest()[:12]
         return [*head, f"({len(entry.body):,} bytes that are not text, with the SHA-256 {name}...)"]
-    if not source:
-        return head + (visible.visible_lines(entry) or [])
-    # A minified page is one line, in which nobody could find the change.
-    parts = (re.split("(?<=>)(?=<)", n) if len(n) > _LONG_LINE else [n] for n in text.splitlines())
-    return head + [part for line in parts for part in line]
+    return head + (text.splitlines() if source else visible.visible_lines(entry) or [])
 
 
 def difference(old: Entry, new: Entry, *, source: bool = False) -> list[str]:
     """The lines of a unified diff, without its two headings."""
-    before, after = (lines_of(entry, source=source) for entry in (old, new))
+    before, after = lines_to_compare(old, new, source=source)
     return list(difflib.unified_diff(before, after, n=2, lineterm=""))[2:]

@@ -8,6 +8,7 @@ from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.filters import Filter
 from crawlproj.cache.query.question import Question, request_for
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.secrets import scrubbed
 
 
 async def entries_at(catalog: Catalog, question: Question) -> list[Info]:
@@ -79,3 +80,11 @@ async def url_of_entry(catalog: Catalog, key: str | None) -> str:
     if not (info := await anext(catalog.scan(Filter(key=key)), None)):
         raise SetupError(f"There is no entry {key} in the cache at {catalog.store.name}")
     return info.url
+
+
+async def url_before_scrubbing(catalog: Catalog, url: str, key: str | None) -> str:
+    """The stored URL that reads as `url` once its secrets are hidden, or else `url`."""
+    fitting = {i.url async for i in catalog.scan(Filter(key=key)) if scrubbed(i.url) == url}
+    if len(fitting) > 1 and url not in fitting:
+        raise SetupError(f"{len(fitting)} stored pages fit {url}. Search for it among the pages.")
+    return fitting.pop() if len(fitting) == 1 else url

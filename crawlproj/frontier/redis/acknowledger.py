@@ -4,11 +4,11 @@ import asyncio
 from contextlib import suppress
 
 from scrapy.crawler import Crawler
-from scrapy.utils.defer import deferred_from_coro, ensure_awaitable
+from scrapy.utils.defer import ensure_awaitable
 
 from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.frontier.redis.queue import LeaseQueue
-from crawlproj.run.outcome import OUTPUT_FAILED, SharedCrawl, outcome_of
+from crawlproj.run.outcome import SharedCrawl, abort, outcome_of
 from crawlproj.utils.scrapy_internals import item_pipelines
 from crawlproj.utils.text import describe
 
@@ -62,9 +62,7 @@ class Acknowledger:
             await self._flush()
         except Exception as error:
             outbox.extend(("give_back", lease, "") for lease in finished)
-            self._outcome.fail(f"An output could not be flushed: {describe(error)}")
-            if not self._closing:
-                deferred_from_coro(self._crawler.engine.close_spider_async(reason=OUTPUT_FAILED))
+            abort(self._crawler, f"An output could not be flushed: {describe(error)}")
             return
         if items > self._told_items:
             outbox.append(("spool", self._shared.spool, ""))

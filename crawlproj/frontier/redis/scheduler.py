@@ -26,7 +26,7 @@ from crawlproj.frontier.redis.clock import RedisClock
 from crawlproj.frontier.redis.queue import LeaseQueue, Message
 from crawlproj.frontier.redis.server import RedisAway, Server, url_of
 from crawlproj.politeness.hosts import OFFER_SECS, WAKE, hosts_of
-from crawlproj.run.outcome import Tally, outcome_of
+from crawlproj.run.outcome import Tally, abort, outcome_of
 from crawlproj.utils.crawl_state import state_of
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.scrapy_internals import downloads_under_way, requests_under_way
@@ -268,9 +268,7 @@ class SharedScheduler(Scheduler):  # type: ignore[misc]
     def _stop(self, message: str) -> None:
         self._over = True
         self._hosts.stop()
-        self._outcome.fail(message)
-        if not self._closing:
-            deferred_from_coro(self._crawler.engine.close_spider_async(reason="redis_failed"))
+        abort(self._crawler, message, "redis_failed")
 
     async def _leave(self, reason: str) -> None:
         if self._talking:

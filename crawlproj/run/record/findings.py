@@ -9,6 +9,7 @@ from crawlproj.cache.policy import is_lasting
 from crawlproj.run.record.checks import Fall
 from crawlproj.run.record.ledger import Culprit, Ledger
 from crawlproj.run.record.runs import Run
+from crawlproj.utils.secrets import HIDDEN
 from crawlproj.utils.text import count
 
 _NAMED_PAGES = 3
@@ -63,7 +64,7 @@ def _symptom(page: Culprit) -> str:
 
 def _command_to_see(page: Culprit, run: Run, *, source: bool) -> str:
     assert page.entry
-    which = [page.url, "--entry", short_id(page.entry)]
+    which = [*[page.url] * (HIDDEN not in page.url), "--entry", short_id(page.entry)]
     if not is_lasting(page.status):  # A failure is kept beside the good copy, and not after it.
         return shlex.join([_program(), "cache", "show", *which])
     options = ["--since", str(run.baseline), "--until", str(run.number), *["--source"] * source]

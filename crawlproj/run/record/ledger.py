@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from crawlproj.run.record.changes import changed_fields
 from crawlproj.run.record.runs import Run
+from crawlproj.utils.secrets import scrubbed
 
 _HOLDS = "old.series = :series AND old.good AND old.until_run IS NULL"
 _PAGES = """FROM stage.pages AS new
@@ -33,6 +34,7 @@ class Ledger:
     def __init__(self, db: sqlite3.Connection, run: Run) -> None:
         self._db, self._run = db, run
         db.create_function("differ", 2, self._differ, deterministic=True)
+        db.create_function("scrubbed", 1, scrubbed, deterministic=True)
 
     def has_changed_pages(self) -> bool:
         return bool(self._ask(f"SELECT 1 {_PAGES} WHERE {_IS_CHANGED} LIMIT 1").fetchone())
@@ -75,7 +77,7 @@ class Ledger:
         run, is_good = self._run, self._run.result == "good"
         differing = self._ask(
             f"""INSERT INTO main.rows
-            SELECT :series, new.key, :number, :number + 1, 0, new.url, new.data, new.entry
+            SELECT :series, new.key, :number, :number + 1, 0, scrubbed(new.url), new.data, new.entry
             FROM stage.rows AS new LEFT JOIN main.rows AS old ON {_HOLDS} AND old.key = new.key
             WHERE old.key IS NULL OR (old.data != new.data AND differ(old.data, new.data))"""
         ).rowcount
@@ -102,7 +104,7 @@ class Ledger:
     def _culprits(self, condition: str) -> list[Culprit]:
         counts = "ifnull(old.items, 0), new.items, ifnull(old.links, 0), new.links"
         found = self._ask(f"SELECT url, entry, status, {counts} {_PAGES} WHERE {condition}")
-        return [Culprit(row[0], row[1], row[2], row[3:5], row[5:]) for row in found]
+        return [Culprit(scrubbed(row[0]), row[1], row[2], row[3:5], row[5:]) for row in found]
 
     def _differ(self, old: str, new: str) -> bool:
         volatile = self._run.volatile
