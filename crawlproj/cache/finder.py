@@ -115,6 +115,14 @@ class Finder:
                 return Found(*min(usable, key=lambda candidate: candidate[0])[1:])
         return refused
 
+    async def same_step(self, infos: list[Info], address: Address, step: str) -> Found | None:
+        """The newest of `infos` that took `step`, from the same session as the request's."""
+        for info in sorted(infos, key=self._recency)[:_MOST_COMPARED]:
+            entry = await self.read(info.ref)
+            if entry and entry.step == step and entry.traits == address.traits:
+                return Found(info.ref, entry)
+        return None
+
     def _recency(self, info: Info) -> tuple[bool, float]:
         return self.as_of is not None and info.stored > self.as_of, -info.validated
 

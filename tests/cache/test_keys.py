@@ -9,6 +9,7 @@ from scrapy.settings import Settings
 from scrapy.utils.request import RequestFingerprinter
 
 from crawlproj.cache.keys import Keys
+from crawlproj.cache.keys.traits import AFTER
 from tests.support.fuzz import chances, seeded
 
 KEYS = Keys(RequestFingerprinter(), Settings({"HTTPCACHE_IGNORED_PARAMETERS": ["stamp"]}))
@@ -65,3 +66,8 @@ def test_what_may_carry_a_meaning_is_kept(one, other, kind):
 @given(st.binary() | st.text('{}[]":,-\r\nb1 name=').map(str.encode))
 def test_any_body_has_a_key(body):
     assert len({key(body, kind) for kind in (FORM, "multipart/form-data; boundary=b")}) in (1, 2)
+
+
+def test_a_request_keeps_its_name_when_the_session_moves_on():
+    request = Request("http://a.test/choose/oak")
+    assert KEYS.address(request).name == KEYS.address(request, {AFTER: "a step"}).name

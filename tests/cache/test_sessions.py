@@ -78,6 +78,14 @@ def test_each_run_logs_in_and_each_user_has_their_own_pages(crawl, site, cache_u
     assert crawl(HTTPCACHE_URL=cache_url, **OFFLINE) == items("ann")
 
 
+def test_offline_a_login_is_found_though_the_stored_form_has_another_logins_token(crawl):
+    crawl(user="ann")
+    crawl(user="bob")
+    assert crawl(user="ann", **OFFLINE) == items("ann")
+    assert crawl(user="bob", **OFFLINE) == items("bob")
+    assert crawl(user="eve", **OFFLINE) == [{"form": True}]
+
+
 def test_offline_a_users_page_is_not_given_to_a_run_without_the_login(crawl):
     crawl()
     assert crawl(user="", **OFFLINE) == [{"form": True}]

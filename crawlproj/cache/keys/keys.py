@@ -61,9 +61,8 @@ class Address:
     @cached_property
     def name(self) -> str:
         """The same for a request and its repeat, even if the session has moved on."""
-        return (
-            digest(self.fingerprint, self._chosen()) if self.traits else self.fingerprint[:8].hex()
-        )
+        chosen = self._chosen() if self.traits else None
+        return digest(self.fingerprint, chosen) if chosen else self.fingerprint[:8].hex()
 
     def variant(self, slot: object = 0) -> Ref:
         return Ref(self.kin.key + self._hash((slot, sorted(self.traits.items()))), self.url)

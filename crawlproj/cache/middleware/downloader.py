@@ -68,7 +68,7 @@ class CacheMiddleware:
             Repeats(self.scopes),
         )
         self._sessions, self._forms = Sessions(self.scopes, state_of(crawler)), forms.Forms()
-        self._replay = Replay(self._sessions)
+        self._replay = Replay(self._cache, self._sessions, self._forms)
         self._judge = Judge(rules, self._scrapy_policy, self._cache.evidence, crawler)
         self._lastmods = Lastmods(self._cache, self.keys, self._started)
         self._recorder = Recorder(
@@ -227,7 +227,7 @@ class CacheMiddleware:
             lookup.found = await self._replay.find(finder, request, address, lookup.found)
             if lookup.found.entry and lookup.found.entry.repeats:
                 again = self._repeats.is_again(request, address.name)
-                lookup.found = await self._replay.next_batch(self._cache, lookup.found, again)
+                lookup.found = await self._replay.next_batch(lookup.found, again)
         if (entry := lookup.found.entry) and entry.traits is None:
             lookup.found = Found(
                 lookup.found.ref, await self._recorder.adopted(request, lookup, entry)

@@ -91,6 +91,14 @@ class FailSafeCache:
     async def starting_with(self, prefix: Ref) -> list[Info]:
         return await self._list(lambda: self._store.starting_with(prefix))
 
+    async def forms_at(self, url: str) -> list[Info]:
+        """The POSTs and the like to `url`, whatever their bodies. It scans the whole index."""
+
+        async def scan() -> list[Info]:
+            return [i async for i in self._store.scan() if i.url == url and i.method != "GET"]
+
+        return await self._list(scan)
+
     async def refs_of(self, address: Address) -> set[Ref]:
         """Wherever a copy of the page may be."""
         variants = await self.starting_with(address.family)
