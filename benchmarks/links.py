@@ -1,7 +1,7 @@
 """Compare our link extraction with Scrapy's LinkExtractor, in speed and in the links found.
 
 Run it from the top of the project as `python -m benchmarks.links FOLDER`. The folder holds
-gzipped pages, and a urls.json that maps each file's name to its address.
+.html files, or gzipped pages and a urls.json that maps each file's name to its address.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from scrapy.http import HtmlResponse
 from scrapy.linkextractors import LinkExtractor
@@ -28,11 +29,15 @@ class Page(NamedTuple):
 
 
 def load(folder: Path) -> list[Page]:
-    pages = []
-    for name, url in json.loads((folder / "urls.json").read_text("utf-8")).items():
-        body = gzip.decompress((folder / name).read_bytes())
-        pages.append(Page(body, url, HtmlResponse(url, body=body).encoding))
-    return pages
+    if (listing := folder / "urls.json").exists():
+        urls = json.loads(listing.read_text("utf-8"))
+        bodies = {url: gzip.decompress((folder / name).read_bytes()) for name, url in urls.items()}
+    else:
+        bodies = {
+            f"https://bench.invalid/{quote(path.relative_to(folder).as_posix())}": path.read_bytes()
+            for path in sorted(folder.rglob("*.html"))
+        }
+    return [Page(body, url, HtmlResponse(url, body=body).encoding) for url, body in bodies.items()]
 
 
 def ours(page: Page) -> list[str]:
@@ -72,7 +77,7 @@ def main() -> None:
     except (OSError, ValueError) as error:
         parser.error(f"cannot read the pages: {error}")
     if not pages:
-        parser.error("urls.json names no page")
+        parser.error(f"{options.folder} holds no pages")
 
     different = {page.url: lines for page in pages if (lines := differences(page))}
     for url, lines in different.items():

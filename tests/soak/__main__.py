@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.soak.faults import SCENARIOS
@@ -48,7 +49,7 @@ def main():
     )
     if totals.failures or caused < options.faults:
         sys.exit(1)
-    if options.pairs and not pairs_agree(options.seed * options.pairs, options.pairs):
+    if options.pairs and not pairs_agree(options.seed * options.pairs, options.pairs, options.jobs):
         sys.exit(1)
     with tempfile.TemporaryDirectory(prefix="crawlproj-hosts-") as folder:
         if not options.no_hosts and crawl_many_hosts(Path(folder)):
@@ -61,12 +62,14 @@ def main():
         )
 
 
-def pairs_agree(first, number):
+def pairs_agree(first, number, jobs):
     command, end = [sys.executable, "-m", "tests.differential"], first + number
-    for start in range(first, end, 100):  # A process keeps some memory from each of its crawlers.
-        if subprocess.call([*command, str(start), str(min(100, end - start))], cwd=ROOT):
-            return False
-    return True
+
+    def exit_code(start):  # In batches, as a process keeps some memory from each of its crawlers.
+        return subprocess.call([*command, str(start), str(min(100, end - start))], cwd=ROOT)
+
+    with ThreadPoolExecutor(jobs) as pool:
+        return not any(pool.map(exit_code, range(first, end, 100)))
 
 
 if __name__ == "__main__":
