@@ -107,7 +107,7 @@ class Finder:
                     n for n in names if not tolerates(ref, n, stored.get(n, ""), mine.get(n, ""))
                 )
                 if not blocking:
-                    rank = (False, 0) if newest else _distance(stored, mine)
+                    rank = () if newest else _distance(stored, mine)
                     usable.append(((*rank, -entry.validated), ref, entry))
                 elif not refused.cause or len(blocking) < len(refused.differences):
                     refused = Found(address.ref, None, "variant", blocking)
@@ -163,9 +163,9 @@ class Finder:
         return any(keys <= names for names in needs) if needs else self.offline
 
 
-def _distance(stored: Traits, mine: Traits) -> tuple[bool, int]:
-    then, now = (set(steps.marks_of(traits.get(AFTER, ""))) for traits in (stored, mine))
-    return stored.get(LOGIN) != mine.get(LOGIN), len(then ^ now)
+def _distance(stored: Traits, mine: Traits) -> tuple[int, ...]:
+    other_login = stored.get(LOGIN) != mine.get(LOGIN)
+    return other_login, *steps.distance(stored.get(AFTER, ""), mine.get(AFTER, ""))
 
 
 def why_missing(found: Found) -> str:

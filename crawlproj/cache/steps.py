@@ -122,6 +122,19 @@ def marks_of(name: str) -> list[str]:
     return name.split()[1:]
 
 
+def distance(stored: str, mine: str) -> tuple[int, ...]:
+    """How unlike two names from `after` are, with the weightiest difference first.
+
+    A later step can undo an earlier one, so their order counts. A choice is known to change pages,
+    while an action only may.
+    """
+    then, now = (list(dict.fromkeys(reversed(marks_of(name)))) for name in (stored, mine))
+    is_reordered = [each for each in then if each in now] != [each for each in now if each in then]
+    unshared = set(then) ^ set(now)
+    choices = [each for each in unshared if not is_personal(each)]
+    return is_reordered, len(choices), len(unshared)
+
+
 def mark(step: str) -> str:
     signs = {"login": _LOGIN, "action": _PERSONAL, "cookies": _PERSONAL}
     return signs.get(step.partition(":")[0], "") + digest(step)[:10]

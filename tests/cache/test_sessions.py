@@ -226,6 +226,45 @@ def test_a_cookie_that_repeats_a_choice_keeps_the_pages_after_it_apart(foreign, 
     assert four_ways(foreign, site) == ([{"price": "money=EUR"}, {"price": "money=USD"}], [])
 
 
+@pytest.mark.parametrize(
+    ("crawled", "other", "replayed"),
+    [
+        ("USD save EUR", "EUR USD", "USD aside EUR"),
+        ("USD save EUR", "USD", "USD aside EUR"),
+        ("USD aside EUR", "USD save", "USD save EUR"),
+    ],
+)
+def test_a_replay_that_races_otherwise_gets_the_copy_with_its_choices(
+    foreign, site, crawled, other, replayed
+):
+    for code in ("EUR", "USD"):
+        site.routes[f"/{code}"] = Reply("", headers={"Set-Cookie": f"money={code}; Path=/"})
+    site.routes |= {"/save": "saved", "/price": lambda hit: hit.headers["Cookie"]}
+    foreign.spiders("""
+    class Route(scrapy.Spider):
+        name = "route"
+        async def start(self):
+            for request in self.go(None, *self.route.split(), "price"):
+                yield request
+        def go(self, response, step=None, *rest):
+            if step is None:
+                yield {"price": response.text}
+            elif step == "aside":  # The save loses its race, so nothing descends from it.
+                yield self.ask("save", lambda response: None, priority=1)
+                yield from self.go(response, *rest)
+            else:
+                yield self.ask(step, lambda response: self.go(response, *rest))
+        def ask(self, step, callback, **options):
+            method = "POST" if step == "save" else "GET"
+            return scrapy.Request(f"{self.start_url}/{step}", callback, method=method, **options)
+    """)
+    for route, way in ((crawled, {}), (other, {}), (replayed, OFFLINE)):
+        arguments = "-a", f"route={route}", "-O", "items.jsonl"
+        foreign.crawl("route", site, *arguments, CONCURRENT_REQUESTS=1, **way)
+        last_choice = "USD" if route == other else "EUR"
+        assert foreign.lines("items.jsonl") == [{"price": f"money={last_choice}"}]
+
+
 @pytest.mark.parametrize("method", ["GET", "POST"])
 def test_an_access_token_is_fetched_on_each_run_and_its_pages_are_not(foreign, site, method):
     tokens = []
