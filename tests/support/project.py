@@ -30,7 +30,10 @@ class SaveStats:
 
     def save(self):
         stats = json.dumps(self.crawler.stats.get_stats(), default=str)
-        pathlib.Path(os.environ["STATS_FILE"]).write_text(stats)
+        path = os.environ["STATS_FILE"]
+        mine = pathlib.Path(f"{path}.{os.getpid()}")  # Workers may end at the same moment.
+        mine.write_text(stats)
+        mine.replace(path)
 """
 
 
