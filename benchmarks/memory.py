@@ -24,9 +24,9 @@ def filters(options: Namespace) -> None:
     print("| Filter | URLs | Redis memory | For each million | Wrongly skipped | Estimated |")
     print("| --- | --- | --- | --- | --- | --- |")
     with scratch() as folder, Redis(folder) as redis:
-        asyncio.run(_fill_filter(redis.url(), "exact", [], [MILLION]))
+        asyncio.run(fill_filter(redis.url(), "exact", [], [MILLION]))
         layers = bloom.plan(MILLION, 0.00001)
-        asyncio.run(_fill_filter(redis.url(), "Bloom", layers, [MILLION, 1_001_000]))
+        asyncio.run(fill_filter(redis.url(), "Bloom", layers, [MILLION, 1_001_000]))
 
 
 def commands(options: Namespace) -> None:
@@ -47,15 +47,18 @@ def commands(options: Namespace) -> None:
         print(f"| `{command}` | {' | '.join(cells)} |")
 
 
-async def _fill_filter(url: str, name: str, layers: list[bloom.Layer], stops: list[int]) -> None:
+async def fill_filter(url: str, name: str, layers: list[bloom.Layer], stops: list[int]) -> None:
     server = Server(url, name)
-    worker = {"crawl": (await server.join(name, layers, ""))["id"], "held": [], "want": 0}
+    crawl = await server.join(name, layers, "")
+    worker = {"crawl": crawl["id"], "name": name, "held": [], "want": 0, "state": 0}
     skipped = 0
     for start in range(0, stops[-1], 1000):
         digests = (
             hashlib.blake2b(b"%d" % n, digest_size=18).digest() for n in range(start, start + 1000)
         )
-        skipped += (await server.exchange(worker, [("push", d, "same 0 x") for d in digests]))[-1]
+        pushes = [("push", digest, "same 0 x") for digest in digests]
+        _, _, _, _, filtered, *_ = await server.exchange(worker, pushes)
+        skipped += filtered
         if (urls := start + 1000) in stops:
             keys = await server.redis.keys(f"*{name}*")
             size = sum([await server.redis.memory_usage(key, samples=0) for key in keys]) / 1e6

@@ -3,6 +3,7 @@ import hashlib
 
 import pytest
 
+from benchmarks.memory import fill_filter
 from crawlproj.frontier import bloom
 from crawlproj.frontier.dupefilter import GrowingBloom
 from crawlproj.frontier.redis.server import Server
@@ -79,3 +80,11 @@ def test_a_paused_crawl_loads_its_filter_again(project, site):
     project.crawl("countries", site, CLOSESPIDER_ITEMCOUNT=5)
     assert "61 URLs seen" in project.crawl("countries", site).err
     assert (project.column(), len(site.paths())) == (codes(60), 61)
+
+
+def test_the_benchmark_counts_what_a_leaky_filter_skips(redis, capsys):
+    layers = bloom.plan(1000, 0.2)
+    asyncio.run(fill_filter(redis.url(), "leaky", layers, [3000]))
+    *_, skipped, estimated = capsys.readouterr().out.strip("| \n").split(" | ")
+    assert int(skipped) > 50
+    assert int(skipped) == pytest.approx(float(estimated), rel=0.25)
