@@ -14,6 +14,7 @@ from crawlproj.cache.storage import Storage
 from crawlproj.cache.stores import make_store
 from crawlproj.frontier import bloom
 from crawlproj.frontier.redis.server import Server
+from tests.support.filters import pusher
 from tests.support.services import Redis
 
 MILLION = 1_000_000
@@ -49,16 +50,13 @@ def commands(options: Namespace) -> None:
 
 async def fill_filter(url: str, name: str, layers: list[bloom.Layer], stops: list[int]) -> None:
     server = Server(url, name)
-    crawl = await server.join(name, layers, "")
-    worker = {"crawl": crawl["id"], "name": name, "held": [], "want": 0, "state": 0}
+    push = await pusher(server, name, layers)
     skipped = 0
     for start in range(0, stops[-1], 1000):
         digests = (
             hashlib.blake2b(b"%d" % n, digest_size=18).digest() for n in range(start, start + 1000)
         )
-        pushes = [("push", digest, "same 0 x") for digest in digests]
-        _, _, _, _, filtered, *_ = await server.exchange(worker, pushes)
-        skipped += filtered
+        skipped += await push(digests)
         if (urls := start + 1000) in stops:
             keys = await server.redis.keys(f"*{name}*")
             size = sum([await server.redis.memory_usage(key, samples=0) for key in keys]) / 1e6

@@ -7,6 +7,7 @@ from benchmarks.memory import fill_filter
 from crawlproj.frontier import bloom
 from crawlproj.frontier.dupefilter import GrowingBloom
 from crawlproj.frontier.redis.server import Server
+from tests.support.filters import pusher
 from tests.support.site import codes, country_routes
 
 URLS, RATE = 40_000, 0.01
@@ -33,21 +34,11 @@ def test_the_filter_in_redis_keeps_its_rate_past_its_capacity(redis):
     urls = URLS // 4
     layers = bloom.plan(urls // 20, RATE)
 
-    async def push(server, worker, digests):
-        outbox = [("push", digest, f"{digest.hex()} 0 x") for digest in digests]
-        return sum(
-            [
-                (await server.exchange(worker, outbox[n : n + 500]))[4]
-                for n in range(0, len(outbox), 500)
-            ]
-        )
-
     async def run():
         server = Server(redis.url(), "test")
-        crawl = await server.join("test", layers, "")
-        worker = {"crawl": crawl["id"], "held": [], "want": 0, "name": "w", "state": 0}
-        check_skips(layers, await push(server, worker, DIGESTS[:urls]), urls)
-        assert await push(server, worker, DIGESTS[:urls:20]) == urls // 20
+        push = await pusher(server, "test", layers)
+        check_skips(layers, await push(DIGESTS[:urls]), urls)
+        assert await push(DIGESTS[:urls:20]) == urls // 20
         await server.close()
 
     asyncio.run(run())
