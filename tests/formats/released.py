@@ -49,21 +49,21 @@ def serve(site, project, day=1):
     site.routes[f"{ORIGIN}/robots.txt"], site.default = "", page
 
 
-def load(url):
+def load(url, samples=SAMPLES):
     """Put the released cache into the empty place that `url` names."""
     parts = urlsplit(url)
     if parts.scheme == "sqlite":
-        shutil.copy(SAMPLES / "cache.sqlite", parts.path[1:])
+        shutil.copy(samples / "cache.sqlite", parts.path[1:])
     elif parts.scheme == "file":
-        shutil.copytree(SAMPLES / "pages", parts.path[1:])
+        shutil.copytree(samples / "pages", parts.path[1:])
     elif parts.scheme == "mongodb":
         with pymongo.MongoClient(url) as client:
-            for name, documents in json_util.loads((SAMPLES / "mongodb.json").read_text()).items():
+            for name, documents in json_util.loads((samples / "mongodb.json").read_text()).items():
                 client.get_database()[name].insert_many(documents)
     else:
         with pymysql.connect(host=parts.hostname, port=parts.port, user="root") as db:
             cursor, name = db.cursor(), parts.path[1:]
-            dump = json.loads((SAMPLES / "mysql.json").read_text())
+            dump = json.loads((samples / "mysql.json").read_text())
             for statement in (f"CREATE DATABASE {name}", f"USE {name}", *dump, "COMMIT"):
                 cursor.execute(statement)
 
