@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from crawlproj.cache.entry import Entry
 from crawlproj.cache.query.history import lines_to_compare
+from crawlproj.cache.query.lines import hunks
 
 _CONTEXT = 3
 _LONGEST_BY_WORDS = 4000
@@ -24,12 +25,12 @@ def side_by_side(old: Entry, new: Entry, *, source: bool = False) -> list[Pair |
     """The lines that differ, with some around them. None stands for equal lines left out."""
     before, after = lines_to_compare(old, new, source=source)
     rows: list[Pair | None] = []
-    for group in SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT):
-        rows += [None] * bool(rows)
-        for _, start, end, new_start, new_end in group:
-            rows += (
-                _pair(*two) for two in zip_longest(before[start:end], after[new_start:new_end])
-            )
+    for hunk in hunks(before, after, _CONTEXT):
+        if rows:
+            rows.append(None)
+        for stretch in hunk:
+            left, right = (before[n] for n in stretch.old), (after[n] for n in stretch.new)
+            rows += (_pair(*two) for two in zip_longest(left, right))
     return rows
 
 

@@ -1,6 +1,5 @@
 """A page's versions, and the differences between two of them."""
 
-import difflib
 import hashlib
 import re
 from itertools import chain
@@ -10,6 +9,7 @@ from crawlproj.cache import visible
 from crawlproj.cache.entry import Entry, Info
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.catalog import Catalog
+from crawlproj.cache.query.lines import unified
 from crawlproj.cache.query.page import entries_at, find_page
 from crawlproj.cache.query.question import Question
 from crawlproj.cache.storage.timeline import Timeline
@@ -91,4 +91,4 @@ def _lines_of(entry: Entry, *, source: bool) -> list[str]:
 def difference(old: Entry, new: Entry, *, source: bool = False) -> list[str]:
     """The lines of a unified diff, without its two headings."""
     before, after = lines_to_compare(old, new, source=source)
-    return list(difflib.unified_diff(before, after, n=2, lineterm=""))[2:]
+    return list(unified(before, after, context=2))
