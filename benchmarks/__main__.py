@@ -18,6 +18,7 @@ MODULES = {
     "filters": "memory",
     "commands": "memory",
     "history": "history",
+    "exchanges": "exchanges",
     "recompress": "history",
     "sites": "history",
     "incremental": "incremental",

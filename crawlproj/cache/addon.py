@@ -3,11 +3,13 @@
 import logging
 import re
 from datetime import UTC, datetime
+from typing import Any
 
 from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.settings import BaseSettings
+from scrapy.utils.project import get_project_settings
 
 from crawlproj.cache.middleware import (
     ArrivalMiddleware,
@@ -15,11 +17,16 @@ from crawlproj.cache.middleware import (
     FallbackMiddleware,
     LineageMiddleware,
 )
+from crawlproj.cache.middleware.pipelines import Pipelines
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.pipelines import declared_outputs, skip_pipelines
 from crawlproj.utils.settings import (
     FINAL_PRIORITY,
+    GIVEN,
+    NAMED_RUN,
     RESTORE,
     has_named_feeds,
+    named_run,
     read_as_of,
     read_flag,
     replace_middleware,
@@ -42,6 +49,7 @@ class Addon:
         settings.setdefault_in_component_priority_dict(_MIDDLEWARES, FallbackMiddleware, 540)
         settings.setdefault_in_component_priority_dict(_MIDDLEWARES, ArrivalMiddleware, 1)
         settings.setdefault_in_component_priority_dict("SPIDER_MIDDLEWARES", LineageMiddleware, 30)
+        settings.set("ITEM_PROCESSOR", Pipelines, "addon")
         if (as_of := read_as_of(settings)) is not None:
             _go_back(settings, as_of)
         if read_flag(settings, "HTTPCACHE_IGNORE_MISSING"):  # Whatever is stored is served.
@@ -59,12 +67,24 @@ def _go_back(settings: BaseSettings, as_of: float) -> None:
         "HTTPCACHE_AS_OF": datetime.fromtimestamp(as_of, UTC).isoformat(timespec="microseconds"),
         "HTTPCACHE_IGNORE_MISSING": True,
         "JOBDIR": None,
+        NAMED_RUN: named_run(settings),
     }
     settings.setdict(fixed, FINAL_PRIORITY)
-    if not has_named_feeds(settings) and not settings[RESTORE]:
-        label = as_of_label(as_of)
-        for uri in list(settings["FEEDS"] or ()):
-            settings["FEEDS"][_labelled(str(uri), label)] = settings["FEEDS"].pop(uri)
+    if settings[RESTORE]:
+        return
+    if outputs := declared_outputs(settings):
+        skip_pipelines(settings, outputs)
+    for uri in _project_feeds(settings):
+        settings["FEEDS"][_labelled(str(uri), as_of_label(as_of))] = settings["FEEDS"].pop(uri)
+
+
+def _project_feeds(settings: BaseSettings) -> list[Any]:
+    """Scrapy's commands add them to the feeds of `-o` and `-O`, and ours leave them out."""
+    feeds = list(settings["FEEDS"] or ())
+    if not has_named_feeds(settings):
+        return feeds
+    own = get_project_settings().getdict("FEEDS") if settings[GIVEN] is None else {}
+    return [uri for uri in feeds if uri in own]
 
 
 def _labelled(uri: str, label: str) -> str:

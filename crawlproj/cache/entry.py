@@ -35,8 +35,8 @@ class Entry:
     traits: dict[str, str] | None = field(default_factory=dict)
     step: str = ""  # "kind:name", if the answer changed the session.
     no_reuse: str = ""  # Why only a replay may use it: a key of `policy.CAUSES`.
-    repeats: int = 0  # The versions before it that the same crawl took as earlier batches.
-    failed: bool = False  # Whether the spider has since been given a failure in its place.
+    put_in: float = 0  # When the user did that, by `cache import` or `open_cache`.
+    repeats: int = 0  # Only format version 2 wrote it, and only `legacy` reads it.
     outdated: bool = False  # Whether a sitemap has since said that the page has changed.
     lastmod: float = 0  # The last such time that was acted on.
     # Worked out from its versions: when it was first seen, and then when its visible text changed.
@@ -105,7 +105,7 @@ class Info(NamedTuple):
 
 
 class CallbackRecord(NamedTuple):
-    """Says that a spider's callback was given a page."""
+    """How format versions 1 and 2 said that a callback was given a page. `legacy` reads it."""
 
     key: bytes
     spider: str

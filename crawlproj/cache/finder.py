@@ -6,15 +6,18 @@ from typing import NamedTuple, Self
 
 from scrapy import Request
 
-from crawlproj.cache import steps
 from crawlproj.cache.entry import CallbackRecord, Entry, Info, Ref
 from crawlproj.cache.keys import Address, Keys, vary
-from crawlproj.cache.keys.traits import AFTER, LOGIN, ONE_OFF, Traits, is_personal
+from crawlproj.cache.keys.traits import AFTER, LOGIN, Traits, is_personal
 from crawlproj.cache.storage import Storage
 
 MOST_VARIANTS = 16  # For the headers that Vary names. Those that a spider chooses have no limit.
 FAILURE = "failure"  # The slot for an answer that must not replace the good copy.
 _MOST_COMPARED = 200
+_LOST = {
+    "deleted": "the version that the run got has been deleted, or HTTPCACHE_HISTORY is off",
+    "unstored": "the answer that the run got was not stored",
+}
 
 
 class Found(NamedTuple):
@@ -67,61 +70,44 @@ class Finder:
         return Found(oldest[1], cause="vary")
 
     async def latest(self, found: Found, address: Address) -> Found:
-        """For a replay: the failure that the spider got in place of `found`, if it got one."""
-        if found.entry and not found.entry.failed and self.as_of is None:
-            return found
+        """The failure that the site has answered with since `found`, if there is one."""
         ref = address.variant(FAILURE)
         failure = await self.read(ref)
         is_later = failure and (not found.entry or failure.stored >= found.entry.stored)
         return Found(ref, failure) if is_later else found
 
-    async def nearest(
-        self,
-        request: Request,
-        address: Address,
-        tolerates: Callable[[Ref, str, str, str], bool],
-        *,
-        newest: bool = False,
+    async def other_variant(
+        self, request: Request, address: Address, may_differ: Callable[[str], bool]
     ) -> Found:
-        """The most like copy whose differences are all tolerated, or else what stands in the way.
-
-        `tolerates` is given the entry, a trait's name, its stored value and the request's.
-        """
+        """The newest copy that differs only in such traits, or else what stands in the way."""
         refused = Found(address.ref)
         for prefix in (address.kin, address.family):
-            infos = sorted(await self.starting_with(prefix), key=self._recency)
-            refs = [
-                *(info.ref for info in infos[:_MOST_COMPARED]),
-                address.plain,
-                address.old,
-            ]
             usable = []
-            for ref in dict.fromkeys(refs):
-                if not (entry := await self.read(ref)):
-                    continue
-                stored, mine = self.keys.traits.without_ignored(entry.traits or {}), address.traits
-                names = {n for n in stored | mine if stored.get(n) != mine.get(n)}
-                varied = vary.other_headers(request, entry, ref.key, self.keys.traits.ignored)
-                names.update(filter(is_personal, varied))
-                blocking = frozenset(
-                    n for n in names if not tolerates(ref, n, stored.get(n, ""), mine.get(n, ""))
-                )
+            for variant in await self.variants(request, address, prefix):
+                blocking = frozenset(name for name in variant.differences if not may_differ(name))
                 if not blocking:
-                    rank = () if newest else _distance(stored, mine)
-                    usable.append(((*rank, -entry.validated), ref, entry))
+                    usable.append(variant)
                 elif not refused.cause or len(blocking) < len(refused.differences):
                     refused = Found(address.ref, None, "variant", blocking)
             if usable:
-                return Found(*min(usable, key=lambda candidate: candidate[0])[1:])
+                return min(usable, key=_newest_of_own_session)
         return refused
 
-    async def same_step(self, infos: list[Info], address: Address, step: str) -> Found | None:
-        """The newest of `infos` that took `step`, from the same session as the request's."""
-        for info in sorted(infos, key=self._recency)[:_MOST_COMPARED]:
-            entry = await self.read(info.ref)
-            if entry and entry.step == step and entry.traits == address.traits:
-                return Found(info.ref, entry)
-        return None
+    async def variants(self, request: Request, address: Address, prefix: Ref) -> list[Found]:
+        """The page's copies whose keys start so, each with the traits in which it differs."""
+        infos = self.newest_first(await self.starting_with(prefix))
+        found, traits = [], self.keys.traits
+        for ref in dict.fromkeys([*(info.ref for info in infos), address.plain, address.old]):
+            if entry := await self.read(ref):
+                stored, mine = traits.without_ignored(entry.traits or {}), address.traits
+                names = {name for name in stored | mine if stored.get(name) != mine.get(name)}
+                varied = vary.other_headers(request, entry, ref.key, traits.ignored)
+                names.update(filter(is_personal, varied))
+                found.append(Found(ref, entry, differences=frozenset(names)))
+        return found
+
+    def newest_first(self, infos: list[Info]) -> list[Info]:
+        return sorted(infos, key=self._recency)[:_MOST_COMPARED]
 
     def _recency(self, info: Info) -> tuple[bool, float]:
         return self.as_of is not None and info.stored > self.as_of, -info.validated
@@ -158,20 +144,20 @@ class Finder:
         } - {"#"}
         if not keys:
             return True
-        # A callback record names the meta keys that the request had.
+        # A callback record of version 1 names the meta keys that the request had.
         needs = [set(record.needs.split("\n")) for record in await self.records([ref.key])]
         return any(keys <= names for names in needs) if needs else self.offline
 
 
-def _distance(stored: Traits, mine: Traits) -> tuple[int, ...]:
-    other_login = stored.get(LOGIN) != mine.get(LOGIN)
-    return other_login, *steps.distance(stored.get(AFTER, ""), mine.get(AFTER, ""))
+def _newest_of_own_session(variant: Found) -> tuple[bool, bool, float]:
+    assert variant.entry
+    return LOGIN in variant.differences, AFTER in variant.differences, -variant.entry.validated
 
 
 def why_missing(found: Found) -> str:
     """Say why there is no entry, and what would find the one that there is."""
-    if found.cause == "batches":
-        return "it came in batches, and HTTPCACHE_HISTORY has not kept the earlier ones"
+    if found.cause in _LOST:
+        return _LOST[found.cause]
     if not found.differences:
         return "it was never fetched"
     kinds, names = [], []
@@ -192,9 +178,5 @@ def why_missing(found: Found) -> str:
                 else f"another value of the {what} {name}"
             )
     advice = f". Add {', '.join(names)} to HTTPCACHE_IGNORED_PARAMETERS to use that copy"
-    is_enough = len(names) == len(kinds)
-    return f"it is stored for {' and '.join(dict.fromkeys(kinds))}{advice * is_enough}"
-
-
-def is_one_off(stored: str, mine: str) -> bool:
-    return stored.startswith(ONE_OFF) and mine.startswith(ONE_OFF)
+    said = f"it is stored for {' and '.join(dict.fromkeys(kinds))}"
+    return said + advice if len(names) == len(kinds) else said

@@ -91,6 +91,7 @@ class Cache(MutableMapping[str, Response]):
             raise ValueError(f"A response with status {page.status} is never stored")
         address = self._keys.address(request)
         entry = convert.to_entry(address, request, page, time.time(), 0)
+        entry.put_in = entry.stored
         if asked := page.request:
             entry.anonymous &= convert.is_anonymous(self._keys.address(asked), asked)
         self._writing_thread().run(self._storage.write(address.ref.key, entry))
@@ -155,7 +156,7 @@ class Cache(MutableMapping[str, Response]):
         address = self._keys.address(request)
         if entry := await read(address.ref):
             return Found(address.ref, entry)
-        return await finder.nearest(request, address, lambda _, trait, *values: trait not in USER)
+        return await finder.other_variant(request, address, lambda trait: trait not in USER)
 
     async def _read(self, ref: Ref) -> Entry | None:
         with suppress(CacheDamaged):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from crawlproj.cache.entry import Entry, Info
+from crawlproj.cache.entry import Entry
 from crawlproj.cache.estimate import Evidence, expiry
 
 USUAL_EXPIRY = "HTTPCACHE_EXPIRATION_SECS"
@@ -92,9 +92,9 @@ def is_past_retention(rules: Rules, validated: float, now: float) -> bool:
     return 0 < rules.retention < now - validated
 
 
-def is_past_history(rules: Rules, version: Info, now: float) -> bool:
-    is_old = 0 < rules.history_secs < now - version.validated
-    return is_old or not rules.history or is_past_retention(rules, version.validated, now)
+def is_past_history(rules: Rules, last_seen: float, now: float) -> bool:
+    is_old = 0 < rules.history_secs < now - last_seen
+    return is_old or not rules.history or is_past_retention(rules, last_seen, now)
 
 
 def decide(
@@ -174,7 +174,7 @@ def renewed(entry: Entry, headers: list[tuple[str, str]], now: float) -> Entry:
     fresh = [(name, value) for name, value in headers if not _ABOUT_THE_BODY.fullmatch(name)]
     outdated = {"Age", "Date", *(name for name, _ in fresh)}
     kept = [(name, value) for name, value in entry.headers if name not in outdated]
-    return replace(entry, headers=kept + fresh, validated=now, failed=False, outdated=False)
+    return replace(entry, headers=kept + fresh, validated=now, outdated=False)
 
 
 def is_transient(status: int) -> bool:

@@ -38,7 +38,6 @@ _CHOICE = re.compile(r"[a-z]{2,}([_-][a-z]+)?", re.IGNORECASE)
 _WORD = re.compile(r"[^\W_]+")
 _PERSONAL, _LOGIN = "!", "!!"
 _NAMED_STEPS = 5
-_RECEIPT_SIZE = 256  # An answer as short as "saved" was not what the request was sent for.
 
 
 def kind_of(
@@ -67,9 +66,9 @@ def kind_of(
             or (acts and (sends_password or has_user))
         ):
             return "login"
-        is_receipt = had_cookies and not location and len(response.body) <= _RECEIPT_SIZE
+        is_in_session = had_cookies and not location
         starts_work = status == 201 or any(map(_JOB.fullmatch, tokens.small_json(response)))
-        return "action" if acts or is_receipt or starts_work or request.method != "POST" else ""
+        return "action" if acts or is_in_session or starts_work or request.method != "POST" else ""
     if sends_password and (cookies or _is_login_path(request)):
         return "login"
     if location and not leads_back and _words(request.url) - _words(location.decode("latin-1")):
@@ -120,19 +119,6 @@ def after(earlier: str, step: str) -> str:
 
 def marks_of(name: str) -> list[str]:
     return name.split()[1:]
-
-
-def distance(stored: str, mine: str) -> tuple[int, ...]:
-    """How unlike two names from `after` are, with the weightiest difference first.
-
-    A later step can undo an earlier one, so their order counts. A choice is known to change pages,
-    while an action only may.
-    """
-    then, now = (list(dict.fromkeys(reversed(marks_of(name)))) for name in (stored, mine))
-    is_reordered = [each for each in then if each in now] != [each for each in now if each in then]
-    unshared = set(then) ^ set(now)
-    choices = [each for each in unshared if not is_personal(each)]
-    return is_reordered, len(choices), len(unshared)
 
 
 def mark(step: str) -> str:

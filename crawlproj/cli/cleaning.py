@@ -28,7 +28,7 @@ async def rm(context: Context) -> int:
 
 
 async def clear(context: Context) -> int:
-    """Delete every page, and nothing else"""
+    """Delete every page, with the exchanges of the runs that read them"""
     if context.opts.dry_run:
         return await _dry_run(context, context.catalog.scan(), listed=False)
     if not context.opts.yes:
@@ -60,7 +60,8 @@ async def prune(context: Context) -> int:
     text = (
         f"Deleted {count(pruned.past_retention, 'page')} past retention, "
         f"{pruned.over_size_cap:,} over the size cap, "
-        f"{count(pruned.versions, 'earlier version')}, and "
+        f"{count(pruned.versions, 'earlier version')}, "
+        f"the exchanges of {count(pruned.runs, 'run')}, and "
         f"{count(pruned.dictionaries, 'unused dictionary', 'unused dictionaries')}."
     )
     context.report(result, text, *lines)
@@ -82,10 +83,12 @@ async def verify(context: Context) -> int:
 
     checked = await check_entries(context.catalog, context.filter, found, repair=repair)
     earlier = f" and {count(checked.versions, 'earlier version')}" if checked.versions else ""
-    text = f"Checked {count(checked.entries, 'entry', 'entries')}{earlier}: {damaged:,} damaged"
+    text = f"Checked {count(checked.entries, 'entry', 'entries')}{earlier}"
+    text += f", and the exchanges of {count(checked.runs, 'run')}" if checked.runs else ""
+    text += f": {damaged:,} damaged"
     text += "." if not damaged else ", and removed." if repair else ". --repair removes them."
-    result = {"checked": checked.entries, "versions": checked.versions, "damaged": damaged}
-    context.report(result | {"repaired": repair, "damage": listed}, text)
+    result = {"checked": checked.entries, "versions": checked.versions, "runs": checked.runs}
+    context.report(result | {"damaged": damaged, "repaired": repair, "damage": listed}, text)
     return int(damaged > 0 and not repair)
 
 

@@ -30,6 +30,7 @@ async def stats(context: Context) -> int:
         *table(_HEADINGS, [*rows, _row("total", found.total)]),
         "",
         f"{dictionaries}, {size(found.dictionary_bytes)}",
+        f"The runs' exchanges, {size(found.exchange_bytes)}",
     )
     return 0
 

@@ -58,7 +58,7 @@ def run_reparse(process: CrawlerProcessBase, name: str, opts: argparse.Namespace
 def _options_of(crawler: Crawler, opts: argparse.Namespace) -> Options:
     diff = bool(opts.diff or opts.against or opts.field or opts.exit_code)
     has_feed, chosen = opts.output or opts.overwrite_output, filter_of(opts)
-    has_date = opts.as_of is not None or crawler.settings["HTTPCACHE_AS_OF"] is not None
+    has_date = crawler.settings["HTTPCACHE_AS_OF"] is not None
     writes_feeds = not (diff or has_feed or opts.every_run) and crawler.settings.getdict("FEEDS")
     for is_wrong, message in (
         (opts.jobs is not None and opts.jobs < 1, f"--jobs must be 1 or more, not {opts.jobs}"),
@@ -80,7 +80,6 @@ def _options_of(crawler: Crawler, opts: argparse.Namespace) -> Options:
         arguments=dict(opts.spargs),
         filter=chosen,
         jobs=opts.jobs,
-        as_of=opts.as_of,
         restore=opts.restore,
         diff=diff,
         against=opts.against,

@@ -61,6 +61,9 @@ def _report(context: Context, transfer: "Transfer", verb: str, place: str) -> No
     tally, versions = transfer.tally, transfer.versions
     earlier = f" and {count(versions, 'earlier version')}" if versions else ""
     parts = [f"{verb.capitalize()} {count(tally['done'], 'page')}{earlier} {place}"]
+    if transfer.runs:
+        parts[0] += f", with the exchanges of {count(transfer.runs, 'run')}"
     parts += [f"{tally[name]:,} {remark}" for name, remark in _REMARKS.items() if tally[name]]
-    result = {verb: tally["done"], "versions": versions, **{name: tally[name] for name in _REMARKS}}
+    result = {verb: tally["done"], "versions": versions, "runs": transfer.runs}
+    result |= {name: tally[name] for name in _REMARKS}
     context.report(result, "; ".join(parts) + ".")

@@ -23,15 +23,12 @@ class Command(crawl.Command):
         )
 
     def process_options(self, args: list[str], opts: argparse.Namespace) -> None:
-        from crawlproj.run.feeds import add_parquet
+        from crawlproj.cli.past import process_options
         from crawlproj.run.record.verdict import ACCEPT
 
         assert self.settings is not None
-        add_parquet(self.settings)
         self.settings.set(ACCEPT, opts.accept, "cmdline")
-        if opts.as_of is not None:
-            opts.set.append(f"HTTPCACHE_AS_OF={opts.as_of}")
-        super().process_options(args, opts)
+        process_options(self.settings, args, opts, super().process_options)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawlproj.cache import SetupError

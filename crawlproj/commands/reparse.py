@@ -24,7 +24,7 @@ class Command(BaseRunSpiderCommand):
         add = parser.add_argument
         add("--as-of", metavar="WHEN", help="parse the pages as they were then")
         add("--restore", action="store_true", help="with --as-of, write to today's outputs")
-        add("--every-run", action="store_true", help="parse the pages of every good run")
+        add("--every-run", action="store_true", help="parse the pages of every run")
         add("--diff", action="store_true", help="write nothing; compare with the last CSV")
         add("--against", type=Path, metavar="FILE", help="compare with this CSV or JSON Lines file")
         add("--key", dest="field", metavar="FIELD", help="compare rows that share this field")
@@ -34,11 +34,10 @@ class Command(BaseRunSpiderCommand):
         add_filter_options(parser)
 
     def process_options(self, args: list[str], opts: argparse.Namespace) -> None:
-        from crawlproj.run.feeds import add_parquet
+        from crawlproj.cli.past import process_options
 
         assert self.settings is not None
-        add_parquet(self.settings)
-        super().process_options(args, opts)
+        process_options(self.settings, args, opts, super().process_options, is_reparse=True)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawlproj.cli.frame import exit_code_of

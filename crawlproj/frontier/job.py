@@ -14,6 +14,7 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.settings import default_settings
 
+from crawlproj.cache.middleware.recording import JOB_RUN_FILE
 from crawlproj.run.outcome import JOB_ROWS_FILE, JOB_STAGE_FILE, OUTPUT_FAILED, Tally, outcome_of
 from crawlproj.utils.crawl_state import state_of
 from crawlproj.utils.errors import SetupError
@@ -31,6 +32,7 @@ _DISCARDED = (
     "spider.state",
     _SESSION_FILE,
     BLOOM_FILE,
+    JOB_RUN_FILE,
     JOB_ROWS_FILE,
     f"{JOB_ROWS_FILE}-journal",
     JOB_STAGE_FILE,

@@ -24,6 +24,8 @@ from crawlproj.utils.text import count
 
 
 class CsvPipeline:
+    is_built_in = True
+
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._outcome = crawler, outcome_of(crawler)
         self._excel = read_flag(crawler.settings, "CSV_EXCEL", True)

@@ -15,6 +15,7 @@ _PATIENCE_SECS = 3
 class MongoPipeline(DatabasePipeline):
     """Imports the driver when it is used: that takes a tenth of a second of every start."""
 
+    is_built_in = True
     setting = "MONGO_URL"
     backend = "MongoDB"
     _mongo: "Mongo | None" = None

@@ -13,6 +13,7 @@ _TIMEOUT_SECS = 10
 class MysqlPipeline(DatabasePipeline):
     """Imports the driver when it is used, since it is an optional extra."""
 
+    is_built_in = True
     setting = "MYSQL_URL"
     backend = "MySQL"
     _target: "Table | None" = None

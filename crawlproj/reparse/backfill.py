@@ -1,4 +1,4 @@
-"""Replays every good run, each in a process of its own, and puts their rows into one output."""
+"""Replays every finished run, each in a process of its own, and puts their rows into one output."""
 
 import tempfile
 import time
@@ -11,6 +11,7 @@ from typing import Any
 from scrapy import Spider
 from scrapy.crawler import Crawler, CrawlerProcessBase
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
 
 from crawlproj.pipelines import CsvPipeline
 from crawlproj.pipelines.spool import Spool
@@ -22,14 +23,15 @@ from crawlproj.run.child import Child
 from crawlproj.run.feeds import check_feed_paths
 from crawlproj.run.outcome import Reports, Tally, outcome_of
 from crawlproj.run.progress import REFRESH_SECS
+from crawlproj.run.record import checks
 from crawlproj.run.record.runs import Run
 from crawlproj.run.rows import OUTPUT_LABEL
 from crawlproj.run.summary import Summary
 from crawlproj.utils import scrapy_internals
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.settings import FINAL_PRIORITY, has_named_feeds
+from crawlproj.utils.settings import FINAL_PRIORITY, has_named_feeds, read_flag
 from crawlproj.utils.terminal import StatusLine, say
-from crawlproj.utils.text import count
+from crawlproj.utils.text import count, printable
 from crawlproj.utils.times import timestamp
 from crawlproj.utils.workers import Worker, cores
 
@@ -41,28 +43,63 @@ def backfill(
 ) -> Summary:
     """`command` runs this same reparse. Each child gets an `--as-of` on top of it."""
     every = history.runs_for(crawler, options)
-    if not (good := [run for run in every if run.result == "good"]):
+    if not (finished := [run for run in every if run.reason == "finished"]):
         raise SetupError(
             f"There is no good run of {crawler.spidercls.name} on record with these arguments. "
             "See `scrapy runs`."
         )
-    is_practice = history.is_practice(crawler, good[-1])
-    runs = [run for run in good if history.is_practice(crawler, run) == is_practice]
+    last = max(finished, key=lambda run: (run.result == "good", run.number))
+    is_practice = history.is_practice(crawler, last)
+    runs = [run for run in every if history.is_practice(crawler, run) == is_practice]
     writer = _writer(process, crawler, is_practice)
     check_feed_paths(writer)
     with tempfile.TemporaryDirectory(prefix="crawlproj-") as folder:
-        files = [(run, Path(folder, str(run.number))) for run in runs]
+        files = [(run, Path(folder, str(run.number))) for run in runs if run in finished]
         summaries = _replay_all(files, command, options.jobs or cores())
-        for run in runs:
-            _take_report(writer, run, summaries[run.number])
-        if others := [str(run.number) for run in every if run.result != "good"]:
-            note = f"Runs that were not good are left out: {', '.join(others[-10:])}."
-            outcome_of(writer).note("left out", f"{note} --as-of NUMBER parses one.")
+        replayed = [rows.as_replayed(run, path) for run, path in files]
+        left_out = {run.number: "it did not finish" for run in runs if run not in finished}
+        for run in replayed:
+            if cause := _why_left_out(run, summaries[run.number], replayed, crawler.settings):
+                left_out[run.number] = cause
+            else:
+                _take_report(writer, run, summaries[run.number])
+        _name_left_out(writer, left_out)
         if options.filter.is_set:
             outcome_of(writer).narrow(FILTERED)
-        summary = launch.run(process, writer, {"files": files})
+        taken = [(run, path) for run, path in files if run.number not in left_out]
+        if not taken:
+            raise SetupError(f"No run can be used. {outcome_of(writer).notes['left out']}")
+        summary = launch.run(process, writer, {"files": taken})
     summary.counts["cached"] = sum(each.counts["cached"] for each in summaries.values() if each)
     return summary
+
+
+def _why_left_out(
+    run: Run, summary: Summary | None, replayed: list[Run], settings: BaseSettings
+) -> str:
+    """A run that was not good is compared with what today's parser gets from the good ones."""
+    if run.result == "good":
+        return ""
+    if failure := _failure_of(summary):
+        return failure
+    assert summary
+    if summary.lost.count > run.lost:
+        return f"its replay lost {summary.lost.examples[0]}"
+    if not run.row_count:
+        return "it gives no rows"
+    good = [each for each in replayed if each.result == "good" and each.row_count]
+    before = [each for each in good if each.number < run.number][-checks.RECENT_RUNS :]
+    nearest, limits = before or good[: checks.RECENT_RUNS], checks.Limits.read(settings)
+    if not read_flag(settings, "RUN_CHECKS", True):
+        return ""
+    return "; ".join(map(str, checks.falls(run.row_count, run.fields, nearest, limits)))
+
+
+def _name_left_out(writer: Crawler, causes: dict[int, str]) -> None:
+    if causes:
+        lines = [printable(f"  run {number}: {causes[number]}") for number in sorted(causes)]
+        heading = "These runs are left out, and --as-of NUMBER parses one:"
+        outcome_of(writer).note("left out", "\n".join([heading, *lines]))
 
 
 class _Writer(Spider):
@@ -149,8 +186,17 @@ def _take_report(writer: Crawler, run: Run, summary: Summary | None) -> None:
     outcome, name = outcome_of(writer), f"run {run.number}"
     if summary:
         lost = Tally(summary.lost.count, [f"{name}: {each}" for each in summary.lost.examples])
+        if run.result != "good" and lost.count:  # The run itself lost them.
+            summary.warnings.extend(lost)
+            lost = Tally()
         outcome.merge(Reports(lost, Tally(), summary.warnings, summary.notes))
         if summary.lost.count:
             return
-    if not summary or summary.reason != "finished" or summary.errors:
-        outcome.lose(name, summary.errors[0] if summary and summary.errors else "it did not finish")
+    if failure := _failure_of(summary):
+        outcome.lose(name, failure)
+
+
+def _failure_of(summary: Summary | None) -> str:
+    if summary and summary.errors:
+        return summary.errors[0]
+    return "" if summary and summary.reason == "finished" else "its replay did not finish"

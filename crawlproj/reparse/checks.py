@@ -21,6 +21,8 @@ from crawlproj.utils.text import count
 class LastRunCheck:
     """A pipeline. A reparse is not on record, so the last run that is says what to look for."""
 
+    is_built_in = True
+
     def __init__(self, crawler: Crawler) -> None:
         if read_as_of(crawler.settings) is not None:
             raise NotConfigured

@@ -34,6 +34,8 @@ class Difference(NamedTuple):
 class DiffPipeline:
     """Keeps both sets of rows in a temporary file, so that memory stays flat."""
 
+    is_built_in = True
+
     def __init__(self, crawler: Crawler) -> None:
         self.source, self._outcome = source_for(crawler), outcome_of(crawler)
         self._own_key, self._given_key = key_field(crawler), options_of(crawler).key

@@ -1,6 +1,5 @@
 """Applies a reparse's filters to a replay."""
 
-import time
 from collections.abc import AsyncIterator
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ from crawlproj.cache.entry import Info
 from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.reparse.options import FILTERED, options_of
 from crawlproj.run.outcome import outcome_of
+from crawlproj.utils import clock
 
 
 class FilterMiddleware:
@@ -41,7 +41,7 @@ class FilterMiddleware:
                 yield value
 
     def _is_chosen(self, response: Response) -> bool:
-        request, now = response.request, time.time()
+        request, now = response.request, clock.real_time()
         cache = self._crawler.get_downloader_middleware(CacheMiddleware)
         assert request and cache
         _, url, key = cache.page_of(request) or (b"", response.url, None)

@@ -12,7 +12,7 @@ from crawlproj.cache import config
 from crawlproj.cache.query.filters import is_on
 from crawlproj.cache.stores import make_store
 from crawlproj.reparse.options import Options
-from crawlproj.reparse.pages import sites_of
+from crawlproj.reparse.starts import sites_of
 from crawlproj.run.outcome import outcome_of
 from crawlproj.run.record.runs import Run, find_runs
 from crawlproj.spiders import BaseSpider, practice

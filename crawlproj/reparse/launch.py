@@ -1,19 +1,19 @@
 """Sets a crawler up for a reparse."""
 
 import tempfile
+from typing import Self
 
 from scrapy.crawler import Crawler, CrawlerProcessBase
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, default_settings
 from scrapy.utils.misc import load_object
 
-from crawlproj.cache.middleware.register import NO_RECORDS
 from crawlproj.pipelines import CsvPipeline, MongoPipeline, MysqlPipeline
 from crawlproj.politeness.robots import RobotsMiddleware
 from crawlproj.reparse import history
 from crawlproj.reparse.checks import LastRunCheck
 from crawlproj.reparse.diff import DiffPipeline
 from crawlproj.reparse.filters import FilterMiddleware
-from crawlproj.reparse.guard import guard_pipelines
+from crawlproj.reparse.guard import recorded_outputs, spare_outputs
 from crawlproj.reparse.options import OPTIONS, Options
 from crawlproj.reparse.replay import StartMiddleware
 from crawlproj.reparse.rows import RowsPipeline
@@ -21,8 +21,11 @@ from crawlproj.run import launch
 from crawlproj.run.record.recorder import OFF_RECORD
 from crawlproj.run.summary import Summary
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.pipelines import declared_outputs, listed_pipelines, set_pipelines
 from crawlproj.utils.settings import (
     FINAL_PRIORITY,
+    IS_REPARSE,
+    RECORDED_OUTPUTS,
     RESTORE,
     has_addon,
     has_named_feeds,
@@ -36,7 +39,6 @@ OFFLINE = {
     "DOWNLOAD_HANDLERS": dict.fromkeys(["http", "https", "ftp", "s3"]),
     "RETRY_EXCEPTIONS": [],  # None can happen, and they take a quarter of a second to load.
     OFF_RECORD: True,
-    NO_RECORDS: True,
     "PROXIES": [],
     "JOBDIR": None,
     "REDIS_URL": "",
@@ -62,10 +64,12 @@ def prepare(crawler: Crawler, options: Options) -> None:
         raise SetupError(
             'reparse needs the cache: put ADDONS = {"crawlproj.cache.Addon": 0} in settings.py'
         )
-    if options.as_of is not None:
-        settings.set("HTTPCACHE_AS_OF", options.as_of, FINAL_PRIORITY)
     history.settle(crawler, options)
-    settings.setdict(OFFLINE | {OPTIONS: options, RESTORE: options.restore}, FINAL_PRIORITY)
+    own = {IS_REPARSE: True, OPTIONS: options, RESTORE: options.restore}
+    settings.setdict(OFFLINE | own, FINAL_PRIORITY)
+    if declared_outputs(settings) is None:
+        outputs = recorded_outputs(settings, crawler.spidercls.name)
+        settings.set(RECORDED_OUTPUTS, outputs, FINAL_PRIORITY)
     if options.diff or options.rows_file:
         settings.set("FEEDS", {}, FINAL_PRIORITY)
         settings["FEEDS"].clear()
@@ -73,7 +77,8 @@ def prepare(crawler: Crawler, options: Options) -> None:
     if settings.getpriority("CONCURRENT_ITEMS") == SETTINGS_PRIORITIES["default"]:
         settings.set("CONCURRENT_ITEMS", 1, FINAL_PRIORITY)  # Scrapy starts as many tasks a page.
     launch.ensure_addon(settings)
-    settings.set("ADDONS", settings.getdict("ADDONS") | {_Addon: 10_000}, FINAL_PRIORITY)
+    addons = {_GuardAddon: -10_000, _Addon: 10_000}
+    settings.set("ADDONS", settings.getdict("ADDONS") | addons, FINAL_PRIORITY)
 
 
 def leave_shared_queue(settings: BaseSettings) -> None:
@@ -82,10 +87,26 @@ def leave_shared_queue(settings: BaseSettings) -> None:
             settings.set(name, getattr(default_settings, name), FINAL_PRIORITY)
 
 
-class _Addon:
+class _GuardAddon:
+    """The first one, since others import every pipeline, and a module may write as it loads."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def update_settings(self, settings: BaseSettings) -> None:
+        if _spares_outputs(settings, settings[OPTIONS]):
+            spare_outputs(self._crawler)
+
+
+class _Addon(_GuardAddon):
     """The last one, which sees the components that all others have added."""
 
     def update_settings(self, settings: BaseSettings) -> None:
+        super().update_settings(settings)
         options: Options = settings[OPTIONS]
         if not has_named_feeds(settings):
             settings.set("FEED_STORE_EMPTY", False, FINAL_PRIORITY)  # A failure empties no feed.
@@ -94,10 +115,7 @@ class _Addon:
         add("SPIDER_MIDDLEWARES", FilterMiddleware, -999)
         # Offline it blocks nothing, but knows that a forbidden page is no loss.
         add("DOWNLOADER_MIDDLEWARES", RobotsMiddleware, 100)
-        listed = settings.getdict("ITEM_PIPELINES").items()
-        pipelines = {load_object(path): place for path, place in listed if place is not None}
-        if _spares_outputs(settings, options):
-            pipelines = guard_pipelines(pipelines)
+        pipelines = {load_object(path): place for path, place in listed_pipelines(settings).items()}
         if options.diff or options.rows_file:
             end = max(pipelines.values(), default=0) + 1
             # Where the rows that they are compared with were taken.
@@ -107,8 +125,7 @@ class _Addon:
             pipelines[DiffPipeline if options.diff else RowsPipeline] = place
         else:
             pipelines[LastRunCheck] = pipelines.get(CsvPipeline, 1000) - 0.5
-        settings["ITEM_PIPELINES"].clear()
-        settings.set("ITEM_PIPELINES", pipelines, FINAL_PRIORITY)
+        set_pipelines(settings, pipelines)
 
 
 def _spares_outputs(settings: BaseSettings, options: Options) -> bool:

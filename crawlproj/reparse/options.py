@@ -17,7 +17,6 @@ class Options:
     arguments: dict[str, str] = field(default_factory=dict)
     filter: Filter = EVERYTHING
     jobs: int | None = None
-    as_of: str | None = None
     restore: bool = False
     diff: bool = False
     against: Path | None = None

@@ -11,16 +11,18 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider, DontCloseSpider
 
-from crawlproj.cache.callback_records import callback_of, is_start
 from crawlproj.cache.errors import CacheError
+from crawlproj.cache.exchanges.calls import callback_of
+from crawlproj.cache.exchanges.plan import plan_of
 from crawlproj.cache.middleware import CacheMiddleware
+from crawlproj.reparse.fitness import NoShortcut, OwnData, check_fitness
 from crawlproj.reparse.options import options_of
-from crawlproj.reparse.pages import Page, Pages
-from crawlproj.reparse.shortcut import NoShortcut, OwnData, Shortcut
+from crawlproj.reparse.shortcut import Shortcut
+from crawlproj.reparse.starts import StartPage, StartPages
 from crawlproj.run.outcome import outcome_of
 from crawlproj.spiders import BaseSpider
 from crawlproj.utils.scrapy_internals import requests_under_way
-from crawlproj.utils.settings import read_as_of
+from crawlproj.utils.settings import named_run, read_as_of
 from crawlproj.utils.sites import site_of
 from crawlproj.utils.text import describe
 
@@ -34,6 +36,7 @@ class StartMiddleware:
         assert crawler.spider
         self._crawler, self._spider, self._outcome = crawler, crawler.spider, outcome_of(crawler)
         self._options, self._asked = options_of(crawler), ""  # The first start URL.
+        self._plan = plan_of(self._spider)  # Before the spider has run, as a crawl records it.
         self._unfiltered: set[str] = set()  # Pages that the duplicate filter doesn't know of.
         self._bridging: asyncio.Task[None] | None = None
         crawler.signals.connect(self._note_page, signals.request_scheduled)
@@ -50,6 +53,7 @@ class StartMiddleware:
         return cache
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        self._note_missing_run()
         try:
             self._way = shortcut = await self._shortcut()  # Signals hold their listeners weakly.
             async for value in shortcut.run() if shortcut else self._replay(start):
@@ -58,12 +62,21 @@ class StartMiddleware:
             self._outcome.fail(f"Can't read the cache: {error}")
             raise CloseSpider("cache_failed") from None
 
+    def _note_missing_run(self) -> None:
+        assert self._cache.replay
+        script, name = self._cache.replay.script, named_run(self._crawler.settings)
+        if name and not (script and script.choice.recording.first.run == name):
+            self._outcome.note(
+                "exchanges",
+                "The cache has no exchanges of that run, so its pages were looked up by time.",
+            )
+
     async def _shortcut(self) -> Shortcut | None:
         is_asked = self._options.jobs is not None
         if not is_asked and not getattr(self._crawler.spider, "independent_pages", False):
             return None
         try:
-            return await Shortcut.find(self._crawler, self._cache)
+            await check_fitness(self._crawler, self._cache, self._plan)
         except NoShortcut as why:
             if is_asked and isinstance(why, OwnData):
                 self._outcome.fail(f"--jobs goes page by page, and {why}. Leave it out, to replay.")
@@ -71,6 +84,7 @@ class StartMiddleware:
             if is_asked or read_as_of(self._crawler.settings) is None:
                 self._outcome.note("way", f"This was a replay, and not page by page, since {why}.")
             return None
+        return Shortcut(self._crawler, self._cache)
 
     async def _replay(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         why, failure = "no start URL is given or on record", None
@@ -115,21 +129,20 @@ class StartMiddleware:
         spider, options = self._spider, self._options
         if not options.may_guess_start:
             return None
-        pages, until = await self._stored_pages(), read_as_of(self._crawler.settings) or math.inf
-        if not next(pages.starts(until), None):
+        pages = await self._stored_pages(read_as_of(self._crawler.settings) or math.inf)
+        if not any(pages):
             self._outcome.fail(f"The cache has no pages of {spider.name} to start from.")
             return None
-        plans = {finish.plan for finish in pages.finishes}
-        is_edited = plans and self._cache.register.plan not in plans
+        is_edited = pages.plans and self._plan not in pages.plans
         path = "".join(self._asked.split("/", 3)[3:])
         is_dated = _DATED.search(path)
         names_a_site = "start_url" in options.arguments and not path
         if is_edited and self._asked and not is_dated and not names_a_site:
             return None  # The spider asks for new pages, and those are what is missing.
-        if cause := self._why_unsafe(pages.starts(until)):
+        if cause := self._why_unsafe(pages):
             self._outcome.fail(f"The replay can't start, and page by page is not safe: {cause}.")
             return None
-        return map(self._request_for, pages.starts(until))
+        return map(self._request_for, pages)
 
     def _note_page(self, request: Request) -> None:
         if request.dont_filter and len(self._unfiltered) < _MOST_UNFILTERED:
@@ -144,31 +157,31 @@ class StartMiddleware:
             raise DontCloseSpider
 
     async def _go_past_login(self) -> None:
-        pages, engine = await self._stored_pages(), self._crawler.engine
-        first = next(pages.starts(math.inf), None)
-        if not first or is_start(first.record) or self._why_unsafe(pages.starts(math.inf)):
+        pages, engine = await self._stored_pages(math.inf), self._crawler.engine
+        first = next(iter(pages), None)
+        if not first or first.call.is_start or self._why_unsafe(pages):
             await engine.close_spider_async(reason="finished")
             return
         self._outcome.forgive_losses()
         self._options.knows_start = False
         self._outcome.note("way", "The login is not stored, so this went on page by page.")
-        for page in pages.starts(math.inf):
-            if page.info.url not in self._unfiltered:
+        for page in pages:
+            if page.url not in self._unfiltered:
                 engine.crawl(self._request_for(page))
 
-    async def _stored_pages(self) -> Pages:
+    async def _stored_pages(self, until: float) -> StartPages:
         spider, start_url = self._spider, self._options.arguments.get("start_url")
         own_sites = {site_of(start_url)} if start_url else None
         sites = spider.sites if isinstance(spider, BaseSpider) else own_sites
-        return await Pages.of(self._cache.store, spider.name, sites)
+        return await StartPages.of(self._cache.store, spider.name, sites, until)
 
-    def _why_unsafe(self, pages: Iterator[Page]) -> str:
-        for page in pages:
-            if page.own_data or not callback_of(page.record, self._spider)[0]:
-                cause = f"had {page.own_data}" if page.own_data else "went to another callback"
-                return f"the request for {page.info.url} {cause}"
+    def _why_unsafe(self, pages: StartPages) -> str:
+        for url, call in pages:
+            if call.own_data or not callback_of(call, self._spider)[0]:
+                cause = f"had {call.own_data}" if call.own_data else "went to another callback"
+                return f"the request for {url} {cause}"
         return ""
 
-    def _request_for(self, page: Page) -> Request:
-        callback, meta = callback_of(page.record, self._spider)
-        return Request(page.info.url, callback, meta={"depth": 0} | meta)
+    def _request_for(self, page: StartPage) -> Request:
+        callback, meta = callback_of(page.call, self._spider)
+        return Request(page.url, callback, meta={"depth": 0} | meta)

@@ -1,16 +1,42 @@
-"""Makes a failed `-o` or `-O` feed fail the run, which Scrapy only logs."""
+"""Sets the feeds up, and makes a failed one fail the run, which Scrapy only logs."""
 
 import importlib.util
 import tempfile
 from pathlib import Path
 from typing import Any
 
+from scrapy import Spider
 from scrapy.crawler import Crawler
 from scrapy.extensions.feedexport import FeedExporter
 from scrapy.settings import BaseSettings
 
 from crawlproj.run.outcome import outcome_of
+from crawlproj.utils import clock
 from crawlproj.utils.errors import SetupError
+
+
+class RealTimeFeedExporter(FeedExporter):
+    """In a replay, `%(time)s` in a feed's name is still the real time."""
+
+    def open_spider(self, spider: Spider) -> None:
+        with clock.present():
+            super().open_spider(spider)
+
+    def item_scraped(self, item: Any, spider: Spider) -> None:
+        with clock.present():
+            super().item_scraped(item, spider)
+
+    async def close_spider(self, spider: Spider) -> None:
+        with clock.present():
+            await super().close_spider(spider)
+
+
+def drop_project_feeds(settings: BaseSettings, project_feeds: list[Any], named: list[str]) -> None:
+    """Scrapy adds the project's feeds to those that `-o` or `-O` has `named`."""
+    kept = {*named, *(each.rpartition(":")[0] for each in named)}
+    for uri in project_feeds:
+        if str(uri) not in kept:
+            settings["FEEDS"].pop(uri, None)
 
 
 def add_parquet(settings: BaseSettings) -> None:

@@ -15,6 +15,8 @@ from crawlproj.run.rows import is_filled
 class ItemChecks:
     """The last pipeline, so that a field may be filled in by any other."""
 
+    is_built_in = True
+
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._outcome = crawler, outcome_of(crawler)
         self._required = rows.field_names(crawler, "required_fields")

@@ -12,9 +12,9 @@ from twisted.python.failure import Failure
 from crawlproj.run.addon import Addon
 from crawlproj.run.feeds import check_feed_paths, judge_feeds
 from crawlproj.run.outcome import outcome_of
-from crawlproj.run.record.arguments import GIVEN
+from crawlproj.run.past import set_clock
 from crawlproj.run.summary import Summary
-from crawlproj.utils.settings import FINAL_PRIORITY, has_addon, load_spider
+from crawlproj.utils.settings import FINAL_PRIORITY, GIVEN, IS_REPARSE, has_addon, load_spider
 
 
 def create_crawler(process: CrawlerProcessBase, name: str) -> Crawler:
@@ -35,6 +35,8 @@ def run(process: CrawlerProcessBase, crawler: Crawler, arguments: dict[str, Any]
     outcome_of(crawler).leave_report_to_command()
     check_feed_paths(crawler)
     crawler.settings.set(GIVEN, dict(arguments), FINAL_PRIORITY)
+    if crawler.settings[IS_REPARSE] or crawler.settings["HTTPCACHE_AS_OF"] is not None:
+        set_clock(crawler.settings, crawler.spidercls.name, arguments)
     errors: list[Failure] = []
     crawl = process.crawl(crawler, **arguments)
     if isinstance(crawl, Deferred):

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from scrapy.settings import BaseSettings
 
@@ -108,6 +108,18 @@ def from_json(cell: Any, kind: type = dict, of: type = object) -> Any:
     for element in value.values() if kind is dict else value:
         checked(element, of)
     return value
+
+
+class RunName(NamedTuple):
+    id: str
+    time: float  # When it ended or, if it was killed, began.
+
+
+def identify_run(settings: BaseSettings, number: int) -> RunName | None:
+    with reading(settings) as db:
+        sql = "SELECT crawl, coalesce(ended, started) FROM runs WHERE number = ?"
+        found = db.execute(sql, [number]).fetchone()
+        return RunName(checked(found[0], str), checked(found[1], float)) if found else None
 
 
 def end_of_run(settings: BaseSettings, number: int) -> float:

@@ -20,6 +20,7 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
 from scrapy.spiders import CrawlSpider
 from scrapy.utils.defer import maybe_deferred_to_future
+from scrapy.utils.deprecate import argument_is_required
 from twisted.python.failure import Failure
 
 _IS_TOOL = "_IS_TOOL"
@@ -123,6 +124,11 @@ async def run_as_errback(crawler: Crawler, work: Callable[[Failure], Awaitable[N
     failure = Failure(IgnoreRequest())  # type: ignore[no-untyped-call]
     scraping = crawler.engine.scraper.enqueue_scrape(failure, Request("data:,", errback=work))
     await asyncio.shield(maybe_deferred_to_future(scraping))
+
+
+def wants_spider(method: Callable[..., Any]) -> bool:
+    """Whether Scrapy would pass the spider to this method of a pipeline."""
+    return argument_is_required(method, "spider")
 
 
 def is_redirect_limit(error: BaseException) -> bool:

@@ -13,13 +13,17 @@ from scrapy.spiderloader import SpiderLoaderProtocol, get_spider_loader
 from scrapy.utils.misc import load_object
 
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.runs_file import end_of_run
+from crawlproj.utils.runs_file import RunName, end_of_run, identify_run
 from crawlproj.utils.times import parse_age, parse_moment
 
 # For a value that is derived from the user's. At their own priority it would be overwritten, since
 # Scrapy applies the process's settings to a crawler once more as it starts.
 FINAL_PRIORITY = SETTINGS_PRIORITIES["cmdline"] + 1
 HAS_SUMMARY = "_HAS_SUMMARY"  # The run add-on is there to name what was lost.
+GIVEN = "_SPIDER_ARGUMENTS"  # Our commands pass on what `-a` gave.
+IS_REPARSE = "_IS_REPARSE"
+NAMED_RUN = "_NAMED_RUN"  # Keeps a run's id, once its number has been replaced by its time.
+RECORDED_OUTPUTS = "_RECORDED_OUTPUTS"  # The pipelines that have changed no item in any run.
 RESTORE = "_RESTORE"  # The rows as of a date go to today's outputs.
 
 
@@ -67,7 +71,20 @@ def read_when(settings: BaseSettings, value: object, name: str) -> float:
 
 def read_as_of(settings: BaseSettings) -> float | None:
     name = "HTTPCACHE_AS_OF"
+    if run := _numbered_run(settings):
+        return run.time
     return None if settings[name] is None else read_when(settings, settings[name], name)
+
+
+def named_run(settings: BaseSettings) -> str | None:
+    """The id of the run that HTTPCACHE_AS_OF names by its number, if it does."""
+    run = _numbered_run(settings)
+    return run.id if run else settings.get(NAMED_RUN)
+
+
+def _numbered_run(settings: BaseSettings) -> RunName | None:
+    number = run_number(settings["HTTPCACHE_AS_OF"])
+    return None if number is None else identify_run(settings, number)
 
 
 def read_output_date(settings: BaseSettings) -> float | None:
@@ -105,8 +122,11 @@ def read_pattern(source: str, name: str) -> re.Pattern[str]:
 
 
 def replace_middleware(settings: BaseSettings, stock: type, ours: type) -> bool:
-    """Put `ours` in the place of a downloader middleware. Return False if that one is off."""
-    name = "DOWNLOADER_MIDDLEWARES"
+    return replace_component(settings, "DOWNLOADER_MIDDLEWARES", stock, ours)
+
+
+def replace_component(settings: BaseSettings, name: str, stock: type, ours: type) -> bool:
+    """Put `ours` in the place of one of Scrapy's. Return False if that one is off."""
     for path, position in settings.get_component_priority_dict_with_base(name).items():
         if position is not None and load_object(path) is stock:
             settings.set_in_component_priority_dict(name, stock, None)

@@ -2,9 +2,10 @@
 
 import math
 import re
-import time
 from datetime import UTC, datetime, timedelta
 from datetime import time as time_of_day
+
+from crawlproj.utils.clock import real_time
 
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d{8}")
@@ -28,7 +29,7 @@ def parse_moment(text: str) -> float:
     text = text.strip()
     try:
         if text[-1:].islower() and not re.match(r"\d{4}-", text):
-            return max(time.time() - parse_age(text), 0)
+            return max(real_time() - parse_age(text), 0)
         moment = datetime.fromisoformat(text.upper())
         if _DATE.fullmatch(text):
             moment = datetime.combine(moment, time_of_day.max)

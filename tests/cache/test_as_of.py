@@ -54,11 +54,12 @@ def test_a_failure_holds_only_for_as_long_as_the_spider_was_given_it(probe, site
     project.run("cache", "copy", copied)
     project.run("cache", "export", "all.warc", "--all-versions")
     project.run("cache", "import", "all.warc", HTTPCACHE_URL=imported)
-    for bodies, when in days:
+    said = ["refused", "good", "refused", "refused", "refused", "good"]  # A hit is not the site's.
+    for (bodies, when), by_the_site in zip(days, said, strict=True):
         assert probe.bodies("/a", HTTPCACHE_AS_OF=when) == bodies
         for url in (default_cache(probe), copied, imported):
             shown = "cache", "show", f"{site.url}/a", "--raw", "--as-of", when
-            assert [project.run(*shown, HTTPCACHE_URL=url).out] == bodies
+            assert project.run(*shown, HTTPCACHE_URL=url).out == by_the_site
     assert "a failure that has ended" in project.run("cache", "ls").out
     failures = project.run("cache", "history", f"{site.url}/a").err.split()[-3]
     assert project.run("cache", "show", "--entry", failures, "--raw").out == "refused"

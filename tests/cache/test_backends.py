@@ -178,7 +178,7 @@ def test_a_newer_format_is_refused_and_left_untouched(request, project, site, ca
                 db.commit()
 
     before = stores.infos(cache_url)
-    set_version(3)
+    set_version(4)
     project.settings["HTTPCACHE_URL"] = cache_url
     for command in (
         ["crawl", "countries"],
@@ -186,8 +186,8 @@ def test_a_newer_format_is_refused_and_left_untouched(request, project, site, ca
         ["cache", "verify", "--repair"],
     ):
         result = project.run(*command)
-        assert (result.code, "format version 3" in result.err) == (1, True), result.err
-    set_version(2)
+        assert (result.code, "format version 4" in result.err) == (1, True), result.err
+    set_version(3)
     assert stores.infos(cache_url) == before
 
 

@@ -183,7 +183,7 @@ def test_a_file_past_files_expires_is_asked_for(foreign, site, old):
 def test_a_live_browser_page_is_never_from_the_cache(probe, site):
     site.routes["/"] = ["1", "2"]
     live = {"url": "/", "meta": {"playwright": True, "playwright_include_page": True}}
-    assert probe.bodies(live, live) + probe.bodies(live, **OFFLINE) == ["1", "2", "2"]
+    assert probe.bodies(live, live) == probe.bodies(live, live, **OFFLINE) == ["1", "2"]
 
 
 CHAIN = """

@@ -48,12 +48,12 @@ def test_put_get_replace_and_delete(run):
     run(work)
 
 
-@pytest.mark.parametrize("name", ["pages", "history"])
+@pytest.mark.parametrize("name", ["pages", "history", "exchanges"])
 def test_swap_replaces_only_what_the_writer_has_seen(run, name):
     one = info("http://a.test/1")
 
     async def work(store):
-        shelf = store.history if name == "history" else store
+        shelf = getattr(store, name, store)
         assert not await shelf.swap(one, b"early", b"unseen")
         assert await shelf.swap(one, b"first", None)
         assert not await shelf.swap(one, b"late", None)
@@ -62,7 +62,7 @@ def test_swap_replaces_only_what_the_writer_has_seen(run, name):
         won = await asyncio.gather(*racers)
         assert won.count(True) == 1
         assert await shelf.get([one.ref]) == [b"racer %d" % won.index(True)]
-        assert await (store if name == "history" else store.history).get([one.ref]) == [None]
+        assert await (store.history if name == "pages" else store).get([one.ref]) == [None]
 
     run(work)
 
@@ -73,7 +73,7 @@ def test_a_prefix_lists_the_variants_of_one_page(run):
     other = info("http://a.test/")._replace(key=b"\xfe" + own[0].key[1:])
 
     async def work(store):
-        for shelf in (store, store.history):
+        for shelf in (store, store.history, store.exchanges):
             for each in (*own, other):
                 await shelf.put(each, b"x")
             assert sorted(await shelf.starting_with(Ref(family, own[0].url))) == own

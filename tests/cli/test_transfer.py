@@ -47,7 +47,7 @@ def test_crawl_export_import_and_offline_crawl_give_the_same_rows(project, site,
     rows = project.rows()
     assert project.run("cache", "export", "site.warc.gz", "--json").json["exported"] == 23
     check = [sys.executable, "-m", "warcio.cli", "check", "-v", project.folder / "site.warc.gz"]
-    assert subprocess.check_output(check).count(b"digest pass") == 47
+    assert subprocess.check_output(check).count(b"digest pass") == 49
     project.settings["HTTPCACHE_URL"] = cache_url
     assert project.run("cache", "import", "site.warc.gz", "--json").json["imported"] == 23
     assert without_sizes(cache_url) == without_sizes(f"sqlite:///{project.cache_file}")

@@ -21,6 +21,7 @@ READS = [
     "broken",
     "stamped",
     "traced",
+    "stock",
 ]
 STEPS = ["login", "login", "choose", "basket", "currency", "member", "poll", "retry"]
 
@@ -38,11 +39,11 @@ class Habits(Spider):
 
     name = "habits"
 
-    def __init__(self, shop, seed, taste, **arguments):
+    def __init__(self, taste, **arguments):
         super().__init__(**arguments)
-        self.shop, self.url, self.taste = shop, shop.site.url, random.Random(f"{seed} {taste}")
-        self.items, self.waiting = [], 0
-        chance = random.Random(seed)
+        self.taste, chance = random.Random(f"{self.seed} {taste}"), random.Random(self.seed)
+        self.user_seed = self.taste.random()
+        self.items, self.details, self.waiting = [], [], 0
         self.awaits = chance.random() < 0.25  # Downloads its steps inside the callback.
         self.stages = []
         for number in range(chance.randint(1, 4)):
@@ -55,16 +56,26 @@ class Habits(Spider):
 
     async def start(self):
         for number in range(self.racers):  # These race with the logins, and link to each other.
-            yield Request(f"{self.url}/public/{number}", self.parse_public)
+            yield self.get("public", number, callback=self.parse_public)
         async for request in self.next_stage():
             yield request
 
-    def parse_public(self, response):
-        self.items.append(number := json.loads(response.text))
+    def parse_public(self, response, linked_from=None):
+        self.note("public", response)
+        self.details.append([response.url, linked_from])
         for step in (1, 2):
-            yield Request(
-                f"{self.url}/public/{(int(number['public']) + step) % 8}", self.parse_public
-            )
+            number = (int(json.loads(response.text)["public"]) + step) % 8
+            options = {"callback": self.parse_public, "cb_kwargs": {"linked_from": response.url}}
+            yield self.get("public", number, **options)
+
+    def note(self, place, response):
+        said = [place, response.status, response.text.strip()]
+        (self.details if "stock" in place else self.items).append(said)
+        if "stock" not in place:
+            self.details.append([place, response.headers["X-Request-Id"].decode()])
+
+    def in_order(self, requests):
+        return requests
 
     async def next_stage(self):
         while self.stages:
@@ -78,7 +89,7 @@ class Habits(Spider):
                 await self.by_hand(requests[0])
                 continue
             self.waiting = len(requests)
-            for request in requests:
+            for request in self.in_order(requests):
                 yield request
             return
 
@@ -90,7 +101,7 @@ class Habits(Spider):
         for _ in range(10):
             if b"wait" in response.body:
                 response = await download(Request(response.url))
-        self.items.append([place, response.status, response.text])
+        self.note(place, response)
 
     async def parse(self, response, place):
         if "wait" in response.text and response.meta.get("polls", 0) < 10:
@@ -102,7 +113,7 @@ class Habits(Spider):
             else:
                 yield Request(response.url, cb_kwargs={"place": place}, meta=meta, dont_filter=True)
             return
-        self.items.append([place, response.status, response.text])
+        self.note(place, response)
         self.waiting -= 1
         if not self.waiting:
             async for request in self.next_stage():
@@ -115,22 +126,31 @@ class Habits(Spider):
         yield self.filled(response, place)
 
     def filled(self, form, place):
-        body = f"username={self.taste.choice(['ann', 'bob'])}&password=hunter2"
+        user = random.Random(f"{self.user_seed} {place}").choice(
+            ["ann", "bob"]
+        )  # It may run twice.
+        body = f"{self.shop.user_field}={user}&{self.shop.secret_field}=hunter2"
         headers = {"Content-Type": "application/x-www-form-urlencoded"}
         if token := form.css("input::attr(value)").get():
             body += f"&k={token}"
         if token := form.css("script").re_first('token: "(.*)"'):
-            body += f"&token={token}"
+            body += f"&_token={token}"
         if token := form.css("meta::attr(content)").get():
             headers["X-Csrf-Token"] = token
         options = {"cb_kwargs": {"place": place}, "dont_filter": True, "errback": self.failed}
-        return Request(f"{self.url}/enter", method="POST", headers=headers, body=body, **options)
+        return self.get("enter", method="POST", headers=headers, body=body, **options)
 
-    def get(self, path, **options):
-        return Request(self.url + path, **options)
+    def url(self, kind, *rest):
+        return "/".join([self.shop.site.url, self.shop.paths[kind], *map(str, rest)])
+
+    def get(self, kind, *rest, **options):
+        return Request(self.url(kind, *rest), **options)
+
+    def stock(self, number):
+        return self.get("stock", meta={"cache_refresh": True})
 
     def page(self, number, **options):
-        return self.get(f"/page/{number}", **options)
+        return self.get("page", number, **options)
 
     def language(self, number):
         return self.page(number, headers={"Accept-Language": self.taste.choice(["de", "fr"])})
@@ -147,7 +167,7 @@ class Habits(Spider):
         )
 
     def stamped(self, number):
-        return self.get(f"/page/{number}?_={time.time_ns()}")
+        return self.page(f"{number}?_={time.time_ns()}")
 
     def traced(self, number):
         return self.page(
@@ -158,30 +178,68 @@ class Habits(Spider):
     def api(self, number):
         pairs = [("page", number), ("kind", "lamp")]
         random.shuffle(pairs)
-        return JsonRequest(f"{self.url}/api", data=dict(pairs), dumps_kwargs={"sort_keys": False})
+        return JsonRequest(self.url("api"), data=dict(pairs), dumps_kwargs={"sort_keys": False})
 
     def file(self, number):
-        return self.get(f"/file/{number}")
+        return self.get("file", number)
 
     def broken(self, number):
-        return self.get(f"/broken/{self.taste.choice([400, 403, 404, 500])}")
+        return self.get("broken", self.taste.choice([*range(400, 432), *range(500, 512)]))
 
     def login(self, number):
-        return self.get("/form", callback=self.parse_form)
+        return self.get("form", callback=self.parse_form)
 
     def choose(self, number):
-        return self.get(f"/choose/{self.taste.choice(['oak', 'elm'])}")
+        return self.get("choose", self.taste.choice(["oak", "elm"]))
 
     def basket(self, number):
-        return JsonRequest(f"{self.url}/basket", data={"add": self.taste.choice(["lamp", "desk"])})
+        return JsonRequest(self.url("basket"), data={"add": self.taste.choice(["lamp", "desk"])})
 
     def currency(self, number):
-        return self.get(f"/currency/{self.taste.choice(['EUR', 'USD'])}")
+        return self.get("currency", self.taste.choice(["EUR", "USD"]))
 
     def member(self, number):
         return self.page(number, cookies={"member": self.taste.choice(["gold", "tin"])})
 
     def poll(self, number):
-        return self.get(f"/job/{number}")
+        return self.get("job", number)
 
     retry = poll
+
+
+class Neighbour(Habits):
+    """Another spider on the same pages. With the taste "notice", it reads only that one."""
+
+    name = "neighbour"
+
+    def __init__(self, taste, **arguments):
+        super().__init__(taste, **arguments)
+        if taste == "notice":
+            self.stages, self.racers = [[("notice", 0)]], 0
+
+    def notice(self, number):
+        return self.get("notice")
+
+
+class Edited(Habits):
+    """It has dropped some pages, asks in another order, and wants a page that no run of it got."""
+
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        self.racers = 0
+
+    async def start(self):
+        yield self.get("notice", callback=self.parse_notice)
+        async for request in super().start():
+            yield request
+
+    def parse_notice(self, response):
+        self.note("notice", response)
+
+    def in_order(self, requests):
+        return requests[::-1]
+
+    @staticmethod
+    def expected(items):
+        kept = [item for item in items if not item.startswith('["public"')]
+        return sorted([*kept, json.dumps(["notice", 200, "closed on Sundays"])])

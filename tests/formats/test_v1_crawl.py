@@ -42,7 +42,7 @@ def test_a_released_cache_answers_its_requests_and_only_a_writer_upgrades_it(
     assert version(cache_url) == 1
     for _ in range(2):
         assert ends(probe, *released.REQUESTS) == ANSWERS
-    assert (site.log, version(cache_url)) == ([], 2)
+    assert (site.log, version(cache_url)) == ([], 3)
     french = {"url": "/german", "headers": {"Accept-Language": "fr"}}
     assert "day 2" in ends(probe, french)[0]
 
@@ -67,7 +67,7 @@ def test_two_writers_upgrade_at_once_and_the_released_pages_become_versions(
     run = other.start("crawl", "probe", "-O", "answers.jsonl", HTTPCACHE_REFRESH=True)
     assert all("day 2" in end for end in ends(probe, "/plain", "/there", HTTPCACHE_REFRESH=True))
     # It stores the page, or takes the copy that the other has stored since it asked.
-    assert (run.wait().err, version(cache_url)) == ("", 2)
+    assert (run.wait().err, version(cache_url)) == ("", 3)
     assert "day 2" in other.lines("answers.jsonl")[0]["body"]
     assert ends(probe, *released.REQUESTS, HTTPCACHE_AS_OF=then) == ANSWERS
     assert probe.project.run("cache", "verify", "--json").json["versions"] == len(site.log) >= 2
@@ -82,4 +82,4 @@ def test_an_upgrade_that_was_cut_short_is_finished_by_the_next_writer(probe, cac
     assert (
         probe.project.run("cache", "verify", "--json").json["versions"],
         version(cache_url),
-    ) == (1, 2)
+    ) == (1, 3)

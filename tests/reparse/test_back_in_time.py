@@ -1,57 +1,11 @@
+from collections import Counter
+
 import pytest
 
 from tests.support.databases import stored_rows
 from tests.support.reparsing import reparse
-from tests.support.shop import REFRESH
-
-PIPELINES = """
-import asyncio, pathlib, sqlite3
-
-class Clean:
-    def process_item(self, item):
-        if item["id"] == "0":
-            raise scrapy.exceptions.DropItem("no")
-        return item | {"price": item["price"] * 100}
-
-class Log:
-    def open_spider(self):
-        self.file = open("today.log", "w")
-
-    def process_item(self, item):
-        item["logged"] = True
-        self.file.write(item["id"])
-        return item
-
-    def close_spider(self):
-        self.file.close()
-
-class Lazy:
-    async def process_item(self, item):
-        with sqlite3.connect("today.db") as db:
-            db.execute("CREATE TABLE IF NOT EXISTS t (id)")
-        return item
-
-class Threaded:
-    async def process_item(self, item):
-        await asyncio.to_thread(pathlib.Path("early.log").write_text, "then")
-        return item
-
-class Both:
-    def open_spider(self):
-        self.file, self.factor = open("today.log", "w"), 2
-
-    def process_item(self, item):
-        item["price"] *= self.factor
-        self.file.write(item["id"])
-        return item
-
-EARLY = open("early.log", "a")
-
-class Early:
-    def process_item(self, item):
-        print(item["id"], file=EARLY, flush=True)
-        return item
-"""
+from tests.support.shop import REFRESH, SPIDER, Shop
+from tests.support.site import Reply
 
 
 def two_days(shop):
@@ -76,35 +30,43 @@ def test_the_rows_of_then_stay_apart_until_they_are_restored(shop, new_url):
     assert len(shop.runs()) == 2
 
 
-@pytest.mark.parametrize("options", [["--diff", "--exit-code"], ["--as-of", 1], ["--every-run"]])
-def test_the_projects_pipelines_run_and_write_nothing(shop, options):
+@pytest.mark.parametrize("past", [["--every-run"], ["--as-of", 1]])
+def test_a_look_at_the_past_writes_only_the_feeds_that_it_is_given(shop, past):
+    project, settings = shop.project, shop.project.folder / "local/settings.py"
+    feeds = {"last.jsonl": {"format": "jsonl", "overwrite": True}, "log.jsonl": {"format": "jsonl"}}
+    settings.write_text(f"{settings.read_text()}FEEDS = {feeds}")
+    two_days(shop)
+    before = [project.lines(name) for name in feeds]
+    reparse(project, "shop", *past, "-O", "past.jsonl")
+    shop.crawl("--as-of", 1, "-o", "past.jsonl")
+    assert [project.lines(name) for name in feeds] == before
+    assert {path.name for path in project.folder.glob("*.jsonl")} == {*feeds, "past.jsonl"}
+
+
+def test_scrapys_own_command_leaves_the_projects_feeds_alone_too(foreign, site):
+    shop, settings = Shop(foreign, site, products=2), foreign.folder / "local/settings.py"
+    settings.write_text(settings.read_text() + 'FEEDS = {"log.jsonl": {"format": "jsonl"}}')
+    shop.crawl()
+    shop.crawl("-O", "past.jsonl", HTTPCACHE_AS_OF="2999-01-01")
+    assert [len(foreign.lines(name)) for name in ("log.jsonl", "past.jsonl")] == [2, 2]
+
+
+def test_a_backfill_takes_the_bad_days_that_todays_parser_can_read(shop):
     project = shop.project
-    project.write("local/pipelines.py", "import scrapy.exceptions\n" + PIPELINES)
-    names = ["Clean", "Log", "Lazy", "Early", "Threaded"]
-    project.settings["ITEM_PIPELINES"] = {"crawlproj.pipelines.CsvPipeline": 800} | {
-        f"local.pipelines.{name}": place for place, name in enumerate(names)
-    }
-    project.settings["LOG_LEVEL"] = "ERROR"
     shop.crawl()
-    rows, files = (
-        project.rows("shop.csv"),
-        [project.folder / n for n in ("today.log", "today.db", "early.log")],
+    shop.broken = lambda path: '<b class="cost">7</b>' if "/p/" in path else None
+    shop.crawl(code=1, **REFRESH)
+    shop.broken = lambda path: "Back soon" if "/p/" in path else None
+    shop.crawl(code=1, **REFRESH)
+    shop.broken = lambda path: Reply("", 403) if path == "/p/3" else None
+    shop.crawl(code=1, **REFRESH)
+    assert "run 2: price: 100% → 0% filled" in reparse(project, "shop", "--every-run").err
+    project.spiders(
+        SPIDER.format(attributes="", more="").replace('".price', '".cost::text, .price')
     )
-    for file in files:
-        file.write_text("today")
-    result = reparse(project, "shop", *options)
-    assert all(f"{name} was kept from writing" in result.err for name in names[1:])
-    assert [file.read_text() for file in files] == ["today"] * 3
-    for name in set(project.outputs()) - {"shop.csv"}:
-        assert [{field: row[field] for field in rows[0]} for row in project.rows(name)] == rows
-    assert (len(rows), rows[0]["price"]) == (39, "1000")
-
-
-def test_a_pipeline_that_cannot_clean_without_writing_fails_the_run(shop):
-    shop.project.write("local/pipelines.py", PIPELINES)
-    shop.project.settings["ITEM_PIPELINES"] = {"local.pipelines.Both": 1}
-    shop.crawl()
-    assert "Move its writing" in reparse(shop.project, "shop", "--as-of", 1, code=1).err
+    result = reparse(project, "shop", "--every-run")
+    assert Counter(project.column("run", "shop.every-run.csv")) == {"1": 40, "2": 40, "4": 39}
+    assert "run 3: price" in result.err and "/p/3: HTTP 403" in result.err
 
 
 def test_a_look_or_a_failure_leaves_the_projects_feed_alone(shop):
@@ -124,7 +86,7 @@ def test_a_new_field_gets_its_value_in_every_good_run(shop):
     shop.spider(more='"day": __import__("datetime").date(2000, 1, int(price))')
     today = project.rows("shop.csv")
     result = reparse(project, "shop", "--every-run", "-O", "all.parquet")
-    assert "(2 of 2 runs)" in result.err and "not good are left out: 3." in result.err
+    assert "(2 of 2 runs)" in result.err and "run 3: it did not finish" in result.err
     rows = project.rows("shop.every-run.csv")
     assert [(row["run"], row["id"], row["day"][-2:]) for row in rows] == [
         *(("1", "0", "10"), ("1", "1", "11"), ("2", "1", "21"), ("2", "2", "22"), ("2", "3", "23"))

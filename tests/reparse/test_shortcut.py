@@ -131,20 +131,19 @@ def test_an_edit_that_needs_a_replay_is_a_failure(theirs):
     assert "now has cb_kwargs" in reparse(theirs, "plain", "--jobs", 1, code=1).err
 
 
-@pytest.mark.parametrize(
-    ("line", "settings"),
-    [
-        ("yield response.follow('/a', self.page)", {"CLOSESPIDER_PAGECOUNT": 1}),
-        ("for _ in 1, 2: yield response.follow('/a', self.page, dont_filter=True)", {}),
-        ("yield response.follow('/a', self.page)", {"JOBDIR": "job"}),
-    ],
-    ids=["unfinished", "a page twice", "a job"],
-)
-def test_it_gives_way_to_a_replay_unless_the_records_are_whole(theirs, line, settings):
-    theirs.edit(line)
-    theirs.crawl("plain", **settings)
+def test_an_unfinished_run_is_replayed(theirs):
+    theirs.edit("yield response.follow('/a', self.page)")
+    theirs.crawl("plain", CLOSESPIDER_PAGECOUNT=1)
     result = theirs.run("reparse", "plain", "--jobs", 2)
     assert was_a_replay(result) and "This was a replay" in result.err
+
+
+@pytest.mark.parametrize("settings", [{}, {"JOBDIR": "job"}], ids=["plain", "a job"])
+def test_a_page_that_the_run_read_twice_is_parsed_twice(theirs, settings):
+    theirs.edit("for _ in 1, 2: yield response.follow('/a', self.page, dont_filter=True)")
+    crawled = theirs.crawl("plain", **settings).stats["item_scraped_count"]
+    result = theirs.run("reparse", "plain", "--jobs", 2)
+    assert (was_a_replay(result), result.stats["item_scraped_count"]) == (False, crawled)
 
 
 SEARCH = """

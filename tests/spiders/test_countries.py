@@ -108,7 +108,7 @@ def test_the_recorded_site_gives_every_value(project, expected_2017):
             assert rows == expected_2017
     paths = [json.loads(line)["path"] for line in log.read_text().splitlines()]
     assert len(rows) == 252 and len(paths) == len(set(paths)) == 281
-    assert project.cache_file.stat().st_size < 281 * 1000
+    assert project.cache_file.stat().st_size < 281 * (1000 + 2 * 120)  # With two runs.
 
 
 @needs_recordings

@@ -130,3 +130,8 @@ def test_only_a_handlers_encoding_is_read():
 
 def test_idle_connections_can_be_closed(seen):
     assert seen["files"][1] < seen["files"][0]
+
+
+def test_only_a_required_spider_argument_is_passed():
+    methods = lambda item, spider: 0, lambda item, spider=None: 0, lambda item: 0
+    assert [internals.wants_spider(method) for method in methods] == [True, False, False]

@@ -93,6 +93,10 @@ class Keys:
             ignored,
         )
 
+    def fingerprint(self, request: Request) -> bytes:
+        """That of its address, for a request that has yet to reach the downloader."""
+        return v1.sized(self._fingerprint(self._normal(request)[0]))
+
     def is_ignored(self, name: str) -> bool:
         return name.lower() in self.traits.ignored
 

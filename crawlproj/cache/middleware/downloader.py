@@ -1,6 +1,7 @@
 """The downloader middleware that serves and stores pages."""
 
 import logging
+import math
 import time
 from functools import partial
 from typing import Self
@@ -12,26 +13,28 @@ from scrapy.downloadermiddlewares.retry import get_retry_request
 from scrapy.exceptions import IgnoreRequest, NotConfigured
 from scrapy.http import Response
 
-from crawlproj.cache import config, convert, policy, steps
+from crawlproj.cache import config, convert, legacy, policy, steps
 from crawlproj.cache.entry import Entry, Ref
+from crawlproj.cache.exchanges.records import Outcome, Parent
 from crawlproj.cache.finder import Finder, Found, why_missing
 from crawlproj.cache.judge import Judge
-from crawlproj.cache.keys import Keys, echoes
+from crawlproj.cache.keys import Address, Keys, echoes
 from crawlproj.cache.keys.keys import SAFE_METHODS
-from crawlproj.cache.middleware import conditional, forms, redirects
+from crawlproj.cache.middleware import conditional, forms, parents, redirects
 from crawlproj.cache.middleware.cookies import LiveCookies
 from crawlproj.cache.middleware.failsafe import FailSafeCache
 from crawlproj.cache.middleware.lastmods import Lastmods
 from crawlproj.cache.middleware.lookup import InFlight, Lookup
-from crawlproj.cache.middleware.recorder import PageTooLarge, Recorder
-from crawlproj.cache.middleware.register import Register
+from crawlproj.cache.middleware.races import Races
+from crawlproj.cache.middleware.recording import ExchangeRecorder
 from crawlproj.cache.middleware.repeats import Repeats
-from crawlproj.cache.middleware.replay import Replay
+from crawlproj.cache.middleware.replay import Passage, Replay, load_script
 from crawlproj.cache.middleware.scopes import Scopes
 from crawlproj.cache.middleware.sessions import Sessions
 from crawlproj.cache.middleware.startup import checked_store
+from crawlproj.cache.middleware.storing import PageTooLarge, Storer
 from crawlproj.cache.scrapy_policy import ScrapyPolicy
-from crawlproj.cache.storage import TooLarge
+from crawlproj.cache.storage import Storage, TooLarge
 from crawlproj.cache.unpack import BrokenBody
 from crawlproj.utils.crawl_state import state_of
 from crawlproj.utils.scrapy_internals import download_task, is_from_scrapy_itself, is_tool
@@ -58,7 +61,14 @@ class CacheMiddleware:
         self._scrapy_policy = ScrapyPolicy(settings)
         self.keys = Keys(crawler.request_fingerprinter, settings)
         self.store, self._began_empty = checked_store(settings)
-        self._cache = FailSafeCache(self.store, rules, crawler.stats)
+        script = load_script(settings, crawler.spider, self.keys) if rules.offline else None
+        storage = Storage(
+            self.store,
+            history=rules.history,
+            as_of=script.choice.as_of if script else rules.as_of,
+            prefers_put_in=bool(script and script.choice.newer == "put in"),
+        )
+        self._cache = FailSafeCache(storage, rules, crawler.stats)
         self._lookups: WeakKeyDictionary[Request, Lookup] = WeakKeyDictionary()
         self.scopes = Scopes()
         self.unanswered_forms = 0  # Offline misses of POSTs and the like.
@@ -68,14 +78,22 @@ class CacheMiddleware:
             Repeats(self.scopes),
         )
         self._sessions, self._forms = Sessions(self.scopes, state_of(crawler)), forms.Forms()
-        self._replay = Replay(self._cache, self._sessions, self._forms)
+        self.replay: Replay | None = None
+        self.recorder: ExchangeRecorder | None = None
+        if rules.offline:
+            search = legacy.Search(self._cache, self._forms, self._repeats)
+            self.replay = Replay(script, crawler.spider, self._cache, self._forms, search)
+        elif crawler.spider:
+            self.recorder = ExchangeRecorder(crawler, crawler.spider, self._cache)
+        if script and script.choice.fits:  # Signals hold their listeners weakly.
+            self._races = Races(crawler, self.keys, script.index)
         self._judge = Judge(rules, self._scrapy_policy, self._cache.evidence, crawler)
         self._lastmods = Lastmods(self._cache, self.keys, self._started)
-        self._recorder = Recorder(
-            crawler, self._cache, self.keys, rules, self._scrapy_policy, self._forms
+        on_stored = partial(self._note_response, "downloaded")
+        self._storer = Storer(
+            crawler, self._cache, self.keys, rules, self._scrapy_policy, self._forms, on_stored
         )
-        self._recorder.may_have_failures = not self._began_empty
-        self.register = Register(crawler, self._cache, self._started)
+        self._storer.may_have_failures = not self._began_empty
         crawler.signals.connect(self._cache.open, signals.spider_opened)
         crawler.signals.connect(self._close, signals.spider_closed)
 
@@ -90,6 +108,8 @@ class CacheMiddleware:
             return self._bypass(request)
         finder = self._finder(request)
         try:
+            if self.replay:
+                return await self._replayed(self.replay, request, finder)
             lookup = await self._look_up(request, finder)
             decision = await self._decide(request, lookup, finder, asked)
         except TooLarge:
@@ -102,6 +122,7 @@ class CacheMiddleware:
             redirects.allow_one_repeat(request)
         if lookup and lookup.in_cache:
             return response
+        self._note_outcome(request, "unstored")  # Until it is stored.
         if lines := response.headers.getlist(b"Set-Cookie"):
             self._cookies.note_response(request, lines)
         was_conditional = self._end_download(request, lookup)
@@ -116,7 +137,9 @@ class CacheMiddleware:
                 self._in_flight.release(lookup)
 
     def process_exception(self, request: Request, exception: Exception) -> None:
-        if not isinstance(exception, NotInCache):
+        if self.recorder:
+            self.recorder.note_error(request, exception)
+        if not self.replay:
             self._end_download(request, lookup := self._lookups.get(request))
             if lookup:
                 self._in_flight.release(lookup)
@@ -133,6 +156,7 @@ class CacheMiddleware:
         self._stats.inc_value("httpcache/stale")
         self._stats.inc_value("httpcache/errorrecovery")
         lookup.failure = None
+        self._note_response("stale", request, lookup.found.ref, lookup.old)
         response = self._serve(request, lookup, lookup.old)
         response.flags.append("stale")
         return response
@@ -142,21 +166,21 @@ class CacheMiddleware:
         if self._rules.offline or not (source := forms.source_of(request)):
             return None
         await self._cache.amend(source, no_reuse="refused")
-        return self._forms.rebuild(request)
+        return self._rebuild(request)
 
     async def deliver(self, request: Request, response: Response) -> None:
         """Note that `response` goes to the spider."""
         lookup = self._lookups.get(request)
         if lookup and lookup.failure:
-            await self._recorder.store_failure(request, lookup)
-        if lookup and "stale" in response.flags:
-            await self._recorder.end_failure(lookup)
+            await self._storer.store_failure(request, lookup)
+        if lookup and "stale" in response.flags and not self.replay:
+            await self._storer.end_failure(lookup)
         if lookup and lookup.in_cache:
             lookup.old, lookup.found = None, Found(lookup.found.ref)
             if lookup.stored_cookies:  # The jar has had its turn, so the spider may see them all.
                 response.headers.setlist(b"Set-Cookie", lookup.stored_cookies)
-        key = lookup.found.ref.key if lookup and lookup.in_cache else None
-        self.register.note_page(request, key, response.status)
+        if self.recorder:
+            self.recorder.note_delivery(request)
         if self._rules.incremental and not self._rules.offline:
             await self._lastmods.note(response)
         self._forms.note_page(self._page(request, response))
@@ -167,6 +191,11 @@ class CacheMiddleware:
             return None
         key = lookup.found.ref.key if lookup.in_cache else None
         return bytes.fromhex(lookup.address.name), lookup.address.url, key
+
+    def time_of(self, request: Request) -> float | None:
+        """In a replay, when the run got the response."""
+        lookup = self._lookups.get(request)
+        return lookup.time if lookup else None
 
     def remember_source(self, response: Response) -> list[str]:
         assert response.request
@@ -190,7 +219,8 @@ class CacheMiddleware:
             self._cache.amend(ref, no_reuse="redirect")
 
     async def flush(self) -> None:
-        await self._cache.flush()
+        if self.recorder:
+            await self.recorder.flush()
 
     def _prepare(self, request: Request) -> None:
         """Forget any earlier passage of the request, and note what it brings."""
@@ -207,32 +237,65 @@ class CacheMiddleware:
             return None
         if self._rules.offline:
             raise self._not_in_cache(request, "dont_cache or HTTPCACHE_POLICY keeps it out")
+        if self.recorder:
+            self.recorder.begin(request, self._address(request), self._parent(request))
         return self._fresh_form(request)
 
     def _finder(self, request: Request) -> Finder:
-        read = partial(self._cache.read, max_size=self._recorder.max_size_of(request))
-        cache, rules = self._cache, self._rules
+        read = partial(self._cache.read, max_size=self._storer.max_size_of(request))
+        cache, offline = self._cache, self._rules.offline
         return Finder(
-            self.keys, read, cache.starting_with, cache.records, rules.offline, rules.as_of
+            self.keys, read, cache.starting_with, cache.records, offline, cache.storage.as_of
         )
 
+    def _address(self, request: Request) -> Address:
+        return self.keys.address(request, self._sessions.traits(request))
+
+    def _parent(self, request: Request) -> Parent:
+        if parent := parents.parent_of(request):
+            return parent
+        scope = self.scopes.of(request)
+        return Parent(scope.parent if scope else "")
+
     async def _look_up(self, request: Request, finder: Finder) -> Lookup:
-        address = self.keys.address(request, self._sessions.traits(request))
+        address = self._address(request)
         lookup = self._lookups[request] = Lookup(address, Found(address.ref))
+        if self.recorder:
+            self.recorder.begin(request, address, self._parent(request))
         await self._in_flight.wait(lookup)
         self._in_flight.claim(lookup, download_task())
-        cookies = self._cookies.names(request) if self._cookies.has_any else ()
-        lookup.found = await finder.own(request, address, cookies)
-        if self._rules.offline:
-            lookup.found = await self._replay.find(finder, request, address, lookup.found)
-            if lookup.found.entry and lookup.found.entry.repeats:
-                again = self._repeats.is_again(request, address.name)
-                lookup.found = await self._replay.next_batch(lookup.found, again)
-        if (entry := lookup.found.entry) and entry.traits is None:
-            lookup.found = Found(
-                lookup.found.ref, await self._recorder.adopted(request, lookup, entry)
-            )
+        lookup.found = await finder.own(request, address, self._cookie_names(request))
+        await self._adopt(request, lookup)
         return lookup
+
+    def _cookie_names(self, request: Request) -> set[str]:
+        return self._cookies.names(request) if self._cookies.has_any else set()
+
+    async def _adopt(self, request: Request, lookup: Lookup) -> None:
+        if (entry := lookup.found.entry) and entry.traits is None:
+            adopted = await self._storer.adopted(request, lookup, entry)
+            lookup.found = Found(lookup.found.ref, adopted)
+
+    async def _replayed(
+        self, replay: Replay, request: Request, finder: Finder
+    ) -> Response | Request:
+        address, max_size = self._address(request), self._storer.max_size_of(request)
+        passage = Passage(
+            request, address, self._parent(request), self._cookie_names(request), max_size
+        )
+        if isinstance(answer := await replay.find(finder, passage), Request):
+            return answer
+        lookup = self._lookups[request] = Lookup(address, answer.found, time=answer.time)
+        await self._adopt(request, lookup)
+        if not (entry := lookup.found.entry):
+            raise self._not_in_cache(request, why_missing(lookup.found))
+        self._stats.inc_value("httpcache/hit")
+        response = self._serve(
+            request, lookup, entry, was_downloaded=answer.outcome == "downloaded"
+        )
+        if answer.outcome == "stale":
+            response.flags.append("stale")
+        return response
 
     async def _decide(
         self, request: Request, lookup: Lookup, finder: Finder, asked: float
@@ -254,14 +317,9 @@ class CacheMiddleware:
         entry = lookup.found.entry
         if entry and decision.action == "hit":
             self._stats.inc_value("httpcache/hit")
-            if entry.failed and not self._rules.offline:
-                await self._recorder.end_failure(lookup)
             self._in_flight.release(lookup)
+            self._note_response("cached", request, lookup.found.ref, entry)
             return self._serve(request, lookup, entry)
-        if self._rules.offline:
-            if later := self._replay.postponed(request, lookup.found):
-                return later
-            raise self._not_in_cache(request, why_missing(lookup.found))
         lookup.old = entry if decision.fallback else None
         if entry and decision.action == "revalidate":
             conditional.add_validators(request, entry)
@@ -271,7 +329,20 @@ class CacheMiddleware:
     def _fresh_form(self, request: Request) -> Request | None:
         """Don't spend a login on a token from the cache."""
         is_doubtful = forms.SOURCE in request.meta and steps.needs_a_fresh_form(request)
-        return self._forms.rebuild(request, stored_before=self._started) if is_doubtful else None
+        return self._rebuild(request, stored_before=self._started) if is_doubtful else None
+
+    def _rebuild(self, request: Request, stored_before: float = math.inf) -> Request | None:
+        if form := self._forms.rebuild(request, stored_before):
+            self._note_outcome(request, "rebuilt")
+        return form
+
+    def _note_outcome(self, request: Request, outcome: Outcome) -> None:
+        if self.recorder:
+            self.recorder.note_outcome(request, outcome)
+
+    def _note_response(self, outcome: Outcome, request: Request, ref: Ref, entry: Entry) -> None:
+        if self.recorder:
+            self.recorder.note_response(request, outcome, ref, entry)
 
     def _end_download(self, request: Request, lookup: Lookup | None) -> bool:
         """Return whether we had made the request conditional."""
@@ -291,10 +362,11 @@ class CacheMiddleware:
         if not (old := lookup.old) or policy.is_transient(reply.status):
             return None
         if was_conditional and reply.status == 304:
-            old = await self._recorder.renew(lookup, old, reply)
+            old = await self._storer.renew(lookup, old, reply)
         elif not lookup.disputed or not self._scrapy_policy.is_still_valid(old, reply, request):
             return None
         self._stats.inc_value("httpcache/revalidate")
+        self._note_response("cached", request, lookup.found.ref, old)
         response = self._serve(request, lookup, old)
         if live := reply.headers.getlist(b"Set-Cookie"):
             response.headers.setlist(b"Set-Cookie", live)
@@ -304,13 +376,13 @@ class CacheMiddleware:
         self, request: Request, lookup: Lookup | None, response: Response
     ) -> Response | Request:
         address = lookup.address if lookup else self.keys.address(request)
-        step = await self._recorder.step_of(request, response, address)
+        step = await self._storer.step_of(request, response, address)
         if (
             self._scrapy_policy.follows_headers
             and request.method not in SAFE_METHODS
             and response.status < 400
         ):
-            await self._recorder.invalidate(request, response)
+            await self._storer.invalidate(request, response)
         if lookup:
             try:
                 await self._store(request, lookup, response, step)
@@ -331,7 +403,7 @@ class CacheMiddleware:
         if not (lookup.old and policy.is_transient(response.status)):
             self._stats.inc_value("httpcache/invalidate" if lookup.old else "httpcache/firsthand")
         lastmod = self._lastmods.take(lookup.address.url)
-        if await self._recorder.store(request, lookup, response, step, lastmod):
+        if await self._storer.store(request, lookup, response, step, lastmod):
             self._note_answer(request, lookup, response.status)
         else:
             self._stats.inc_value("httpcache/uncacheable")
@@ -349,13 +421,15 @@ class CacheMiddleware:
         if cause:
             self._stats.inc_value(f"httpcache/not_reused/{cause}")
 
-    def _serve(self, request: Request, lookup: Lookup, entry: Entry) -> Response:
+    def _serve(
+        self, request: Request, lookup: Lookup, entry: Entry, *, was_downloaded: bool = False
+    ) -> Response:
         lookup.in_cache = True
         request.meta["cache_timestamp"] = entry.validated
         response = convert.to_response(echoes.restore(entry, lookup.address.ignored), request)
         if lines := response.headers.getlist(b"Set-Cookie"):
             lookup.stored_cookies = lines
-            if not entry.step.startswith(("login", "action")):
+            if not was_downloaded and not entry.step.startswith(("login", "action")):
                 response.headers.setlist(b"Set-Cookie", self._cookies.harmless(request, lines))
         if self._rules.offline and policy.is_ban(self._rules, entry.body):
             response.flags.append("banned")
@@ -391,8 +465,8 @@ class CacheMiddleware:
         # Scrapy drops them without a word, and only a run's summary would name them.
         if missed and not settings[HAS_SUMMARY]:
             logger.warning("The cache had no answer to %s offline.", count(missed, "request"))
-        if reason == "finished":
-            self.register.finish()
+        if self.recorder:
+            await self.recorder.close(reason)
         await self._cache.close()
 
     def _not_in_cache(self, request: Request, why: str) -> NotInCache:
@@ -402,9 +476,9 @@ class CacheMiddleware:
         self._stats.inc_value("httpcache/miss")
         self._stats.inc_value("httpcache/ignore")
         self.unanswered_forms += request.method != "GET"
-        if self._rules.as_of is not None:
+        if (as_of := self._cache.storage.as_of) is not None:
             return NotInCache(
-                f"{page} is not in the cache as of {timestamp(self._rules.as_of)}: "
+                f"{page} is not in the cache as of {timestamp(as_of)}: "
                 + why.replace("never fetched", "not fetched by then, or that version is not kept")
             )
         return NotInCache(f"{page} is not in the cache, and HTTPCACHE_IGNORE_MISSING is on: {why}")

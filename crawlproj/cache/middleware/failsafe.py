@@ -14,10 +14,11 @@ from crawlproj.cache.entry import CallbackRecord, Entry, Info, Ref
 from crawlproj.cache.errors import CacheDamaged, CacheError, CacheUnavailable
 from crawlproj.cache.estimate import Evidence
 from crawlproj.cache.evidence import evidence_of
+from crawlproj.cache.exchanges.log import Log
+from crawlproj.cache.exchanges.pruning import prune_runs
 from crawlproj.cache.keys import Address
 from crawlproj.cache.policy import Rules
 from crawlproj.cache.storage import Storage, TooLarge, upkeep
-from crawlproj.cache.stores.base import BATCH, Store
 from crawlproj.utils.cancelling import cancel_firmly
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import printable
@@ -26,42 +27,44 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _PROBE_SECS = 0.5
-_FLUSH_SECS = 1
 
 
 class FailSafeCache:
-    def __init__(self, store: Store, rules: Rules, stats: StatsCollector) -> None:
-        self.storage = Storage(store, history=rules.history, as_of=rules.as_of)
-        self._store, self._rules, self._stats = store, rules, stats
+    def __init__(self, storage: Storage, rules: Rules, stats: StatsCollector) -> None:
+        self.storage, self._store, self._rules, self._stats = storage, storage.store, rules, stats
         self._away = self._warned = self._warned_of_damage = self._pruning = False
-        self._flushed = time.monotonic()
-        self._records: list[CallbackRecord] = []
         self._reads: list[tuple[Ref, asyncio.Future[bytes | None]]] = []
         self._reading = False
         self._tasks: set[asyncio.Task[Any]] = set()
         self._probe: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
-        await self._try(self._connect)
+        await self.attempt(self._connect)
 
     async def close(self) -> None:
         while self._tasks:
             await asyncio.wait(self._tasks)
-        await self.flush()
-        await self._try(self.storage.finish_writing)
+        await self.attempt(self.storage.finish_writing)
         rules = self._rules
         if (rules.retention or rules.history_secs or rules.max_bytes) and not rules.offline:
             await self._prune()
+        elif not rules.history and not rules.offline:
+            await self.attempt(lambda: prune_runs(Log(self._store), rules, time.time()))
         if self._probe:
             cancel_firmly(self._probe)
         with suppress(CacheError):
             await self._store.close()
 
     async def read(self, ref: Ref, max_size: int) -> Entry | None:
+        return await self.read_with(ref, lambda blob: self.storage.answer(ref, blob, max_size))
+
+    async def read_with(
+        self, ref: Ref, decode: Callable[[bytes | None], Awaitable[Entry | None]]
+    ) -> Entry | None:
         if self._away:
             return None
         try:
-            return await self.storage.answer(ref, await self._get(ref), max_size)
+            return await decode(await self._get(ref))
         except TooLarge:
             raise
         except CacheError as error:
@@ -72,46 +75,29 @@ class FailSafeCache:
             return None
 
     async def write(self, key: bytes, entry: Entry, **options: bool) -> bool:
-        if not await self._try(lambda: self.storage.write(key, entry, **options)):
+        if not await self.attempt(lambda: self.storage.write(key, entry, **options)):
             self._stats.inc_value("httpcache/store_error")
             return False
         self._stats.inc_value("httpcache/store")
         self._warned = False
         if 0 < self._rules.max_bytes < self.storage.bytes_written * 10 and not self._pruning:
             self._pruning, self.storage.bytes_written = True, 0
-            self._spawn(self._prune())
+            self.spawn(self._prune())
         return True
 
     def amend(self, ref: Ref, **changes: Any) -> asyncio.Task[Any]:
-        return self._spawn(self._try(lambda: self.storage.amend(ref, **changes)))
+        return self.spawn(self.attempt(lambda: self.storage.amend(ref, **changes)))
 
     async def edit(self, ref: Ref, edit: Callable[[Entry], Entry]) -> None:
-        await self._try(lambda: self.storage.edit(ref, edit))
+        await self.attempt(lambda: self.storage.edit(ref, edit))
 
     async def starting_with(self, prefix: Ref) -> list[Info]:
-        return await self._list(lambda: self._store.starting_with(prefix))
-
-    async def forms_at(self, url: str) -> list[Info]:
-        """The POSTs and the like to `url`, whatever their bodies. It scans the whole index."""
-
-        async def scan() -> list[Info]:
-            return [i async for i in self._store.scan() if i.url == url and i.method != "GET"]
-
-        return await self._list(scan)
+        return await self.collect(lambda: self._store.starting_with(prefix))
 
     async def refs_of(self, address: Address) -> set[Ref]:
         """Wherever a copy of the page may be."""
         variants = await self.starting_with(address.family)
         return {address.plain, address.old, *(info.ref for info in variants)}
-
-    async def version_before(self, ref: Ref, entry: Entry, steps: int) -> Entry | None:
-        async def read() -> list[Entry]:
-            timeline = await self.storage.timeline(ref)
-            before = [info for info in timeline.earlier if info.stored < entry.stored]
-            return [await timeline.read(info) for info in before[steps - 1 : steps]]
-
-        found = await self._list(read)
-        return found[0] if found and found[0].repeats == entry.repeats - steps else None
 
     async def evidence(self, ref: Ref, entry: Entry) -> Evidence:
         """It is kept with the entry, since it takes every version to work it out."""
@@ -119,27 +105,14 @@ class FailSafeCache:
         async def read() -> list[Evidence]:
             return [await evidence_of(self.storage, ref, entry)]
 
-        [found] = await self._list(read) or [Evidence(entry.validated, entry.validated, [])]
+        [found] = await self.collect(read) or [Evidence(entry.validated, entry.validated, [])]
         if not entry.changes and found.first_seen < entry.stored:
             noted = replace(entry, changes=[found.first_seen, *found.changes])
             await self.edit(ref, lambda now: noted if now == entry else now)
         return found
 
     async def records(self, keys: list[bytes]) -> list[CallbackRecord]:
-        return await self._list(lambda: self._store.records(keys))
-
-    def record(self, record: CallbackRecord) -> None:
-        if self._rules.as_of is not None:  # The records are about today's pages.
-            return
-        self._records.append(record)
-        if len(self._records) % BATCH == 0 or time.monotonic() > self._flushed + _FLUSH_SECS:
-            self._flushed = time.monotonic()
-            self._spawn(self.flush())
-
-    async def flush(self) -> None:
-        records, self._records = self._records, []
-        if records and not await self._try(lambda: self._store.add_records(records)):
-            self._records[:0] = records[-BATCH:]
+        return await self.collect(lambda: self._store.records(keys))
 
     async def _connect(self) -> None:
         await self._store.open()
@@ -151,7 +124,7 @@ class FailSafeCache:
             pruned = await upkeep.prune(self.storage, self._rules, time.time())
             self._stats.inc_value("httpcache/pruned", pruned.past_retention + pruned.over_size_cap)
 
-        await self._try(prune)
+        await self.attempt(prune)
         self._pruning = False
 
     async def _get(self, ref: Ref) -> bytes | None:
@@ -162,7 +135,7 @@ class FailSafeCache:
         self._reads.append((ref, future))
         if not self._reading:
             self._reading = True
-            self._spawn(self._read_together())
+            self.spawn(self._read_together())
         return await future
 
     async def _read_together(self) -> None:
@@ -181,16 +154,16 @@ class FailSafeCache:
                         future.set_result(blob)
         self._reading = False
 
-    async def _list(self, question: Callable[[], Awaitable[list[T]]]) -> list[T]:
+    async def collect(self, question: Callable[[], Awaitable[list[T]]]) -> list[T]:
         found: list[T] = []
 
         async def ask() -> None:
             found.extend(await question())
 
-        await self._try(ask)
+        await self.attempt(ask)
         return found
 
-    async def _try(self, operation: Callable[[], Awaitable[object]]) -> bool:
+    async def attempt(self, operation: Callable[[], Awaitable[object]]) -> bool:
         if self._away:
             return False
         try:
@@ -228,7 +201,7 @@ class FailSafeCache:
                 self._away = False
         logger.info("The cache at %s is back.", self._store.name)
 
-    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

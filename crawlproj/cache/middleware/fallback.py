@@ -6,7 +6,6 @@ from scrapy.http import Response
 
 from crawlproj.cache import policy
 from crawlproj.cache.middleware.companion import Companion
-from crawlproj.cache.middleware.downloader import NotInCache
 
 
 class ArrivalMiddleware(Companion):
@@ -15,6 +14,8 @@ class ArrivalMiddleware(Companion):
     async def process_request(self, request: Request) -> None:
         if self.cache:
             self.cache.keys.traits.note_arrival(request)
+            if self.cache.recorder:
+                self.cache.recorder.note_arrival(request)
 
 
 class FallbackMiddleware(Companion):
@@ -33,13 +34,8 @@ class FallbackMiddleware(Companion):
         return response
 
     def process_exception(self, request: Request, exception: Exception) -> Response | None:
-        if not self.cache:
-            return None
         is_meant = isinstance(exception, IgnoreRequest | StopDownload)
-        if not (response := None if is_meant else self.cache.fall_back(request)):
-            is_loss = not is_meant or isinstance(exception, NotInCache)
-            self.cache.register.note_failure(request, is_loss=is_loss)
-        return response
+        return None if is_meant or not self.cache else self.cache.fall_back(request)
 
 
 def _is_refusal(status: int) -> bool:

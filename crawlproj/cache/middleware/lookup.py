@@ -23,6 +23,7 @@ class Lookup:
     answered: bool = False
     in_cache: bool = False
     failure: Response | None = None  # To be stored, unless a retry does better.
+    time: float | None = None  # In a replay, when the run got the response.
     stored_cookies: list[bytes] = field(default_factory=list)
 
 

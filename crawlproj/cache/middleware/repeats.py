@@ -34,9 +34,9 @@ class Repeats:
             scope.answered.add(name)
 
 
-def is_next_batch(request: Request, earlier_batches: int) -> bool:
+def is_next_batch(request: Request, follows_batch: bool) -> bool:
     """Whether the answers before this one gave rows or links, which the last alone would lose."""
-    return AGAIN in request.meta and (NOT_ALONE in request.meta or earlier_batches > 0)
+    return AGAIN in request.meta and (NOT_ALONE in request.meta or follows_batch)
 
 
 def trail_after(parent: Request) -> list[list[str]]:

@@ -1,95 +1,158 @@
-"""Finds pages for an offline crawl, whose requests may race otherwise than the live ones did."""
+"""Answers the requests of an offline crawl: from a run's exchanges, or else by key."""
 
-import asyncio
-import time
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
-from scrapy import Request
+from scrapy import Request, Spider
+from scrapy.settings import BaseSettings
 
-from crawlproj.cache import steps
-from crawlproj.cache.entry import Info, Ref
-from crawlproj.cache.finder import Finder, Found, is_one_off
-from crawlproj.cache.keys import Address
-from crawlproj.cache.keys.traits import AFTER, LOGIN
+from crawlproj.cache import legacy
+from crawlproj.cache.entry import Entry
+from crawlproj.cache.exchanges import failures
+from crawlproj.cache.exchanges.answers import Answers
+from crawlproj.cache.exchanges.calls import callback_name
+from crawlproj.cache.exchanges.choice import Choice, choose
+from crawlproj.cache.exchanges.index import Index
+from crawlproj.cache.exchanges.log import Log, read_log
+from crawlproj.cache.exchanges.plan import hashed_attributes
+from crawlproj.cache.exchanges.records import Exchange, Outcome, Parent
+from crawlproj.cache.finder import Finder, Found
+from crawlproj.cache.keys import Address, Keys
+from crawlproj.cache.middleware import parents
 from crawlproj.cache.middleware.failsafe import FailSafeCache
-from crawlproj.cache.middleware.forms import SOURCE, Forms
-from crawlproj.cache.middleware.redirects import pass_filter_once
-from crawlproj.cache.middleware.sessions import Sessions
+from crawlproj.cache.middleware.forms import Forms
+from crawlproj.utils.scrapy_internals import is_from_scrapy_itself, is_tool
+from crawlproj.utils.settings import GIVEN
 
-POSTPONED = "_cache_postponed"
-_LAST = 1_000_000
-_QUIET_SECS = 0.5
+
+@dataclass(frozen=True)
+class Script:
+    """The run that a replay follows."""
+
+    choice: Choice
+    index: Index
+
+
+class Passage(NamedTuple):
+    """A request, as it reaches the cache."""
+
+    request: Request
+    address: Address
+    parent: Parent
+    cookie_names: set[str]  # Those that its jar has been given.
+    max_size: int
+
+
+class Answer(NamedTuple):
+    found: Found
+    outcome: Outcome = "cached"
+    time: float | None = None  # When the run got it, if the spider's clock is to show that.
+
+
+def load_script(settings: BaseSettings, spider: Spider | None, keys: Keys) -> Script | None:
+    """It blocks, once, since only a constructor can fail a crawl."""
+    if not spider or is_tool(settings):
+        return None
+
+    async def load(log: Log) -> Script | None:
+        recordings = await log.recordings(spider.name)
+        choice = choose(recordings, settings, settings[GIVEN], hashed_attributes(spider))
+        if not choice:
+            return None
+        return Script(choice, await Index.of(log, choice.recording, keys.traits.without_ignored))
+
+    return read_log(settings, load)
 
 
 class Replay:
-    def __init__(self, cache: FailSafeCache, sessions: Sessions, forms: Forms) -> None:
-        self._cache, self._sessions, self._forms = cache, sessions, forms
-        self._logins: dict[str, list[Info]] = {}  # By URL.
-        self._one_offs: set[bytes] = set()
-        self._batches_left: dict[bytes, int] = {}
-        self._last_found = time.monotonic()
+    def __init__(
+        self,
+        script: Script | None,
+        spider: Spider | None,
+        cache: FailSafeCache,
+        forms: Forms,
+        search: legacy.Search,
+    ) -> None:
+        self.script, self._spider, self._cache, self._forms = script, spider, cache, forms
+        self.answers = Answers(cache.storage, script.index, script.choice.newer) if script else None
+        fits = bool(script and script.choice.fits)
+        self._is_on_course = fits  # Whether the session has gone as the run's did.
+        self._search = None if fits else search
 
-    async def find(self, finder: Finder, request: Request, address: Address, own: Found) -> Found:
-        found = await finder.latest(own, address)
-        while not found.entry:
-            found = await finder.nearest(request, address, self._tolerates)
-            if found.entry:
-                self._sessions.follow(request, found.entry.traits or address.traits)
-            elif POSTPONED in request.meta and time.monotonic() < self._last_found + _QUIET_SECS:
-                await asyncio.sleep(_QUIET_SECS / 10)  # The login may be in its callback.
-            else:
-                return await self._same_login(finder, request, address) or found
-        if found.entry.no_reuse == "source":
-            found = await self._of_the_last_crawl(finder, request, address, found)
-        assert found.entry
-        self._last_found = time.monotonic()
-        if any(is_one_off(value, value) for value in (found.entry.traits or {}).values()):
-            self._one_offs.add(found.ref.key)
-        return found
+    async def find(self, finder: Finder, passage: Passage) -> Answer | Request:
+        """Raise the exception that the run's request ended in, if it did."""
+        answer = await self._find(finder, passage)
+        if self._search and isinstance(answer, Answer):
+            self._search.note(passage.address, answer.found.entry)
+        return answer
 
-    async def next_batch(self, last: Found, again: bool) -> Found:
-        """Give the answers of a page that was asked for in batches, in their order."""
-        assert last.entry
-        left = self._batches_left.get(last.ref.key, 0) - 1 if again else last.entry.repeats
-        self._batches_left[last.ref.key] = left
-        if left <= 0:
-            return last
-        entry = await self._cache.version_before(last.ref, last.entry, left)
-        return Found(last.ref, entry, "batches")
+    async def _find(self, finder: Finder, passage: Passage) -> Answer | Request:
+        if exchange := self._take(passage):
+            return await self._as_recorded(finder, passage, exchange)
+        own = await finder.own(passage.request, passage.address, passage.cookie_names)
+        found = await finder.latest(own, passage.address)
+        if not found.entry and (exchange := self._take(passage, any_one_offs=True)):
+            return await self._as_recorded(finder, passage, exchange)
+        return await self._by_key(finder, passage, found)
 
-    def postponed(self, request: Request, found: Found) -> Request | None:
-        """Put a request last in the queue if it has overtaken the login that it came after."""
-        if POSTPONED in request.meta or not found.differences or found.differences - {LOGIN, AFTER}:
+    def _take(self, passage: Passage, *, any_one_offs: bool = False) -> Exchange | None:
+        if not self.script or not self._spider:
             return None
-        later = request.replace(priority=request.priority - _LAST)
-        later.meta[POSTPONED] = True
-        pass_filter_once(later)
-        return later
+        index = self.script.index
+        exchange = index.take(
+            passage.address.fingerprint,
+            passage.address.traits,
+            passage.parent,
+            callback_name(passage.request, self._spider),
+            is_on_course=self._is_on_course,
+            any_one_offs=any_one_offs,
+        )
+        while exchange and exchange.outcome == "retried":  # Only the last try reached the spider.
+            exchange = index.take_retry(exchange)
+        return exchange
 
-    async def _same_login(self, finder: Finder, request: Request, address: Address) -> Found | None:
-        """A stored form has only its last token, which may have gone with another login."""
-        if SOURCE not in request.meta or not steps.has_password(request):
-            return None
-        if address.url not in self._logins:
-            self._logins[address.url] = await self._cache.forms_at(address.url)
-        name, _ = self._forms.name_step(request, address, "login")
-        return await finder.same_step(self._logins[address.url], address, f"login:{name}")
-
-    async def _of_the_last_crawl(
-        self, finder: Finder, request: Request, address: Address, form: Found
-    ) -> Found:
-        """An earlier crawl's copy of a form holds a token that the last one never sent."""
-        newest = await finder.nearest(request, address, self._tolerates, newest=True)
-        if not newest.entry or newest.ref.key == form.ref.key:
+    async def _as_recorded(
+        self, finder: Finder, passage: Passage, exchange: Exchange
+    ) -> Answer | Request:
+        assert self.script and self.answers
+        request, address = passage.request, passage.address
+        parents.set_parent(request, Parent(exchange.id))
+        if exchange.outcome == "rebuilt" and (form := self._forms.rebuild(request)):
             return form
-        records = await finder.records([form.ref.key, newest.ref.key])
-        last = max((record.run for record in records), default=0)
-        if any(record.key == form.ref.key and record.run == last for record in records):
-            return form
-        self._sessions.follow(request, newest.entry.traits or address.traits)
-        return newest
+        if not exchange.has_page:
+            own = await finder.own(request, address, passage.cookie_names)
+            if own.entry and self.answers.replaces_failure(own.entry, exchange):
+                return Answer(own)
+        if exchange.retries > request.meta.get("retry_times", 0):
+            request.meta["retry_times"] = exchange.retries
+        if exchange.outcome == "failed":
+            raise failures.exception_for(exchange.error)
+        if not exchange.key:
+            return Answer(Found(address.ref, cause="unstored"))
+        read = partial(self.answers.read, exchange, max_size=passage.max_size)
+        if not (entry := await self._cache.read_with(exchange.ref, read)):
+            return Answer(Found(exchange.ref, cause="deleted"))
+        time = None if self.script.choice.newer == "any" else exchange.time
+        is_the_runs = entry.stored == entry.validated == exchange.validated
+        return Answer(
+            Found(exchange.ref, entry), exchange.outcome if is_the_runs else "cached", time
+        )
 
-    def _tolerates(self, ref: Ref, trait: str, stored: str, mine: str) -> bool:
-        if trait in (LOGIN, AFTER):
-            return self._sessions.may_replay(trait, stored, mine)
-        # A time or a random id never comes again. A cursor would, and so its page has been taken.
-        return is_one_off(stored, mine) and ref.key not in self._one_offs
+    async def _by_key(self, finder: Finder, passage: Passage, found: Found) -> Answer | Request:
+        request, address = passage.request, passage.address
+        if self._search:
+            result = await self._search.find(finder, request, address, found)
+            if isinstance(result, Request):
+                return result
+            found = result
+        elif not found.entry:  # A copy that differs only in what is ignored, or else the cause.
+            found = await finder.other_variant(request, address, lambda trait: False)
+        parents.set_parent(request, parents.UNRECORDED)
+        if _may_change_session(request, found.entry):
+            self._is_on_course = False
+        return Answer(found)
+
+
+def _may_change_session(request: Request, entry: Entry | None) -> bool:
+    return bool(entry.step) if entry else not is_from_scrapy_itself(request)

@@ -14,6 +14,7 @@ class Scope:
 
     after: str = ""  # The steps that its requests follow from.
     answered: set[str] = field(default_factory=set)
+    parent: str = ""  # The id of the exchange whose response it was given.
     is_running: bool = True
 
 

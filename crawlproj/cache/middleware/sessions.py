@@ -21,7 +21,6 @@ class Sessions:
     def __init__(self, scopes: Scopes, state: CrawlState) -> None:
         self._scopes, self._state = scopes, state
         self._logins: dict[str, str] = {}
-        self._reached: set[str] = set()
         state.listen("login", self._logins.__setitem__)  # Its cookies come the same way.
 
     def traits(self, request: Request) -> Traits:
@@ -30,7 +29,6 @@ class Sessions:
             after = steps.after(after, hop)
         if after:
             traits[AFTER] = after
-            self._reached.update(steps.marks_of(after))
         if self._logins and (login := self._logins.get(repr(scope_of(request)))):
             traits[LOGIN] = login
         return traits
@@ -41,25 +39,11 @@ class Sessions:
             request.meta[HOP_KEY] = step
             return
         after = request.meta[AFTER_KEY] = steps.after(self._after(request), step)
-        self._reached.add(steps.mark(step))
         if scope := self._scopes.of(request):
             scope.after = after
         if kind == "login":
             self._logins[repr(scope_of(request))] = name
             self._state.set("login", repr(scope_of(request)), name)
-            self._reached.add(name)
-
-    def follow(self, request: Request, stored: Traits) -> None:
-        """A replay has reached a page by another way than the crawl did. Go on as the crawl did."""
-        if HOP_KEY not in request.meta:
-            request.meta[AFTER_KEY] = stored.get(AFTER, "")
-
-    def may_replay(self, trait: str, stored: str, mine: str) -> bool:
-        """A user's page goes only to a run that has replayed that user's login."""
-        if trait == LOGIN:
-            return not stored or stored in self._reached
-        missing = set(steps.marks_of(stored)) - self._reached
-        return not any(map(steps.is_personal, missing)) and not (missing and mine)
 
     def _after(self, request: Request) -> str:
         if AFTER_KEY in request.meta:

@@ -1,17 +1,20 @@
 """Says what a crawl would do with one page."""
 
 import time
+from collections import defaultdict
 from functools import partial
 from typing import NamedTuple
 
 from scrapy.spiderloader import get_spider_loader
 
-from crawlproj.cache import policy
-from crawlproj.cache.callback_records import is_start
+from crawlproj.cache import legacy, policy
+from crawlproj.cache.entry import Ref
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.evidence import evidence_of
+from crawlproj.cache.exchanges.codec import decode_row, key_of
+from crawlproj.cache.exchanges.log import Log
+from crawlproj.cache.exchanges.pruning import last_runs
 from crawlproj.cache.finder import Finder, Found, why_missing
-from crawlproj.cache.finish_records import spider_of
 from crawlproj.cache.judge import Judge
 from crawlproj.cache.keys.traits import AFTER, LOGIN
 from crawlproj.cache.project import ProjectCache
@@ -38,7 +41,8 @@ async def explain_page(catalog: Catalog, question: Question) -> Explanation:
 
 
 async def _explain(catalog: Catalog, question: Question, stored: Found | None) -> Explanation:
-    project = await _with_spider_settings(catalog, stored)
+    takers = await _takers(catalog, stored.ref) if stored else {}
+    project = _with_spider_settings(catalog.project, set(takers))
     request, scrapy_policy = request_for(project, question), ScrapyPolicy(project.settings)
     address, rules = project.keys.address(request), project.rules
     finder = Finder.of(project.keys, catalog.storage, offline=rules.offline)
@@ -58,23 +62,36 @@ async def _explain(catalog: Catalog, question: Question, stored: Found | None) -
         if not found.entry and cause == "vary" and not rules.offline:
             return miss(policy.not_reused(cause).rule)
         if not found.entry:  # A crawl's session can't be typed, so the stored one is assumed.
-            found = await finder.nearest(request, address, is_session)
+            found = await finder.other_variant(request, address, is_session)
     if not found.entry:
         return miss(why_missing(found) if found.differences else "the page is not stored")
     session = {n: v for n, v in (found.entry.traits or {}).items() if n in (LOGIN, AFTER)}
     judge = Judge(rules, scrapy_policy, partial(evidence_of, catalog.storage))
-    if any(map(is_start, await catalog.store.records([found.ref.key]))):
+    if any(takers.values()):
         request.meta["is_start_request"] = True
     decision, _ = await judge.decide(finder, request, found, asked=time.time(), session=session)
     return Explanation(address.url, decision, rules, found)
 
 
-async def _with_spider_settings(catalog: Catalog, stored: Found | None) -> ProjectCache:
+async def _takers(catalog: Catalog, page: Ref) -> dict[str, bool]:
+    """The spiders whose last runs got the page, and whether it was a start page of each."""
+    takers: dict[str, bool] = defaultdict(bool)
+    for record in await catalog.store.records([page.key]):
+        takers[legacy.spider_of(record)] |= legacy.call_of(record).is_start
+    log = Log(catalog.store)
+    for part in (part for run in last_runs(await log.recordings()) for part in run.parts):
+        if part.may_have(page.url):
+            async for rows in log.chunks(part):
+                for row in rows:
+                    if key_of(row) == page.key:
+                        takers[part.spider] |= decode_row(row, part).call.is_start
+    return takers
+
+
+def _with_spider_settings(project: ProjectCache, spiders: set[str]) -> ProjectCache:
     """If one spider has taken the page, its own settings apply."""
-    project = catalog.project
-    if project.spider or not stored:
+    if project.spider or len(spiders) != 1:
         return project
-    names = {spider_of(record) for record in await catalog.store.records([stored.ref.key])}
-    if len(names) != 1 or not names <= set(get_spider_loader(project.settings).list()):
+    if not spiders <= set(get_spider_loader(project.settings).list()):
         return project
-    return ProjectCache(project.base_settings, names.pop())
+    return ProjectCache(project.base_settings, spiders.pop())

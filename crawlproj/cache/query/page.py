@@ -29,13 +29,15 @@ async def find_page(catalog: Catalog, question: Question) -> Found | None:
         finder = Finder.of(project.keys, catalog.storage, offline=True)
         address = project.keys.address(request)
         found = await finder.own(request, address)
-        if catalog.as_of is not None:  # What a crawl as of then is given, even a failure.
+        if catalog.as_of is not None:  # The site's last answer by then, even a failure.
             found = await finder.latest(found, address)
         if found.entry:
             return found
         if not question.is_bare and project.has_true_keys:
             is_vague = not question.headers and not question.meta
-            found = await finder.nearest(request, address, _is_untold if is_vague else is_session)
+            found = await finder.other_variant(
+                request, address, _is_untold if is_vague else is_session
+            )
             return found if found.entry else None
     infos = await entries_at(catalog, question)
     for info in sorted(infos, key=lambda i: (not policy.is_lasting(i.status), i.method != "GET")):
@@ -56,7 +58,7 @@ async def quick_copy(catalog: Catalog, url: str) -> Entry | None:
         return None
     finder = Finder.of(keys, catalog.storage, offline=True)
     found = await finder.own(request, address)
-    entry = found.entry or (await finder.nearest(request, address, _is_untold)).entry
+    entry = found.entry or (await finder.other_variant(request, address, _is_untold)).entry
     return entry if entry and entry.status == 200 else None
 
 
@@ -66,11 +68,11 @@ async def failure_beside(catalog: Catalog, question: Question) -> Info | None:
     return next(iter(await catalog.store.starting_with(ref)), None)
 
 
-def is_session(ref: object, trait: str, stored: str, mine: str) -> bool:
+def is_session(trait: str) -> bool:
     return trait in (LOGIN, AFTER)
 
 
-def _is_untold(ref: object, trait: str, stored: str, mine: str) -> bool:
+def _is_untold(trait: str) -> bool:
     return trait not in USER
 
 

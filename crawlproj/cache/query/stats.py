@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 
+from crawlproj.cache.exchanges.log import Log
 from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.filters import EVERYTHING, Filter, host_of
 
@@ -25,6 +26,7 @@ class Stats:
     total: Figures
     dictionaries: int
     dictionary_bytes: int
+    exchange_bytes: int
     hosts: dict[str, Figures]
     statuses: dict[int, Figures]
 
@@ -50,6 +52,6 @@ async def count_pages(catalog: Catalog, chosen: Filter = EVERYTHING) -> Stats:
                     figures.version_raw_bytes += info.raw_size
                     figures.version_bytes += info.stored_size
     sizes = [dictionary.size for dictionary in await catalog.store.dictionaries()]
-    return Stats(
-        total, len(sizes), sum(sizes), dict(sorted(hosts.items())), dict(sorted(statuses.items()))
-    )
+    exchange_bytes = sum((await Log(catalog.store).sizes()).values())
+    by_host, by_status = dict(sorted(hosts.items())), dict(sorted(statuses.items()))
+    return Stats(total, len(sizes), sum(sizes), exchange_bytes, by_host, by_status)

@@ -1,4 +1,4 @@
-"""Checks every entry of a cache and its earlier versions, and can remove what is damaged."""
+"""Checks a cache's entries, versions and exchanges, and can remove what is damaged."""
 
 import sqlite3
 import time
@@ -9,6 +9,8 @@ from functools import partial
 
 from crawlproj.cache.entry import FAMILY_SIZE, Entry, Info, Ref
 from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.exchanges.codec import decode_row
+from crawlproj.cache.exchanges.log import Log
 from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.filters import Filter
 from crawlproj.cache.storage.timeline import Timeline, family_of
@@ -20,6 +22,7 @@ from crawlproj.utils.times import timestamp
 class Checked:
     entries: int = 0
     versions: int = 0
+    runs: int = 0
 
 
 async def check_entries(
@@ -48,10 +51,35 @@ async def check_entries(
             async for family in _without_a_page(store):
                 listed = partial(_orphans, store, family)
                 checked.versions += await _check_versions(catalog, listed, on_damage, repair)
+        if not chosen.is_set:
+            checked.runs = await _check_runs(Log(store), on_damage, repair)
     except CacheDamaged:
         if repair or not faults:  # Otherwise it has just been reported.
             raise
     return checked
+
+
+async def _check_runs(log: Log, on_damage: Callable[[str, str], None], repair: bool) -> int:
+    """A repair removes a whole run, since a replay would take what is left of it for all."""
+    runs, damaged = set(), set()
+    for info in await log.part_listings():
+        run = None
+        try:
+            for part in await log.parts([info]):
+                runs.add(run := (part.spider, part.run))
+                async for rows in log.chunks(part):
+                    for row in rows:
+                        decode_row(row, part)
+        except CacheDamaged as error:
+            if info in await log.part_listings():  # Or else it has just been pruned.
+                on_damage(f"the run of {info.url} at {timestamp(info.stored)}", str(error))
+                damaged.add(run)
+                if repair:
+                    await log.delete_listed([info.ref])
+    if repair and damaged:
+        recordings = await log.recordings()
+        await log.delete([r for r in recordings if (r.first.spider, r.first.run) in damaged])
+    return len(runs)
 
 
 async def _damage(catalog: Catalog, info: Info, entry: Entry | CacheDamaged, began: float) -> str:

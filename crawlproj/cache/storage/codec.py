@@ -24,7 +24,7 @@ else:
 Compress = Callable[[bytes], bytes]
 ZstdDict = zstd.ZstdDict
 
-VERSION = 2
+VERSION = 3
 MAX_DICTIONARY_SIZE = 128 * 1024
 BEST_LEVEL = 19
 _LEVEL = 3
@@ -38,8 +38,8 @@ _CHECKSUM_SIZE = 8
 _NO_DICTIONARY = bytes(16)
 _HEAD = struct.Struct("!16sQ")  # The dictionary's name, and the payload's size.
 _HEAD_AT = len(_PACKED) + _CHECKSUM_SIZE
-_PACKED_FORMS = (b"\x89CP\x01", _PACKED)
-_PLAIN_FORMS = (b"crawlproj-entry 1 ", _PLAIN)
+_PACKED_FORMS = (b"\x89CP\x01", b"\x89CP\x02", _PACKED)
+_PLAIN_FORMS = (b"crawlproj-entry 1 ", b"crawlproj-entry 2 ", _PLAIN)
 FIELDS = [field.name for field in fields(Entry) if field.name != "body"]
 _TWINS = (("response_url", "url"), ("validated", "stored"))
 _BLANK = Entry(url="", response_url="", stored=math.nan, validated=math.nan)
@@ -133,6 +133,17 @@ def seal_packed(key: bytes, frame: bytes, size: int, dictionary: bytes) -> bytes
     return _PACKED + _checksum(key, rest) + rest
 
 
+def pack_whole(key: bytes, data: bytes, *, is_final: bool) -> bytes:
+    """For a record that is no entry, and needs no other."""
+    frame = zstd.compress(data, _WHOLE_VERSION_LEVEL if is_final else 1)
+    return seal_packed(key, frame, len(data), b"")
+
+
+def unpack_whole(key: bytes, blob: bytes) -> bytes:
+    _, size = check(key, blob)
+    return _decompress(blob[_HEAD_AT + _HEAD.size :], size, None)
+
+
 def pack_version(data: bytes, url: str, base: bytes | None) -> tuple[bytes, bytes]:
     """Compress the payload of an earlier version against `base`, which is a later one's body.
 
@@ -197,6 +208,7 @@ def _decode(blob: bytes, dictionary: Any) -> Entry:
         if blob.startswith((_PACKED_FORMS[0], _PLAIN_FORMS[0])):
             del said["revision"]
             said["traits"] = None
+        said.pop("failed", None)  # Of version 2. The failure's own times say the same.
         for name, twin in _TWINS:
             said.setdefault(name, said[twin])
         said["headers"] = [(name, value) for name, value in said.get("headers", ())]

@@ -17,11 +17,13 @@ from crawlproj.cache.errors import CacheDamaged, CacheUnavailable
 from crawlproj.cache.policy import CLOCK_SKEW_SECS
 from crawlproj.cache.storage import captures
 from crawlproj.cache.storage.pages import Pages, TooLarge
-from crawlproj.cache.storage.timeline import Timeline, family_of
-from crawlproj.cache.stores.base import BATCH, VERSION, Store, same_head
+from crawlproj.cache.storage.timeline import LONGEST_CHAIN, Timeline, family_of
+from crawlproj.cache.stores.base import BATCH, Store, same_head
 
 _TRIES = 100
+_OF_THE_VERSION = ("stored", "sightings", "repeats")
 _BODIES_BYTES = 32_000_000
+_KEPT_CHAINS = 1000
 
 
 class Change(NamedTuple):
@@ -31,12 +33,22 @@ class Change(NamedTuple):
 
 
 class Storage(Pages):
-    def __init__(self, store: Store, *, history: bool = True, as_of: float | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        *,
+        history: bool = True,
+        as_of: float | None = None,
+        prefers_put_in: bool = False,
+    ) -> None:
+        """With `prefers_put_in`, a copy that the user has put in since `as_of` is still given."""
         from cachetools import LRUCache
 
         super().__init__(store)
         self.keeps_history, self.as_of = history, as_of
-        self.bytes_written = 0
+        self._prefers_put_in, self.bytes_written = prefers_put_in, 0
+        # For a page that was just written: when its copy was stored, and how many records need it.
+        self._chains: LRUCache[bytes, tuple[float, int]] = LRUCache(_KEPT_CHAINS)
         self._bodies: LRUCache[bytes, bytes] = LRUCache(_BODIES_BYTES, lambda b: len(b) + 200)
 
     async def read(self, ref: Ref) -> Entry | None:
@@ -51,6 +63,8 @@ class Storage(Pages):
             entry = await self.decode(ref, blob, max_size)
             return None if entry.ended else entry
         then = await self._intact(ref, blob)
+        if then and then.put_in and self._prefers_put_in:
+            when = math.inf
         if not then or then.stored > when:
             timeline = await self.timeline(ref)
             then = await timeline.read(info) if (info := timeline.at(when)) else None
@@ -74,9 +88,7 @@ class Storage(Pages):
     async def has_versions(self) -> bool:
         return await self._has_shelf() and bool(await anext(self.store.history.scan(), None))
 
-    async def write(
-        self, key: bytes, entry: Entry, *, is_first: bool = False, is_new_version: bool = False
-    ) -> None:
+    async def write(self, key: bytes, entry: Entry, *, is_first: bool = False) -> None:
         """Make a download the current copy. `is_first` saves a read if there is likely none."""
         ref = Ref(key, entry.url)
         archived: list[Entry] = []  # By tries that another writer has beaten.
@@ -90,8 +102,9 @@ class Storage(Pages):
                 # A step of its own, so that every writer gives the version the same first time.
                 return Change(_seen_before(old, entry.stored), is_last=False)
             new = _seen_after(entry, old.validated)
-            if old.is_same_answer(new) and not (old.ended or is_new_version):
-                return Change(replace(new, stored=old.stored, sightings=old.sightings))
+            if old.is_same_answer(new) and not old.ended:
+                kept: dict[str, Any] = {name: getattr(old, name) for name in _OF_THE_VERSION}
+                return Change(replace(new, put_in=new.put_in or old.put_in, **kept))
             if self.keeps_history and not old.ended:
                 archived.append(old)
             return await self._succeed(ref, old, new, keep=self.keeps_history)
@@ -169,10 +182,18 @@ class Storage(Pages):
         """Prepare for `new` to replace `old`, whose body the earlier versions may need."""
         if not old:
             return Change(new)
-        timeline = await self._timeline(ref, old)
         if keep:
-            await self._archive(timeline, old, new)
+            # Listing the versions for each of a URL's batches would take quadratic time.
+            stored, chain = self._chains.pop(ref.key, (None, 0))
+            if stored == old.stored:
+                timeline = Timeline(self.store.history, ref, old, [], self._bodies)
+            else:
+                timeline, chain = await self._timeline(ref, old), 0
+            chain = await self._archive(timeline, old, new, chain)
+            if not timeline.has_spares:
+                self._chains[ref.key] = new.stored, chain
             return Change(new, timeline.doubles)
+        timeline = await self._timeline(ref, old)
         needy = [i for i in timeline.earlier if timeline.base_of(i) is timeline.top]
         rewritten = []
         for info in needy if old.body != new.body else ():
@@ -181,11 +202,14 @@ class Storage(Pages):
                     rewritten.append(info)
         return Change(new, rewritten)
 
-    async def _archive(self, timeline: Timeline, old: Entry, new: Entry) -> None:
+    async def _archive(self, timeline: Timeline, old: Entry, new: Entry, unlisted: int = 0) -> int:
+        """Return how many records need `new`. `unlisted` need `old`, and are not in `timeline`."""
         assert timeline.top
         old = replace(old, changes=[], ended=min(old.ended or new.stored, new.stored))
-        info = await timeline.write(old, new.body if timeline.has_room_on(timeline.top) else None)
+        chain = timeline.chain_length(timeline.top) + unlisted
+        info = await timeline.write(old, new.body if chain < LONGEST_CHAIN else None)
         self.bytes_written += info.stored_size
+        return chain if info.dictionary else 0
 
     async def _close_gap(self, ref: Ref, current: Entry, archived: Entry) -> None:
         """Our record of it may have replaced the winner's, and ends before the winner's begins."""
@@ -232,9 +256,7 @@ class Storage(Pages):
 
     async def _has_shelf(self) -> bool:
         """Format version 1 has no place for earlier versions."""
-        if self.store.version < VERSION:
-            await self.store.open()  # A writer may have upgraded it since.
-        return self.store.version == VERSION
+        return await self.store.has_version(2)
 
     async def _intact(self, ref: Ref, blob: bytes | None) -> Entry | None:
         with suppress(CacheDamaged):

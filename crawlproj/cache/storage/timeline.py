@@ -10,6 +10,7 @@ import struct
 from collections import Counter, defaultdict
 from collections.abc import MutableMapping
 from contextlib import suppress
+from functools import cached_property
 
 from crawlproj.cache.entry import FAMILY_SIZE, Entry, Info, Ref
 from crawlproj.cache.errors import CacheDamaged
@@ -44,6 +45,7 @@ class Timeline:
         self._bases: dict[bytes, Info] = {}
         self._roots: dict[bytes, bytes] = {}
         self._link(listed)
+        self.has_spares = len(listed) > len(self.earlier) + len(self.stranded)
 
     @property
     def earlier(self) -> list[Info]:
@@ -60,7 +62,10 @@ class Timeline:
         return self._bases.get(info.key)
 
     def has_room_on(self, base: Info, more: int = 1) -> bool:
-        return Counter(self._roots.values())[self._roots[base.key]] + more <= LONGEST_CHAIN
+        return self.chain_length(base) + more <= LONGEST_CHAIN
+
+    def chain_length(self, info: Info) -> int:
+        return Counter(self._roots.values())[self._roots[info.key]]
 
     async def read(self, info: Info) -> Entry:
         if info.key == self.page.key and self.current:
@@ -86,12 +91,20 @@ class Timeline:
         return entry
 
     async def with_body(self, name: bytes) -> Entry | None:
-        """A version whose body has this name."""
-        for info in self.versions:
-            is_likely = info is self.top or name.startswith(_tag(info))
-            if is_likely and codec.name_of((entry := await self.read(info)).body) == name:
+        """A version whose body has a name that starts so."""
+        for info in self._by_tag.get(name[:_TAG], ()):
+            if codec.name_of((entry := await self.read(info)).body).startswith(name):
                 return entry
         return None
+
+    @cached_property
+    def _by_tag(self) -> dict[bytes, list[Info]]:
+        versions = defaultdict(list)
+        if self.top and self.current:
+            versions[codec.name_of(self.current.body)[:_TAG]].append(self.top)
+        for info in self.earlier:
+            versions[_tag(info)].append(info)
+        return versions
 
     async def write(self, entry: Entry, base: bytes | None) -> Info:
         """Store an earlier version as a delta against the body `base`, or else whole."""

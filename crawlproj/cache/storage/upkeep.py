@@ -2,10 +2,13 @@
 
 import heapq
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from crawlproj.cache import policy
 from crawlproj.cache.entry import Info
+from crawlproj.cache.exchanges.log import Log
+from crawlproj.cache.exchanges.pruning import ended_runs, prune_runs
+from crawlproj.cache.exchanges.records import Recording
 from crawlproj.cache.storage.storage import Storage
 from crawlproj.cache.stores.base import Store, batches
 
@@ -22,26 +25,40 @@ class Pruned:
     over_size_cap: int = 0
     dictionaries: int = 0
     versions: int = 0  # Earlier ones of the pages that stay.
+    runs: int = 0  # Those whose exchanges were deleted.
+
+
+@dataclass
+class _Evicted:
+    versions: list[Info] = field(default_factory=list)
+    pages: list[Info] = field(default_factory=list)
+    runs: list[Recording] = field(default_factory=list)
 
 
 async def prune(storage: Storage, rules: policy.Rules, now: float) -> Pruned:
     """A version needs only later ones, so deleting the oldest first strands none."""
-    store, pruned = storage.store, Pruned()
+    store, log, pruned = storage.store, Log(storage.store), Pruned()
     await store.set_retention(rules.retention)
     if rules.retention:
         old = (i async for i in store.scan() if policy.is_past_retention(rules, i.validated, now))
         pruned.past_retention = await delete(storage, old)
     has_versions = await storage.has_versions()
-    if has_versions and (rules.retention or rules.history_secs or not rules.history):
-        old = (i async for i in store.history.scan() if policy.is_past_history(rules, i, now))
-        pruned.versions = await _delete_versions(storage, old)
+    if rules.retention or rules.history_secs or not rules.history:
+        pruned.runs = await prune_runs(log, rules, now)
+        if has_versions:
+            versions = store.history.scan()
+            old = (i async for i in versions if policy.is_past_history(rules, i.validated, now))
+            pruned.versions = await _delete_versions(storage, old)
+    await log.delete_strays()
     while rules.max_bytes:
-        versions, pages = await _over_the_cap(store, rules.max_bytes, has_versions)
-        if not versions and not pages:
+        evicted = await _over_the_cap(store, rules.max_bytes, has_versions, now)
+        if evicted == _Evicted():
             break
-        await storage.delete_versions(versions)
-        pruned.versions += len(versions)
-        pruned.over_size_cap += await delete(storage, _each(pages))
+        await log.delete(evicted.runs)
+        await storage.delete_versions(evicted.versions)
+        pruned.runs += len(evicted.runs)
+        pruned.versions += len(evicted.versions)
+        pruned.over_size_cap += await delete(storage, _each(evicted.pages))
     pruned.dictionaries = await drop_dictionaries(store, now - DICTIONARY_GRACE_SECS)
     return pruned
 
@@ -55,6 +72,7 @@ async def delete(storage: Storage, infos: AsyncIterator[Info]) -> int:
 
 
 async def clear(storage: Storage, now: float) -> int:
+    await Log(storage.store).clear()
     if await storage.has_versions():
         await _delete_versions(storage, storage.store.history.scan())
     deleted = await delete(storage, storage.store.scan())
@@ -80,20 +98,31 @@ async def _delete_versions(storage: Storage, infos: AsyncIterator[Info]) -> int:
     return deleted
 
 
-async def _over_the_cap(
-    store: Store, max_bytes: int, has_versions: bool
-) -> tuple[list[Info], list[Info]]:
-    """One round of eviction, in bounded memory. No page goes while an earlier version is left."""
-    sizes = {d.name: d.size for d in await store.dictionaries()}
-    total, pages = await _weigh(store.scan(), sizes)
-    more, versions = await _weigh(store.history.scan(), {}) if has_versions else (0, [])
-    excess, doomed = total + more - max_bytes, []
-    for info in versions or pages:
+async def _over_the_cap(store: Store, max_bytes: int, has_versions: bool, now: float) -> _Evicted:
+    """One round of eviction, in bounded memory. No page goes while any history is left."""
+    sizes, log = {d.name: d.size for d in await store.dictionaries()}, Log(store)
+    page_bytes, pages = await _weigh(store.scan(), sizes)
+    version_bytes, versions = await _weigh(store.history.scan(), {}) if has_versions else (0, [])
+    part_bytes, evicted = await log.sizes(), _Evicted()
+    excess = page_bytes + version_bytes + sum(part_bytes.values()) - max_bytes
+    earlier, last = await ended_runs(log, now)
+    is_history = bool(versions or earlier)
+    candidates: list[Info | Recording] = [*versions, *earlier] if is_history else [*pages, *last]
+    for each in sorted(candidates, key=_age)[:_EVICTED_PER_SCAN]:
         if excess <= 0:
             break
-        excess -= info.stored_size
-        doomed.append(info)
-    return (doomed, []) if versions else ([], doomed)
+        if isinstance(each, Recording):
+            excess -= sum(part_bytes[part.id] for part in each.parts)
+            evicted.runs.append(each)
+        else:
+            excess -= each.stored_size
+            (evicted.versions if is_history else evicted.pages).append(each)
+    return evicted
+
+
+def _age(each: Info | Recording) -> float:
+    """A run goes before the versions that it downloaded, since it is of no use without them."""
+    return each.first.started if isinstance(each, Recording) else each.validated
 
 
 async def _weigh(infos: AsyncIterator[Info], sizes: dict[bytes, int]) -> tuple[int, list[Info]]:

@@ -8,7 +8,7 @@ from crawlproj.cache.entry import KEY_SIZE, CallbackRecord, DictionaryInfo, Info
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.utils.errors import SetupError
 
-VERSION = 2
+VERSION = 3
 BATCH = 500
 HEAD = 36  # That much of an entry holds its checksum.
 
@@ -54,10 +54,11 @@ class Shelf(ABC):
 
 
 class Store(Shelf):
-    """The shelf of current pages, with their earlier versions, records and dictionaries."""
+    """The shelf of current pages, with their versions, dictionaries and the runs' exchanges."""
 
     name: str  # For messages: it holds no password.
     history: Shelf  # Format version 1 has none.
+    exchanges: Shelf  # Versions 1 and 2 have none.
     version = VERSION  # As `open` found it.
     remote = False
     compress = True
@@ -75,13 +76,19 @@ class Store(Shelf):
             await self.set_up()
             self.version = VERSION
 
+    async def has_version(self, version: int) -> bool:
+        """Whether the store has the shelves of that format version."""
+        if self.version < version:
+            await self.open()  # A writer may have upgraded it since.
+        return self.version >= version
+
     async def set_up(self) -> None:
         """Create what is missing, and last of all raise the version. Safe to stop or repeat."""
         return
 
     @abstractmethod
     async def add_records(self, records: Sequence[CallbackRecord]) -> None:
-        """A record replaces one with the same key, spider and callback."""
+        """For copies of earlier formats. Each replaces one with its key, spider and callback."""
 
     @abstractmethod
     async def records(self, keys: Sequence[bytes]) -> list[CallbackRecord]: ...

@@ -32,9 +32,9 @@ class FileStore(Store):
         self._root = root
         self._format = root / _OWN_FOLDER / "format"
         self._dictionaries = root / _OWN_FOLDER / "dictionaries"
-        # Callback records change on every hit, and most earlier versions are far less than a block.
+        # Most earlier versions are far less than a block, and exchanges belong to no one page.
         self._sqlite = SqliteStore(root / _OWN_FOLDER / DEFAULT_FILE)
-        self.history = self._sqlite.history
+        self.history, self.exchanges = self._sqlite.history, self._sqlite.exchanges
 
     async def open(self) -> None:
         with self._errors():

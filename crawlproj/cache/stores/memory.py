@@ -41,7 +41,7 @@ class MemoryStore(MemoryShelf, Store):
 
     def __init__(self) -> None:
         super().__init__()
-        self.history = MemoryShelf()
+        self.history, self.exchanges = MemoryShelf(), MemoryShelf()
         self._records: dict[bytes, dict[tuple[str, str], CallbackRecord]] = {}
         self._dictionaries: dict[bytes, tuple[bytes, float]] = {}
 

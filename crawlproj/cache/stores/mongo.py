@@ -123,7 +123,9 @@ class MongoStore(MongoShelf, Store):
         self._db = self._mongo.db
         super().__init__(self._mongo, self._db.crawlproj_pages)
         self.history = MongoShelf(self._mongo, self._db.crawlproj_history)
-        self._expiring = self._pages, self._parts, self._db.crawlproj_history
+        self.exchanges = MongoShelf(self._mongo, self._db.crawlproj_exchanges)
+        shelves = self._db.crawlproj_history, self._db.crawlproj_exchanges
+        self._expiring = self._pages, self._parts, *shelves
         # No TTL index: only `prune` deletes a dictionary, once no entry needs it.
         self._dictionaries = self._db.crawlproj_dictionaries
 

@@ -27,6 +27,7 @@ _SHELF = """`key` BINARY(20), revision INT DEFAULT 0, url MEDIUMTEXT, method TEX
 _TABLES = {
     "pages": _SHELF,
     "history": _SHELF,
+    "exchanges": _SHELF,
     "parts": "`key` BINARY(20), start BIGINT, data MEDIUMBLOB, PRIMARY KEY (`key`, start)",
     "takes": """`key` BINARY(20), spider VARCHAR(255), callback VARCHAR(255), run DOUBLE,
         needs TEXT, PRIMARY KEY (`key`, spider, callback)""",
@@ -117,6 +118,7 @@ class MysqlStore(MysqlShelf, Store):
         super().__init__(MysqlClient(url, TIMEOUT_SECS, CACHE_FAILURES), "crawlproj_pages")
         self.name, self._url = self._client.name, url
         self.history = MysqlShelf(self._client, "crawlproj_history")
+        self.exchanges = MysqlShelf(self._client, "crawlproj_exchanges")
 
     async def open(self) -> None:
         query = self._client.query
@@ -167,9 +169,8 @@ class MysqlStore(MysqlShelf, Store):
         await self._client.query(sql, name, unused_since)
 
     async def compact(self) -> None:
-        await self._slowly(
-            "OPTIMIZE TABLE crawlproj_pages, crawlproj_history, crawlproj_parts, crawlproj_takes"
-        )
+        # A table that an earlier format lacks gives a line in the result, and no error.
+        await self._slowly(f"OPTIMIZE TABLE {', '.join(f'crawlproj_{name}' for name in _TABLES)}")
 
     async def rebuild(self) -> None:
         await self._client.query("DELETE FROM crawlproj_format")

@@ -9,7 +9,6 @@ from crawlproj.cache.entry import CallbackRecord, DictionaryInfo, Info, Ref
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.stores.base import (
     BATCH,
-    VERSION,
     Shelf,
     Store,
     key_range,
@@ -87,6 +86,7 @@ class SqliteStore(SqliteShelf, Store):
         super().__init__(SqliteFile(path), "crawlproj_pages")
         self.name, self.compress = str(path), compress
         self.history = SqliteShelf(self._file, "crawlproj_history")
+        self.exchanges = SqliteShelf(self._file, "crawlproj_exchanges")
 
     async def open(self) -> None:
         self.version = await self._file.run(self._file.version)
@@ -101,8 +101,6 @@ class SqliteStore(SqliteShelf, Store):
         self._file.close()
 
     async def add_records(self, records: Sequence[CallbackRecord]) -> None:
-        if self._file.is_read_only():  # It can still be crawled offline.
-            return
         sql = "INSERT OR REPLACE INTO crawlproj_takes VALUES (?, ?, ?, ?, ?)"
         await self._file.run(lambda db: db.executemany(sql, records), transaction=True)
 
@@ -144,7 +142,7 @@ class SqliteStore(SqliteShelf, Store):
             return faults
         try:
             await self.open()
-            for shelf in (self, self.history) if self.version == VERSION else (self,):
+            for shelf in (self, self.history, self.exchanges)[: self.version]:  # Each added one.
                 async for _ in shelf.scan():
                     pass
         except CacheDamaged as error:
@@ -156,5 +154,5 @@ class SqliteStore(SqliteShelf, Store):
         names = {bytes: "blob", str: "text", int: "integer", float: "real"}
         columns = zip(Info._fields, _INFO_TYPES, strict=True)
         wrong = " OR ".join(f"typeof({column}) != '{names[kind]}'" for column, kind in columns)
-        for table in ("crawlproj_pages", "crawlproj_history"):
+        for table in ("crawlproj_pages", "crawlproj_history", "crawlproj_exchanges"):
             await self._file.change(f"DELETE FROM {table} WHERE {wrong}")

@@ -28,6 +28,7 @@ _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS crawlproj_pages {_SHELF};
 CREATE TABLE IF NOT EXISTS crawlproj_history {_SHELF};
+CREATE TABLE IF NOT EXISTS crawlproj_exchanges {_SHELF};
 CREATE TABLE IF NOT EXISTS crawlproj_takes (
     key BLOB, spider TEXT, callback TEXT, run REAL, needs TEXT,
     PRIMARY KEY (key, spider, callback)) WITHOUT ROWID;
@@ -211,6 +212,7 @@ class SqliteFile:
 _COLUMNS = {
     "pages": f"revision, {INFO_COLUMNS}, entry",
     "history": f"revision, {INFO_COLUMNS}, entry",
+    "exchanges": f"revision, {INFO_COLUMNS}, entry",
     "takes": "key, spider, callback, run, needs",
     "dictionaries": "name, used, data",
 }
@@ -235,7 +237,7 @@ def _salvage(source: sqlite3.Connection, target: sqlite3.Connection) -> None:
         source.execute("PRAGMA writable_schema = ON")  # Also opens a file that is cut short.
     target.execute("BEGIN")
     copy("takes", "")
-    for table in ("dictionaries", "pages", "history"):
+    for table in ("dictionaries", "pages", "history", "exchanges"):
         if copy(table, ""):
             continue
         # A scan stops at the first bad block, but a look-up by row id steps over it.

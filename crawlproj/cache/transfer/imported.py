@@ -8,9 +8,11 @@ from scrapy.http import Response
 
 from crawlproj.cache import convert, policy
 from crawlproj.cache.entry import CallbackRecord, Entry
+from crawlproj.cache.exchanges.records import Part
 from crawlproj.cache.keys import vary
 from crawlproj.cache.middleware import redirects
 from crawlproj.cache.project import ProjectCache
+from crawlproj.cache.transfer.runs import Chunk
 from crawlproj.cache.unpack import BrokenBody, OversizedBody
 
 # Used where DOWNLOAD_MAXSIZE is 0.
@@ -47,7 +49,7 @@ class Imported:
     refers_to: Original | None = None  # If so, `entry` lacks its body.
 
 
-Reading = Imported | Skipped | Damaged  # What becomes of one record.
+Reading = Imported | Chunk | Part | Skipped | Damaged  # What becomes of one record.
 
 
 def max_size(project: ProjectCache) -> int:

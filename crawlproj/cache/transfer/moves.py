@@ -9,6 +9,9 @@ from pathlib import Path
 
 from crawlproj.cache.entry import CallbackRecord, Entry, Ref
 from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.exchanges.log import Log
+from crawlproj.cache.exchanges.pruning import last_runs
+from crawlproj.cache.exchanges.records import Part
 from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.filters import Filter
 from crawlproj.cache.query.history import oldest_first
@@ -16,6 +19,7 @@ from crawlproj.cache.storage import Storage
 from crawlproj.cache.stores.base import Store
 from crawlproj.cache.transfer.imported import Damaged, Imported, Skipped
 from crawlproj.cache.transfer.revisits import Revisits
+from crawlproj.cache.transfer.runs import Chunk, RunImporter, read_part
 from crawlproj.cache.transfer.sources import read_path
 from crawlproj.cache.transfer.warc_out import WarcFile
 from crawlproj.utils.errors import SetupError
@@ -25,13 +29,16 @@ from crawlproj.utils.times import timestamp
 
 class Transfer:
     """`tally` counts `done`, `already_there`, `not_cacheable`, `filtered_out`, `no_original`,
-    `no_body`, `not_http` and `damaged`. `versions` counts the earlier ones that went along.
+    `no_body`, `not_http` and `damaged`. `versions` counts the earlier ones that went along, and
+    `runs` the runs whose exchanges did.
     """
 
     def __init__(self, catalog: Catalog, chosen: Filter, on_damage: Callable[[str], None]) -> None:
         self._catalog, self._chosen, self._on_damage = catalog, chosen, on_damage
         self.tally: Counter[str] = Counter()
-        self.versions, self.has_unread_path = 0, False
+        self.versions, self.runs, self.has_unread_path = 0, 0, False
+        self._keys: set[bytes] | None = set() if chosen.is_set else None  # Of the chosen pages.
+        self._importer, self._began = RunImporter(Log(catalog.store)), time.time()
 
     async def copy_to(self, store: Store) -> None:
         if store.name in (self._catalog.store.name, "memory://"):
@@ -45,6 +52,10 @@ class Transfer:
                     async for version in self._earlier(page):
                         self.versions += await target.add_capture(page.key, version)
             await target.finish_writing()
+            importer = RunImporter(Log(store))
+            async for record in self._runs(with_earlier=target.keeps_history):
+                await importer.add(record)
+            self.runs = len(importer.runs)
 
     async def export_to(self, path: Path, *, all_versions: bool = False) -> None:
         if not path.name.lower().endswith((".warc", ".warc.gz")):
@@ -65,6 +76,11 @@ class Transfer:
                             self.versions += 1
                         warc.add_captures(page.entry, key, page.records)
                     self.tally["done"] += len(pages)
+                runs = set()
+                async for record in self._runs(with_earlier=all_versions):
+                    warc.add_run_record(record)
+                    runs.add((record.part if isinstance(record, Chunk) else record).run)
+                self.runs = len(runs)
                 if not self.tally["done"] and path.exists():
                     raise SetupError(f"No page matches, so {path} is left as it is")
                 file.flush()
@@ -88,7 +104,7 @@ class Transfer:
                         self._damaged(str(error))
                 async for filled in revisits.filled(catalog):
                     if filled:
-                        await self._add(catalog.storage, [filled])
+                        await self._put_in(filled)
                     else:
                         self.tally["no_original"] += 1
         except OSError as error:
@@ -103,6 +119,10 @@ class Transfer:
         for page in read_path(catalog.project, path):
             if isinstance(page, Damaged):
                 self._damaged(str(page))
+            elif isinstance(page, Chunk | Part):
+                if not self._chosen.is_set:
+                    await self._importer.add(page)
+                    self.runs = len(self._importer.runs)
             elif isinstance(page, Skipped):
                 self.tally[page.reason] += 1
             elif not self._chosen.matches(page.entry, catalog.project.rules, now):
@@ -111,8 +131,30 @@ class Transfer:
                 revisits.postpone(page)
             else:
                 revisits.note_original(page)
-                await self._add(catalog.storage, [page])
+                await self._put_in(page)
             catalog.on_progress(self.tally.total())
+
+    async def _put_in(self, page: Imported) -> None:
+        page.entry.put_in = self._began
+        await self._add(self._catalog.storage, [page])
+
+    async def _runs(self, *, with_earlier: bool) -> AsyncIterator[Chunk | Part]:
+        """Call it once the pages have been read."""
+        log = Log(self._catalog.store)
+        try:
+            recordings = await log.recordings()
+        except CacheDamaged as error:
+            self._damaged(str(error))
+            return
+        if (as_of := self._catalog.as_of) is not None:
+            recordings = [recording for recording in recordings if recording.ended <= as_of]
+        for recording in recordings if with_earlier else last_runs(recordings):
+            for part in recording.parts:
+                try:
+                    async for record in read_part(log, part, self._keys):
+                        yield record
+                except CacheDamaged as error:
+                    self._damaged(f"the run of {part.spider} at {timestamp(part.started)}: {error}")
 
     async def _stored_pages(self) -> AsyncIterator[list[Imported]]:
         async for batch in self._catalog.entries(self._chosen):
@@ -126,6 +168,8 @@ class Transfer:
                     self._damaged(f"{info.url}: {entry}")
                 else:
                     pages.append(Imported(info.key, entry, records[info.key]))
+            if self._keys is not None:
+                self._keys.update(page.key for page in pages)
             if pages:
                 yield pages
 

@@ -15,6 +15,8 @@ from w3lib.encoding import resolve_encoding
 
 from crawlproj.cache import convert
 from crawlproj.cache.entry import KEY_SIZE, CallbackRecord
+from crawlproj.cache.errors import CacheDamaged
+from crawlproj.cache.exchanges.codec import decode_part, decode_row, split_rows
 from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.transfer.imported import (
     Damaged,
@@ -25,7 +27,8 @@ from crawlproj.cache.transfer.imported import (
     imported,
     max_size,
 )
-from crawlproj.cache.transfer.warc_out import EXTRA_HEADER, EXTRA_VERSION
+from crawlproj.cache.transfer.runs import Chunk
+from crawlproj.cache.transfer.warc_out import EXTRA_HEADER, EXTRA_VERSION, RUN_HEADER
 from crawlproj.cache.transfer.warc_records import Record, read_records
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import describe
@@ -39,6 +42,8 @@ def read_warc(project: ProjectCache, file: IO[bytes], name: str, size: int) -> I
     for record in read_records(file, name, size, max_size(project)):
         if not isinstance(record, Record):
             yield record
+        elif record.kind == "metadata":
+            yield _run_record(record)
         elif waiting and _are_a_pair(waiting, record):
             pair = (waiting, record) if record.kind != "request" else (record, waiting)
             yield _convert(project, *pair)
@@ -87,6 +92,27 @@ def _convert(project: ProjectCache, asked: Record | None, answered: Record) -> R
         return Damaged(f"{answered.url}: {describe(e)}")
 
 
+def _run_record(record: Record) -> Reading:
+    try:
+        said = json.loads(record.warc[RUN_HEADER])
+        _check_version(said["version"])
+        part = decode_part(json.dumps(said["part"]).encode())
+        if said["chunk"] is None:
+            return part
+        for row in (rows := split_rows(record.body)):
+            decode_row(row, part)
+        if not 0 <= (number := int(said["chunk"])) < part.exchanges + len(rows):
+            raise ValueError("a chunk has no such number")
+        return Chunk(part, number, rows)
+    except (CacheDamaged, ValueError, TypeError, LookupError, OverflowError, RecursionError) as e:
+        return Damaged(f"{record.url}: {describe(e)}")
+
+
+def _check_version(version: object) -> None:
+    if version not in range(1, EXTRA_VERSION + 1):
+        raise SetupError("The WARC file was written by a newer release of crawlproj")
+
+
 def _revisit(project: ProjectCache, request: Request, record: Record) -> Reading:
     status = int(record.http.get_statuscode()) if record.http else 304
     headers = Headers(record.http.headers if status != 304 else {})
@@ -117,8 +143,7 @@ def _is_decoded_already(record: Record, headers: Headers) -> bool:
 
 
 def _restored(page: Imported, extra: dict[str, Any]) -> Imported:
-    if extra["version"] not in (1, EXTRA_VERSION):
-        raise SetupError("The WARC file was written by a newer release of crawlproj")
+    _check_version(extra["version"])
     key = bytes.fromhex(extra["key"]) if extra["key"] else page.key
     stored, validated = float(extra["stored"]), float(extra["validated"])
     if len(key) != KEY_SIZE or not math.isfinite(stored + validated):
@@ -147,7 +172,6 @@ def _restored(page: Imported, extra: dict[str, Any]) -> Imported:
             traits=traits and {str(name): str(value) for name, value in traits.items()},
             step=str(extra["step"]),
             no_reuse=str(extra["no_reuse"]),
-            failed=bool(extra["failed"]),
             sightings=[t for t in map(float, extra["sightings"]) if stored < t < validated],
             repeats=int(extra["repeats"]),
             ended=float(extra["ended"]),

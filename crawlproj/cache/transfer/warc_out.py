@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import asdict
 from datetime import UTC, datetime
 from http.client import responses
 from io import BytesIO
@@ -12,11 +13,16 @@ from warcio.statusandheaders import StatusAndHeaders
 from warcio.warcwriter import WARCWriter
 
 from crawlproj.cache.entry import CallbackRecord, Entry
+from crawlproj.cache.exchanges.codec import join_rows
+from crawlproj.cache.exchanges.records import Part
 from crawlproj.cache.storage import codec
+from crawlproj.cache.transfer.runs import Chunk
 
 # Holds what HTTP records can't, so that our own import loses nothing. Other readers ignore it.
 EXTRA_HEADER = "Crawlproj-Entry"
-EXTRA_VERSION = 2
+EXTRA_VERSION = 3
+# On a `metadata` record: the part of a run, and the number of the chunk that the record holds.
+RUN_HEADER = "Crawlproj-Run"
 _REPEAT = json.dumps({"version": EXTRA_VERSION})
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
@@ -45,6 +51,20 @@ class WarcFile:
             )
             revisit.rec_headers.add_header("WARC-Refers-To", first["WARC-Record-ID"])
             self._writer.write_record(revisit)
+
+    def add_run_record(self, record: Chunk | Part) -> None:
+        part, number, rows = record if isinstance(record, Chunk) else (record, None, [])
+        said = {"version": EXTRA_VERSION, "chunk": number, "part": asdict(part)}
+        block = join_rows(rows)
+        metadata = self._writer.create_warc_record(
+            f"urn:crawlproj:part:{part.id}",
+            "metadata",
+            BytesIO(block),
+            len(block),
+            warc_content_type="application/octet-stream",
+            warc_headers_dict={RUN_HEADER: json.dumps(said, separators=(",", ":"))},
+        )
+        self._writer.write_record(metadata)
 
     def _add(
         self, entry: Entry, key: bytes | None, records: list[CallbackRecord], when: float

@@ -14,6 +14,7 @@ from warcio.archiveiterator import ArchiveIterator
 from warcio.bufferedreaders import ChunkedDataException, ChunkedDataReader
 
 from crawlproj.cache.transfer.imported import NOT_HTTP, Damaged, Skipped
+from crawlproj.cache.transfer.warc_out import RUN_HEADER
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import describe
 
@@ -88,7 +89,8 @@ def _next(reader: Any, limit: int) -> Record | Skipped | Damaged | None:
     url = warc["WARC-Target-URI"] or ""
     if record.format != "warc" or not str(warc["Content-Length"]).isdigit():
         raise ValueError("not a WARC record")
-    wanted = kind in ("request", "response") and record.http_headers is not None
+    is_run = kind == "metadata" and warc[RUN_HEADER] is not None
+    wanted = is_run or (kind in ("request", "response") and record.http_headers is not None)
     body = record.raw_stream.read(limit + 1) if wanted else b""
     reader.read_to_end()
     if record.raw_stream.limit:
@@ -100,7 +102,7 @@ def _next(reader: Any, limit: int) -> Record | Skipped | Damaged | None:
     if len(body) > limit:
         return Damaged(f"{url}: the body is larger than DOWNLOAD_MAXSIZE")
     try:
-        body = _unchunked(record.http_headers, body)
+        body = body if is_run else _unchunked(record.http_headers, body)
     except ChunkedDataException:
         return Damaged(f"{url}: the body is cut short")
     # WARC 1.1 takes the payload's digest without the chunking, and warcio with it.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from scrapy import Spider
 
-GIVEN = "_SPIDER_ARGUMENTS"  # The setting in which our commands pass on what `-a` gave.
+from crawlproj.utils.settings import GIVEN
 
 
 def arguments_of(spider: Spider) -> dict[str, object]:

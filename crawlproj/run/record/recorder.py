@@ -37,6 +37,8 @@ OFF_RECORD = "_RUN_OFF_RECORD"
 class RunRecorder:
     """A pipeline, to be opened and flushed with the outputs. It takes rows after them all."""
 
+    is_built_in = True
+
     def __init__(self, crawler: Crawler) -> None:
         if not is_recorded(crawler):
             raise NotConfigured
@@ -71,6 +73,8 @@ class RunRecorder:
                 outcome.keeps_rows_in(str(stage.fact("id", own)))
             begin_run(self._db, spider.name, without_secrets(arguments_of(spider)), self._crawl)
             self._stage = stage
+            if self._cache and self._cache.recorder:
+                self._cache.recorder.join(self._crawl)
 
     def take_answer(self, request: Request, status: int, content: bytes) -> None:
         """`content` is the body or, for a redirect, where it leads."""

@@ -1,18 +1,16 @@
-"""Notes that a crawl has finished, and that its callback records tell all that its spider got."""
+"""Sums up how a spider was set up, to tell whether a run had the same arguments and rules."""
 
-import json
 import re
 import zlib
-from contextlib import suppress
+from collections.abc import Mapping
 from types import CodeType
-from typing import NamedTuple, Self
 
 from scrapy import Spider
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import Rule
 
-from crawlproj.cache.entry import CallbackRecord
-from crawlproj.utils.secrets import is_secret
+from crawlproj.cache.keys.words import digest
+from crawlproj.utils.secrets import HIDDEN, is_secret, without_secrets
 
 # The methods, ours and Scrapy's, that decide where a crawl goes and are no callbacks.
 _STEERING = (
@@ -26,30 +24,16 @@ _STEERING = (
 )
 
 
-class Finish(NamedTuple):
-    """It is stored as a callback record of the crawl's first page."""
-
-    plan: str
-    run: float
-    pages: int  # How often a callback was given one.
-    depth_limit: int
-
-    def record(self, key: bytes, spider: str) -> CallbackRecord:
-        return CallbackRecord(key, label_of(spider), self.plan, self.run, json.dumps(self[2:]))
-
-    @classmethod
-    def of(cls, record: CallbackRecord) -> Self | None:
-        with suppress(ValueError, TypeError):
-            return cls(record.callback, record.run, *map(int, json.loads(record.needs)))
-        return None
+def hashed_arguments(arguments: Mapping[str, object]) -> dict[str, str]:
+    """Without the secrets, so that a new password makes no other crawl of it."""
+    shown = without_secrets(arguments)
+    return {name: digest(text.rstrip("/")) for name, text in shown.items() if text != HIDDEN}
 
 
-def label_of(spider: str) -> str:
-    return f"{spider} (finished)"
-
-
-def spider_of(record: CallbackRecord) -> str:
-    return record.spider.removesuffix(label_of(""))
+def hashed_attributes(spider: Spider) -> dict[str, str]:
+    """Scrapy keeps no list of a spider's arguments, and makes attributes of them."""
+    described = {n: _described(v) for n, v in vars(spider).items() if not n.startswith("_")}
+    return hashed_arguments({name: v for name, v in described.items() if v is not None})
 
 
 def plan_of(spider: Spider) -> str:

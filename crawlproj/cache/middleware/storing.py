@@ -1,6 +1,7 @@
 """Stores whatever reaches the spider, with a note if only a replay may use it."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urljoin, urlsplit
@@ -12,7 +13,7 @@ from scrapy.http import Response
 from w3lib.url import safe_url_string
 
 from crawlproj.cache import convert, policy, steps
-from crawlproj.cache.entry import Entry
+from crawlproj.cache.entry import Entry, Ref
 from crawlproj.cache.finder import FAILURE, Found
 from crawlproj.cache.judge import has_live_results
 from crawlproj.cache.keys import Address, Keys, echoes, vary
@@ -30,7 +31,7 @@ class PageTooLarge(IgnoreRequest):
     """The page unpacks past DOWNLOAD_MAXSIZE."""
 
 
-class Recorder:
+class Storer:
     def __init__(
         self,
         crawler: Crawler,
@@ -39,11 +40,13 @@ class Recorder:
         rules: policy.Rules,
         scrapy_policy: ScrapyPolicy,
         forms: Forms,
+        on_stored: Callable[[Request, Ref, Entry], None],
     ) -> None:
+        self._on_stored = on_stored
         self._cache, self._keys, self._rules = cache, keys, rules
         self._scrapy_policy, self._forms, self._stats = scrapy_policy, forms, crawler.stats
         self._max_size = crawler.settings.getint("DOWNLOAD_MAXSIZE")
-        self.may_have_failures = True  # If not, a first copy needs no look for one to end.
+        self.may_have_failures = True  # If not, a download needs no look for one to end.
 
     def max_size_of(self, request: Request) -> int:
         return int(request.meta.get("download_maxsize", self._max_size) or 0)
@@ -73,6 +76,8 @@ class Recorder:
             or set(response.flags) & set(convert.PARTIAL_FLAGS)
         ):
             lookup.failure = response.copy()  # A later middleware removes Content-Encoding.
+            if not policy.is_transient(response.status):  # A middleware may act on it, as on a 401.
+                await self.store_failure(request, lookup)
             return False
         entry = self._entry(request, lookup, response)
         if policy.is_ban(self._rules, entry.body):
@@ -87,19 +92,18 @@ class Recorder:
         old = lookup.found.entry
         entry.step, entry.vary = step, self._vary(request, lookup, entry)
         entry.lastmod = lastmod or (old.lastmod if old else 0)
-        if old and repeats.is_next_batch(request, old.repeats):
-            entry.repeats = old.repeats + 1
+        is_batch = old and repeats.is_next_batch(request, old.no_reuse == "batches")
         entry.no_reuse = (
             steps.NO_REUSE.get(step.partition(":")[0])
             or ("source" if old and old.no_reuse == "source" else "")
-            or ("batches" if entry.repeats else "")
+            or ("batches" if is_batch else "")
             or ("browser" if has_live_results(request) else "")
             or ("policy" if verdict == "replay" else "")
         )
         await self.end_failure(lookup)
-        lookup.in_cache = await self._cache.write(
-            lookup.found.ref.key, entry, is_first=not old, is_new_version=bool(entry.repeats)
-        )
+        lookup.in_cache = await self._cache.write(lookup.found.ref.key, entry, is_first=not old)
+        if lookup.in_cache:
+            self._on_stored(request, lookup.found.ref, entry)
         return True
 
     async def store_failure(self, request: Request, lookup: Lookup) -> None:
@@ -111,27 +115,24 @@ class Recorder:
             entry = replace(self._entry(request, lookup, response), no_reuse="failure")
         except (BrokenBody, PageTooLarge):
             return
-        good, ref = lookup.found, lookup.address.variant(FAILURE)
+        ref = lookup.address.variant(FAILURE)
         entry.anonymous = False  # An error page makes a poor dictionary.
         self.may_have_failures = True
-        follows_good = bool(good.entry and not good.entry.failed)
-        if await self._cache.write(ref.key, entry, is_new_version=follows_good):
+        if await self._cache.write(ref.key, entry):
             lookup.found, lookup.in_cache = Found(ref, entry), True
-            if good.entry:
-                await self._cache.amend(good.ref, failed=True)
+            self._on_stored(request, ref, entry)
 
     async def end_failure(self, lookup: Lookup) -> None:
-        """The spider is given the page again, so the failure in its place has ended."""
-        good, ref = lookup.found.entry, lookup.address.variant(FAILURE)
-        if good.failed if good else self.may_have_failures:
+        """The site has given another answer, so any failure kept beside the page is over."""
+        ref = lookup.address.variant(FAILURE)
+        if self.may_have_failures and await self._cache.read(ref, 0):
             await self._cache.edit(ref, lambda e: replace(e, ended=e.ended or time.time()))
-        if good and good.failed:
-            await self._cache.amend(lookup.found.ref, failed=False)
 
     async def renew(self, lookup: Lookup, old: Entry, reply: Response) -> Entry:
         entry = policy.renewed(old, convert.header_pairs(reply.headers), time.time())
         await self.end_failure(lookup)
-        await self._cache.write(lookup.found.ref.key, echoes.hide(entry, lookup.address.ignored))
+        entry = echoes.hide(entry, lookup.address.ignored)
+        await self._cache.write(lookup.found.ref.key, entry)
         return entry
 
     async def adopted(self, request: Request, lookup: Lookup, entry: Entry) -> Entry:
@@ -149,6 +150,7 @@ class Recorder:
             )
             hidden = echoes.hide(entry, address.ignored)
             await self._cache.edit(lookup.found.ref, lambda now: hidden if now == found else now)
+            return hidden
         return entry
 
     async def invalidate(self, request: Request, response: Response) -> None:

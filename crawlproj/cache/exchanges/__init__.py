@@ -1,0 +1,1 @@
+"""What each run asked for and got, kept in the cache so that a replay can give the same."""

@@ -1,0 +1,162 @@
+"""Finds a request among the exchanges of a run."""
+
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping
+from typing import Self
+
+from crawlproj.cache.exchanges import codec
+from crawlproj.cache.exchanges.log import Log
+from crawlproj.cache.exchanges.records import NAME_SIZE, Exchange, Parent, Recording
+from crawlproj.cache.keys.traits import AFTER, LOGIN, ONE_OFF, Traits
+
+# `request` holds the traits that the spider chose, and `likeness` those without one-off values.
+_TABLE = """CREATE TABLE exchanges (
+    part, number, id, parent, position, fingerprint, request, likeness, session, callback,
+    key, body_name, validated, is_delivered, row, is_used DEFAULT 0, is_scheduled DEFAULT 0)"""
+_INDEXES = {
+    "by_request": "(fingerprint, parent, position, request, is_used, part, number)",
+    "by_id": "(id)",
+    "by_key": "(key, body_name)",
+    "awaited": "(fingerprint) WHERE NOT is_scheduled",
+}
+_SAME = """
+    fingerprint = :fingerprint AND parent = :parent AND position = :position
+    AND request = :request AND is_used = 0 AND (session = :session OR :is_on_course)
+    ORDER BY part, number"""
+# Requests race, so a replay may reach a page from another parent, or on the other side of a login.
+# But another session's page goes only to a replay that has made the exchange which led to it.
+_ALLOWED = """
+    fingerprint = :fingerprint AND (session = :session OR :is_on_course AND (
+        parent = :parent OR NOT is_used AND NOT EXISTS (
+            SELECT 1 FROM exchanges AS led WHERE led.id = exchanges.parent AND NOT led.is_used)))"""
+_BEST = """
+    ORDER BY parent = :parent DESC, is_used, session = :session DESC, callback = :callback DESC,
+    iif(is_used, -part, part), iif(is_used, -number, number)"""
+
+
+class Index:
+    """It is kept in a temporary file, so that memory stays flat."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording, self._indexes = recording, set[str]()
+        # It is filled before the crawl, in a thread of its own.
+        self._db = sqlite3.connect("", check_same_thread=False)
+        self._db.execute(_TABLE)
+
+    @classmethod
+    async def of(cls, log: Log, recording: Recording, matter: Callable[[Traits], Traits]) -> Self:
+        """`matter` gives those of a request's traits that today's settings don't ignore."""
+        self = cls(recording)
+        insert = f"INSERT INTO exchanges VALUES ({'?, ' * 15}0, 0)"
+        for place, part in enumerate(recording.parts):
+            async for rows in log.chunks(part):
+                pairs = ((codec.decode_row(row, part), row) for row in rows)
+                values = ((place, *_columns(e, matter(e.traits)), row) for e, row in pairs)
+                self._db.executemany(insert, values)
+        return self
+
+    def take(
+        self,
+        fingerprint: bytes,
+        traits: Traits,
+        parent: Parent,
+        callback: str,
+        *,
+        is_on_course: bool,
+        any_one_offs: bool = False,
+    ) -> Exchange | None:
+        """The exchange that answers a request. Each answers one, and the last any more.
+
+        `is_on_course` says that the replay's session has gone as the run's did. With
+        `any_one_offs`, a header that holds a time or a random id may have had another value.
+        """
+        self._need("by_request")
+        request, likeness, session = _names(traits)
+        values = {
+            "fingerprint": fingerprint[:NAME_SIZE],
+            "parent": parent.exchange,
+            "position": parent.position,
+            "request": request,
+            "likeness": likeness,
+            "session": session,
+            "callback": callback,
+            "is_on_course": is_on_course,
+        }
+        if not any_one_offs and (exchange := self._take(_SAME, values)):
+            return exchange
+        self._need("by_id")
+        same = "likeness = :likeness AND NOT is_used" if any_one_offs else "request = :request"
+        return self._take(f"{same} AND {_ALLOWED} {_BEST}", values)
+
+    def take_retry(self, exchange: Exchange) -> Exchange | None:
+        values = {"fingerprint": exchange.fingerprint, "parent": exchange.id}
+        return self._take("fingerprint = :fingerprint AND parent = :parent", values)
+
+    def is_awaited(self, fingerprint: bytes) -> bool:
+        """Whether the run made such a request that the replay has yet to make."""
+        self._need("awaited")
+        sql = "SELECT 1 FROM exchanges WHERE fingerprint = ? AND NOT is_scheduled LIMIT 1"
+        return self._db.execute(sql, [fingerprint[:NAME_SIZE]]).fetchone() is not None
+
+    def schedule(self, fingerprint: bytes, parent: str) -> bool:
+        """Note that the replay makes such a request. Return whether the run did, from `parent`."""
+        self._need("by_request")
+        sql = "UPDATE exchanges SET is_scheduled = 1 WHERE fingerprint = ? AND parent = ?"
+        return self._db.execute(sql, [fingerprint[:NAME_SIZE], parent]).rowcount > 0
+
+    def got(self, key: bytes, body_name: bytes | None = None) -> bool:
+        """Whether the run got this version of an entry or, with no name, gave it to the spider."""
+        self._need("by_key")
+        condition = "is_delivered" if body_name is None else "body_name = :name"
+        sql = f"SELECT 1 FROM exchanges WHERE key = :key AND {condition} LIMIT 1"
+        return self._db.execute(sql, {"key": key, "name": body_name}).fetchone() is not None
+
+    def last_seen(self, key: bytes) -> float | None:
+        """When the site last confirmed a copy of the entry that the run got, if it got one."""
+        self._need("by_key")
+        [(time,)] = self._db.execute("SELECT max(validated) FROM exchanges WHERE key = ?", [key])
+        return None if time is None else float(time)
+
+    def has_doubles(self) -> bool:
+        """Whether two parts delivered one request, as when a worker's lease ran out."""
+        sql = """SELECT 1 FROM exchanges WHERE is_delivered GROUP BY fingerprint, parent, position
+            HAVING min(part) != max(part) LIMIT 1"""
+        return len(self.recording.parts) > 1 and self._db.execute(sql).fetchone() is not None
+
+    def __iter__(self) -> Iterator[Exchange]:
+        """Part by part, in the order in which the answers came."""
+        for place, row in self._db.execute("SELECT part, row FROM exchanges ORDER BY rowid"):
+            yield codec.decode_row(row, self.recording.parts[place])
+
+    def _take(self, condition: str, values: Mapping[str, object]) -> Exchange | None:
+        sql = f"SELECT rowid, part, row FROM exchanges WHERE {condition} LIMIT 1"
+        if not (found := self._db.execute(sql, values).fetchone()):
+            return None
+        rowid, place, row = found
+        sql = "UPDATE exchanges SET is_used = 1, is_scheduled = 1 WHERE rowid = ?"
+        self._db.execute(sql, [rowid])
+        return codec.decode_row(row, self.recording.parts[place])
+
+    def _need(self, index: str) -> None:
+        if index not in self._indexes:
+            self._indexes.add(index)
+            self._db.execute(f"CREATE INDEX {index} ON exchanges {_INDEXES[index]}")
+
+
+def _columns(exchange: Exchange, traits: Traits) -> tuple[object, ...]:
+    return (
+        *(exchange.number, exchange.id, *exchange.parent, exchange.fingerprint),
+        *(*_names(traits), exchange.call.callback),
+        *(exchange.key, exchange.body_name, exchange.validated, exchange.is_delivered),
+    )
+
+
+def _names(traits: Traits) -> tuple[str, str, str]:
+    """For what the spider chose, for that without its one-off values, and for the session."""
+    if not traits:
+        return "", "", ""
+    chosen = sorted(pair for pair in traits.items() if pair[0] not in (LOGIN, AFTER))
+    lasting = [(name, ONE_OFF if value.startswith(ONE_OFF) else value) for name, value in chosen]
+    session = [traits[name] for name in (LOGIN, AFTER) if name in traits]
+    request, likeness, after = (ascii(each) if each else "" for each in (chosen, lasting, session))
+    return request, likeness, after

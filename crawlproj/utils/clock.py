@@ -1,0 +1,76 @@
+"""The clock of a replay. The spider reads the time of the run, and outputs read the real time.
+
+time-machine makes Python's clocks ask one object for the time. Its own gives every caller the same
+answer, so ours takes its place, and answers by who asks. The monotonic clock is left alone.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+_NANOSECONDS = 1_000_000_000
+_task_offset: ContextVar[int | None] = ContextVar("task_offset", default=None)
+
+
+class _Clock:
+    def __init__(self, real_ns: Callable[[], int]) -> None:
+        self.real_ns, self.offset = real_ns, 0
+
+    def time_ns(self) -> int:
+        if threading.current_thread() is not threading.main_thread():  # Uploads run in threads.
+            return self.real_ns()
+        own = _task_offset.get()
+        return self.real_ns() + (self.offset if own is None else own)
+
+    def offset_to(self, moment: float) -> int:
+        return round(moment * _NANOSECONDS) - self.real_ns()
+
+
+_clock: _Clock | None = None
+
+
+def set_back(moment: float) -> None:
+    """From here on the process's clock ticks from `moment`. Only a command may do that."""
+    global _clock
+    if not _clock:
+        import time_machine
+
+        time_machine.travel(moment).start()
+        _clock = _Clock(time_machine.escape_hatch.time.time_ns)
+        time_machine.traveller_stack[-1] = _clock  # type: ignore[call-overload]
+        logging.setLogRecordFactory(partial(_in_the_present, logging.getLogRecordFactory()))
+    _clock.offset = _clock.offset_to(moment)
+
+
+def is_set_back() -> bool:
+    return _clock is not None
+
+
+def set_for_task(moment: float) -> None:
+    """If the clock is set back, the running task and those that it starts tick from `moment`."""
+    if _clock:
+        _task_offset.set(_clock.offset_to(moment))
+
+
+@contextmanager
+def present() -> Iterator[None]:
+    """The block, and the tasks that it starts, read the real time."""
+    token = _task_offset.set(0)
+    try:
+        yield
+    finally:
+        _task_offset.reset(token)
+
+
+def _in_the_present(make: Callable[..., logging.LogRecord], *args: Any, **kwargs: Any) -> Any:
+    with present():
+        return make(*args, **kwargs)
+
+
+def real_time() -> float:
+    return _clock.real_ns() / _NANOSECONDS if _clock else time.time()
