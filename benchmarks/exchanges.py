@@ -33,7 +33,8 @@ class NoRecorder:
         return self
 
     def turn_off(self):
-        self.crawler.get_downloader_middleware(CacheMiddleware).recorder = None
+        recorder = self.crawler.get_downloader_middleware(CacheMiddleware).recorder
+        recorder.note_arrival = lambda request: None  # It then takes the crawl for a tool's.
 
 
 class Batches(Spider):

@@ -62,10 +62,20 @@ def read_rules(settings: BaseSettings) -> Rules:
         as_of=as_of,
         max_bytes=int(read_number(settings, "HTTPCACHE_MAX_BYTES")),
         bans=_ban_patterns(settings),
+        read_only=_read_only_patterns(settings),
         offline=as_of is not None or read_flag(settings, "HTTPCACHE_IGNORE_MISSING"),
         refresh=read_flag(settings, "HTTPCACHE_REFRESH"),
         incremental=read_flag(settings, "HTTPCACHE_INCREMENTAL"),
     )
+
+
+def _read_only_patterns(settings: BaseSettings) -> tuple[re.Pattern[str], ...]:
+    name = "HTTPCACHE_READ_ONLY_PATTERNS"
+    try:
+        sources = settings.getlist(name)
+    except TypeError:
+        raise SetupError(f"{name} must be a list of patterns, not {settings[name]!r}") from None
+    return tuple(read_pattern(source, name) for source in sources if source)
 
 
 def _ban_patterns(settings: BaseSettings) -> tuple[re.Pattern[bytes], ...]:

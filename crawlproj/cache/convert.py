@@ -1,5 +1,6 @@
 """Converts between Scrapy's responses and entries."""
 
+from contextlib import suppress
 from functools import lru_cache
 from ipaddress import ip_address
 from typing import Any
@@ -12,10 +13,11 @@ from crawlproj.cache.entry import Entry
 from crawlproj.cache.keys import Address, echoes
 from crawlproj.cache.keys.traits import is_personal
 from crawlproj.cache.keys.words import PASSWORD, digest
-from crawlproj.cache.unpack import unpack
+from crawlproj.cache.unpack import BrokenBody, OversizedBody, unpack
 from crawlproj.utils.scrapy_internals import handler_encoding
 from crawlproj.utils.text import redact
 
+_LARGEST_JSON = 32 * 1024 * 1024
 PARTIAL_FLAGS = ("dataloss", "download_stopped")
 # Stored data picks from this table and never names a class. Subclasses come first.
 KINDS: dict[str, type[Response]] = {
@@ -78,6 +80,15 @@ def to_entry(
         body=response.body,
     )
     return echoes.hide(entry, address.ignored)
+
+
+def json_body(response: Response) -> bytes:
+    """The decoded body of a download, if it may be JSON."""
+    is_json = b"json" in (response.headers.get(b"Content-Type") or b"")
+    if is_json and b"Content-Encoding" in response.headers:
+        with suppress(BrokenBody, OversizedBody):
+            return _unpacked(response, _LARGEST_JSON).body
+    return response.body if is_json or response.body.startswith(b"{") else b""
 
 
 def is_anonymous(address: Address, request: Request) -> bool:

@@ -35,6 +35,7 @@ class Entry:
     traits: dict[str, str] | None = field(default_factory=dict)
     step: str = ""  # "kind:name", if the answer changed the session.
     no_reuse: str = ""  # Why only a replay may use it: a key of `policy.CAUSES`.
+    run: str = ""  # The start of the id of the run that last downloaded it.
     put_in: float = 0  # When the user did that, by `cache import` or `open_cache`.
     repeats: int = 0  # Only format version 2 wrote it, and only `legacy` reads it.
     outdated: bool = False  # Whether a sitemap has since said that the page has changed.
@@ -79,6 +80,13 @@ class Ref(NamedTuple):
 
     key: bytes
     url: str
+
+    def as_json(self) -> list[str]:
+        return [self.key.hex(), self.url]
+
+    @classmethod
+    def parse(cls, as_json: list[str]) -> "Ref":
+        return cls(bytes.fromhex(as_json[0]), as_json[1])
 
 
 class Info(NamedTuple):

@@ -8,7 +8,7 @@ from scrapy import Request
 
 from crawlproj.cache.entry import CallbackRecord, Entry, Info, Ref
 from crawlproj.cache.keys import Address, Keys, vary
-from crawlproj.cache.keys.traits import AFTER, LOGIN, Traits, is_personal
+from crawlproj.cache.keys.traits import REPEAT, SESSION, Traits, is_personal
 from crawlproj.cache.storage import Storage
 
 MOST_VARIANTS = 16  # For the headers that Vary names. Those that a spider chooses have no limit.
@@ -16,6 +16,7 @@ FAILURE = "failure"  # The slot for an answer that must not replace the good cop
 _MOST_COMPARED = 200
 _LOST = {
     "deleted": "the version that the run got has been deleted, or HTTPCACHE_HISTORY is off",
+    "stopped": "the run stopped before it got that far",
     "unstored": "the answer that the run got was not stored",
 }
 
@@ -47,10 +48,10 @@ class Finder:
         """The copy that was stored for this very request."""
         ref = home = address.ref
         entry = await self.read(ref)
-        if entry and not await self._is_own(request, address, ref, entry):
+        if entry and not address.traits and not await self._is_own(request, address, ref, entry):
             ref = home = address.variant()  # A request with traits has adopted the plain key.
             entry = await self.read(ref)
-        if not entry and address.old_key != ref.key:
+        if not entry and address.old_key != ref.key and REPEAT not in address.traits:
             ref = address.old
             if (entry := await self.read(ref)) and not await self._is_own(
                 request, address, ref, entry
@@ -61,6 +62,8 @@ class Finder:
         ignored, oldest = self.keys.traits.ignored, (entry.validated, ref)
         for slot in range(1, MOST_VARIANTS + 1):
             if not entry.vary or vary.matches(request, entry, ref.key, ignored, set_cookies):
+                if entry.traits and not await self._is_own(request, address, ref, entry):
+                    return Found(ref, cause="variant")  # Its jar has made other actions.
                 return Found(ref, entry)
             oldest = min(oldest, (entry.validated, ref))
             ref = address.variant(slot)
@@ -98,7 +101,8 @@ class Finder:
         infos = self.newest_first(await self.starting_with(prefix))
         found, traits = [], self.keys.traits
         for ref in dict.fromkeys([*(info.ref for info in infos), address.plain, address.old]):
-            if entry := await self.read(ref):
+            entry = await self.read(ref)
+            if entry and REPEAT not in (entry.traits or ()):
                 stored, mine = traits.without_ignored(entry.traits or {}), address.traits
                 names = {name for name in stored | mine if stored.get(name) != mine.get(name)}
                 varied = vary.other_headers(request, entry, ref.key, traits.ignored)
@@ -122,11 +126,7 @@ class Finder:
 
     async def _may_adopt(self, request: Request, traits: Traits, ref: Ref, entry: Entry) -> bool:
         """Version 1 and other programs record no traits, so the first request that fits has it."""
-        if (
-            entry.anonymous
-            and b"Cookie" in request.headers
-            and (LOGIN in traits or AFTER in traits)
-        ):
+        if entry.anonymous and b"Cookie" in request.headers and traits.keys() & SESSION:
             return False
         if "range" in traits:
             return False
@@ -149,9 +149,9 @@ class Finder:
         return any(keys <= names for names in needs) if needs else self.offline
 
 
-def _newest_of_own_session(variant: Found) -> tuple[bool, bool, float]:
+def _newest_of_own_session(variant: Found) -> tuple[int, float]:
     assert variant.entry
-    return LOGIN in variant.differences, AFTER in variant.differences, -variant.entry.validated
+    return len(variant.differences & set(SESSION)), -variant.entry.validated
 
 
 def why_missing(found: Found) -> str:
@@ -163,7 +163,7 @@ def why_missing(found: Found) -> str:
     kinds, names = [], []
     for trait in sorted(found.differences):
         name = trait.removeprefix("meta:")
-        if trait in (LOGIN, AFTER):
+        if trait in SESSION or trait.startswith("token:"):
             kinds.append("another user or session, whose login or choice this run has not made")
         elif name == "#":
             kinds.append("another #fragment")

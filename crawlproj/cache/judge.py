@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from urllib.parse import urljoin, urlsplit
 
 from scrapy import Request
@@ -15,6 +16,7 @@ from crawlproj.cache.estimate import Evidence
 from crawlproj.cache.finder import Finder, Found
 from crawlproj.cache.keys.traits import Traits
 from crawlproj.cache.scrapy_policy import ScrapyPolicy
+from crawlproj.cache.session import actions
 from crawlproj.cache.sitemaps import is_sitemap
 from crawlproj.utils.scrapy_internals import is_expired_media, is_start_request
 from crawlproj.utils.settings import in_seconds
@@ -45,7 +47,11 @@ class Judge:
         again: bool = False,
     ) -> tuple[policy.Decision, bool]:
         """Return the decision, and whether HTTPCACHE_POLICY alone called the copy stale."""
-        entry = found.entry
+        if (entry := found.entry) and not self._rules.offline:
+            read_only = actions.declared_read_only(request, self._rules.read_only)
+            if actions.is_stored_action(request, entry, read_only):
+                return policy.not_reused("action"), False
+            found = found._replace(entry=as_read_only(entry, is_declared=bool(read_only)))
         decision = await self._by_all_rules(request, found, asked, again)
         if not entry or decision.action != "hit" or self._rules.offline:
             return decision, False
@@ -112,6 +118,12 @@ class Judge:
             if (entry := target).status not in policy.REDIRECTS:
                 return entry.status < 300
         return False
+
+
+def as_read_only(entry: Entry, *, is_declared: bool) -> Entry:
+    """The answer to a request that is no action, though it may have been stored as one."""
+    causes = ("action", "login", "choice", "again") if is_declared else ("action", "login")
+    return replace(entry, no_reuse="", step="") if entry.no_reuse in causes else entry
 
 
 def _is_failed_sitemap(entry: Entry) -> bool:

@@ -23,15 +23,17 @@ _ABOUT_THE_BODY = re.compile(r"Content-(?!Security-Policy).*|Transfer-Encoding|(
 # Why a live crawl downloads a page that the cache has and that has not expired.
 CAUSES = {
     "login": "a login",
-    "action": "a request that changes the session",
+    "action": "an action, which is always sent",
     "choice": "a redirect that puts a choice into the session",
-    "source": "a page that led to a login or a token",
+    "source": "a page that led to an action, or supplied a token",
+    "session": "a page whose session or token a later download needed",
+    "race": "downloaded while an action was under way",
     "refused": "a page whose form was refused",
     "again": "asked for again after its answer",
     "batches": "a page that gives its rows in batches, one for each request",
     "browser": "a request for a live browser page",
     "redirect": "a redirect that leads to no good stored page",
-    "variant": "stored for another header, proxy or user",
+    "variant": "stored for another header, proxy, user or session",
     "vary": "stored for another value of a header that Vary names",
     "failure": "an error or a ban page",
     "doubted": "a page that the last run's checks doubted",
@@ -52,6 +54,7 @@ class Rules:
     as_of: float | None = None
     max_bytes: int = 0
     bans: tuple[re.Pattern[bytes], ...] = ()
+    read_only: tuple[re.Pattern[str], ...] = ()
     offline: bool = False
     refresh: bool = False
     incremental: bool = False

@@ -190,6 +190,8 @@ def _take_report(writer: Crawler, run: Run, summary: Summary | None) -> None:
             summary.warnings.extend(lost)
             lost = Tally()
         outcome.merge(Reports(lost, Tally(), summary.warnings, summary.notes))
+        if pages := summary.counts["unrecorded"]:
+            outcome.warn(name, f"it had not asked for {count(pages, 'page')} of its replay")
         if summary.lost.count:
             return
     if failure := _failure_of(summary):

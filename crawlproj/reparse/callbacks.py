@@ -30,6 +30,7 @@ class Delivery(NamedTuple):
     call: Call
     time: float
     is_stale: bool
+    retries: int
 
 
 Batch = list[Delivery]
@@ -70,6 +71,8 @@ class Callbacks:
         callback, meta = callback_of(delivery.call, self._spider)
         assert callback
         meta["cache_timestamp"] = entry.validated
+        if delivery.retries:
+            meta["retry_times"] = delivery.retries
         request = Request(entry.url, callback, meta=meta | _ALREADY_SAFE)
         del request.meta["verbatim_url"]
         response = convert.to_response(entry)

@@ -33,7 +33,7 @@ async def check_fitness(crawler: Crawler, cache: CacheMiddleware, plan: str) -> 
     _check_run(crawler, script, plan)
     _check_exchanges(crawler, script.index)
     if script.choice.newer == "put in":
-        await _check_put_in(Storage(cache.store), script.index)
+        await _check_put_in(Storage(cache.store), script)
 
 
 def _check_setup(crawler: Crawler, cache: CacheMiddleware) -> None:
@@ -55,8 +55,10 @@ def _check_run(crawler: Crawler, script: Script, plan: str) -> None:
     recording = script.choice.recording
     if script.choice.newer == "any":
         raise NoShortcut("the pages are looked up by time, and may have other links than the run's")
-    if not recording.is_finished or not recording.is_closed or script.index.has_doubles():
+    if not recording.is_finished or not recording.is_closed:
         raise NoShortcut("the run did not finish, or lost a process on the way")
+    if script.index.has_doubles():
+        raise NoShortcut("two parts of the run made the same request")
     if any(part.plan != plan for part in recording.parts):
         raise NoShortcut("the run had other arguments or link rules")
     if crawler.settings.getint("DEPTH_LIMIT") not in (0, recording.first.depth_limit):
@@ -85,12 +87,12 @@ def _check_exchanges(crawler: Crawler, index: Index) -> None:
         raise NoShortcut(cause)
 
 
-async def _check_put_in(storage: Storage, index: Index) -> None:
+async def _check_put_in(storage: Storage, script: Script) -> None:
     async for info in storage.store.scan():
-        seen = index.last_seen(info.key)
+        seen = script.index.last_seen(info.key)
         if seen is not None and info.validated > seen + _ROUNDING_SECS:
             [entry] = await storage.read_many([info.ref])
-            if isinstance(entry, Entry) and entry.put_in:
+            if isinstance(entry, Entry) and entry.put_in > script.choice.put_in_since:
                 raise NoShortcut(f"a copy of {info.url} has been put in, and may have other links")
 
 

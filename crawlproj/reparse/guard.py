@@ -51,8 +51,8 @@ def spare_outputs(crawler: Crawler) -> None:
     if skipped:
         outcome_of(crawler).note(
             "pipelines",
-            "The pipelines that have never changed an item were skipped. If only they write, put "
-            f"this in settings.py: {OUTPUTS} = {skipped!r}",
+            "The pipelines that have never changed an item were skipped. To have the others run, "
+            f"list those that write in settings.py: {OUTPUTS} = {skipped!r}",
         )
 
 

@@ -150,7 +150,8 @@ class StartMiddleware:
 
     def _on_idle(self) -> None:
         """Version 1 stored no login, though it did store the pages behind one."""
-        is_login = 0 < self._outcome.lost.count == self._cache.unanswered_forms
+        assert self._cache.replay
+        is_login = 0 < self._outcome.lost.count == self._cache.replay.unanswered_forms
         if is_login and not self._bridging and self._options.may_guess_start:
             self._bridging = asyncio.create_task(self._go_past_login())
         if self._bridging and not self._bridging.done():

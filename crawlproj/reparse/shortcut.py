@@ -103,7 +103,9 @@ class Shortcut:
             why = why_missing(Found(exchange.ref, cause="deleted"))
             self._outcome.lose(exchange.url, f"the page is not in the cache: {why}")
             return None
-        return Delivery(entry, exchange.call, exchange.time, exchange.outcome == "stale")
+        return Delivery(
+            entry, exchange.call, exchange.time, exchange.outcome == "stale", exchange.retries
+        )
 
     def _check_link(self, response: Response) -> None:
         assert response.request

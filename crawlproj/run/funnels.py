@@ -1,6 +1,5 @@
 """Notices many pages that redirect to one, all but one of which Scrapy drops as duplicates."""
 
-import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -10,13 +9,12 @@ from scrapy.http import Response
 
 from crawlproj.cache.entry import Ref
 from crawlproj.cache.middleware import CacheMiddleware, redirects
+from crawlproj.cache.session.logins import is_login_page, is_logout
 from crawlproj.run.outcome import outcome_of
 from crawlproj.utils.crawl_state import state_of
 
 _MANY, _MANY_AFTER_A_LOGIN = 5, 2
 _WATCHED = 10_000
-_LOGIN = re.compile(r"(?<![a-z])((user|member)?(log|sign)[-_]?(in|on)|sso|o?auth)(?![a-z])", re.I)
-_PASSWORD_FIELD = re.compile(rb"""type\s*=\s*["']?password""", re.IGNORECASE)
 
 
 @dataclass
@@ -49,7 +47,7 @@ class Funnels:
 
     def note_arrival(self, request: Request, response: Response) -> None:
         """A chain of redirects has ended. With `?next=`, each page has a target of its own."""
-        if not (_LOGIN.search(request.url) or _PASSWORD_FIELD.search(response.body)):
+        if not is_login_page(request.url, response.body):
             return
         if (exact := self._funnels.get(request.url)) and (
             exact.count > 1 or "?" not in request.url
@@ -63,12 +61,12 @@ class Funnels:
     def _count(self, target: str, request: Request, *, is_login: bool = False) -> None:
         source = request.meta["redirect_urls"][0]
         paths = {urlsplit(url).path.rstrip("/") for url in (source, target)}
-        is_same_page = len(paths) == 1 and not is_login and not _LOGIN.search(target)
-        if is_same_page or re.search(r"(?i)(log|sign)[-_]?(in|on|out|off)\b", source):
+        is_same_page = len(paths) == 1 and not is_login and not is_login_page(target)
+        if is_same_page or is_login_page(source) or is_logout(source):
             return
         if len(self._funnels) > _WATCHED:
             self._funnels = {url: each for url, each in self._funnels.items() if each.count > 1}
-        funnel = self._funnels.setdefault(target, Funnel(is_login or bool(_LOGIN.search(target))))
+        funnel = self._funnels.setdefault(target, Funnel(is_login or is_login_page(target)))
         funnel.count += 1
         if len(funnel.sources) < _WATCHED:
             funnel.sources.append((source, redirects.hops(request)))
@@ -94,5 +92,5 @@ class Funnels:
         for url, hops in funnel.sources:
             self._outcome.lose(url, f"like other pages, it redirects to the login page {target}")
             if cache:
-                cache.evict_hops(hops)
+                cache.evict_redirects(hops)
         funnel.sources, funnel.is_reported = [], True

@@ -9,10 +9,10 @@ from scrapy.settings import BaseSettings
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
+from crawlproj.run import past
 from crawlproj.run.addon import Addon
 from crawlproj.run.feeds import check_feed_paths, judge_feeds
 from crawlproj.run.outcome import outcome_of
-from crawlproj.run.past import set_clock
 from crawlproj.run.summary import Summary
 from crawlproj.utils.settings import FINAL_PRIORITY, GIVEN, IS_REPARSE, has_addon, load_spider
 
@@ -36,7 +36,9 @@ def run(process: CrawlerProcessBase, crawler: Crawler, arguments: dict[str, Any]
     check_feed_paths(crawler)
     crawler.settings.set(GIVEN, dict(arguments), FINAL_PRIORITY)
     if crawler.settings[IS_REPARSE] or crawler.settings["HTTPCACHE_AS_OF"] is not None:
-        set_clock(crawler.settings, crawler.spidercls.name, arguments)
+        choice = past.find_run(crawler.settings, crawler.spidercls.name, arguments)
+        past.set_clock(crawler.settings, choice)
+        past.follow_depth_limit(crawler.settings, choice)
     errors: list[Failure] = []
     crawl = process.crawl(crawler, **arguments)
     if isinstance(crawl, Deferred):

@@ -14,14 +14,16 @@ from scrapy.http.request import NO_CALLBACK
 from twisted.python.failure import Failure
 
 from crawlproj.cache.policy import is_transient
+from crawlproj.cache.session.logins import is_login
 from crawlproj.run.errors import Forbidden, HostGivenUp
 from crawlproj.run.funnels import Funnels
 from crawlproj.run.outcome import outcome_of
-from crawlproj.run.record.recorder import RunRecorder, is_login
+from crawlproj.run.record.recorder import RunRecorder
 from crawlproj.utils.scrapy_internals import (
     download_task,
     is_dropped_on_purpose,
     is_from_scrapy_itself,
+    is_robots_txt,
     is_start_request,
     is_tool,
 )
@@ -67,6 +69,7 @@ class LossMiddleware:
                 self._failed(request, error)
             return
         result = task.result()
+        # robots.txt is a page of the run, since a change in it can lose rows.
         if self._recorder and (is_robots_txt(request) or not is_from_scrapy_itself(request)):
             self._record(self._recorder, request, result)
         if is_login(request):
@@ -147,11 +150,6 @@ def _is_handled(crawler: Crawler, request: Request, status: int) -> bool:
 
 def _is_redirect(request: Request, result: Request) -> bool:
     return bool(result.meta.get("redirect_times", 0) > request.meta.get("redirect_times", 0))
-
-
-def is_robots_txt(request: Request) -> bool:
-    """It is a page of the run, since a change in it can lose rows."""
-    return request.callback is NO_CALLBACK and request.url.endswith("/robots.txt")
 
 
 def describe_bug(error: BaseException | None) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from scrapy.crawler import Crawler
 
+from crawlproj.cache.middleware.counts import SENT_AGAIN, advice
 from crawlproj.cache.policy import CAUSES
 from crawlproj.run.outcome import EXAMPLES, Tally, outcome_of
 from crawlproj.utils.text import count
@@ -20,12 +21,14 @@ _COUNTERS = {
     "stale": "httpcache/stale",
     "damaged": "httpcache/damaged",
     "unstored": "httpcache/store_error",
+    "unrecorded": "httpcache/unrecorded",
 }
 _OF_THE_RUN = ("number", "result", "baseline", "row_count", "added", "changed", "gone")
 _REMARKS = {
     "stale": "served from an expired copy, as the site failed",
     "damaged": "damaged in the cache",
     "unstored": "could not be cached",
+    "unrecorded": "looked up by time, as the run had not asked for them",
 }
 
 
@@ -42,6 +45,8 @@ class Summary:
     all_items: int = 0  # With those of earlier parts of the crawl, and of other workers.
     not_reused: dict[str, int] = field(default_factory=dict)  # Downloads of stored pages, by cause.
     run: dict[str, Any] | None = None  # Its number, its result and what it changed.
+    sent_again: int = 0  # POSTs that an earlier crawl had sent too.
+    read_only_patterns: list[str] = field(default_factory=list)  # Those that would spare them.
 
     @classmethod
     def of(cls, crawler: Crawler) -> Self:
@@ -67,6 +72,12 @@ class Summary:
             max(counts["items"] + outcome.earlier_items, shared_items),
             {c: n for c in CAUSES if (n := crawler.stats.get_value(f"httpcache/not_reused/{c}"))},
             {name: getattr(outcome.run, name) for name in _OF_THE_RUN} if outcome.run else None,
+            crawler.stats.get_value(SENT_AGAIN, 0),
+            [
+                name.removeprefix(f"{SENT_AGAIN}/")
+                for name in crawler.stats.get_stats()
+                if name.startswith(f"{SENT_AGAIN}/")
+            ],
         )
 
     @classmethod
@@ -81,6 +92,8 @@ class Summary:
             for counter, value in worker.counts.items():
                 total.counts[counter] += value
             total.not_reused = dict(Counter(total.not_reused) + Counter(worker.not_reused))
+            total.sent_again += worker.sent_again
+            total.read_only_patterns = [*{*total.read_only_patterns, *worker.read_only_patterns}]
             for tally in ("lost", "skipped", "warnings"):
                 getattr(total, tally).extend(getattr(worker, tally))
             total.errors += [error for error in worker.errors if error not in total.errors]
@@ -124,7 +137,7 @@ class Summary:
         """The lines about what went amiss without being a failure."""
         lines = []
         for counter, remark in _REMARKS.items():
-            if self.counts[counter]:
+            if self.counts.get(counter):
                 lines.append(f"{count(self.counts[counter], 'page')} {remark}")
         if self.not_reused:
             lines.append(
@@ -138,6 +151,8 @@ class Summary:
 
     def text(self, seconds: float) -> str:
         lines = [f"{self.line()}, in {seconds:.1f} s", *self.remarks()]
+        if self.sent_again:
+            lines.append(advice(self.sent_again, self.read_only_patterns))
         lines += _section(count(self.lost.count, "failure"), self.lost, EXAMPLES)
         if self.reason != "finished":
             lines.append(f"The run stopped before its end ({self.reason or 'interrupted'}).")

@@ -15,7 +15,7 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response, TextResponse
 
 from crawlproj.cache.keys import Keys
-from crawlproj.cache.middleware import CacheMiddleware
+from crawlproj.cache.middleware import CacheMiddleware, redirects
 from crawlproj.cache.sitemaps import is_sitemap
 from crawlproj.parsing.links import extract_links
 from crawlproj.run.outcome import outcome_of
@@ -196,7 +196,7 @@ class BaseSpider(Spider):
             outcome.skip(chain[0], cause)
         cache = self.crawler.get_downloader_middleware(CacheMiddleware)
         if cache and outcome.lost.count > lost:  # So that the next run asks again.
-            cache.evict_redirects(request)
+            cache.evict_redirects(redirects.hops(request))
         raise IgnoreRequest
 
     def refuses_redirect(self, request: Request) -> bool:

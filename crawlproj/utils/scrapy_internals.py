@@ -182,6 +182,18 @@ def is_yielded(request: Request) -> bool:
     return "depth" in request.meta or "is_start_request" in request.meta
 
 
+def is_robots_txt(request: Request) -> bool:
+    """Whether it is the robots middleware's, and no spider's."""
+    return request.callback is NO_CALLBACK and request.url.endswith("/robots.txt")
+
+
+def as_from_scrapy_itself(request: Request) -> Request:
+    """A copy that is for no callback, and that robots.txt has allowed already."""
+    meta = {k: v for k, v in request.meta.items() if k not in ("depth", "is_start_request")}
+    meta["dont_obey_robotstxt"] = True
+    return request.replace(callback=NO_CALLBACK, errback=None, meta=meta)
+
+
 def is_from_scrapy_itself(request: Request) -> bool:
     """Whether it is for a robots.txt, or for a pipeline's file or image."""
     marks = (*_MEDIA_META, "dont_obey_robotstxt")

@@ -1,6 +1,7 @@
 """Scrapy's cookie middleware, with no visit to the network for the list of public suffixes."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from http.cookiejar import Cookie
 
 from scrapy import Request
@@ -10,6 +11,15 @@ from scrapy.utils.httpobj import urlparse_cached
 from tldextract import TLDExtract
 
 _split = TLDExtract(suffix_list_urls=(), cache_dir=None, include_psl_private_domains=True)
+
+
+@lru_cache(1024)
+def cookie_site(host: str) -> str:
+    """The widest domain that the host's cookies can be for, such as `shop.co.uk`."""
+    parts = _split(host)
+    if parts.ipv4 or parts.ipv6:
+        return host
+    return parts.top_domain_under_public_suffix or ".".join(host.split(".")[-2:])
 
 
 class BundledSuffixesMiddleware(CookiesMiddleware):

@@ -43,6 +43,7 @@ def test_replayed_cookies_follow_each_other_as_they_did_live(probe, site):
 
 
 def test_a_vary_mismatch_is_a_miss(probe, site):
+    probe.declare_read_only()
     vary = [("Vary", "Accept-Encoding"), ("Vary", "accept-language")]
     site.routes["/"] = lambda hit: Reply(hit.headers["Accept-Language"], headers=vary)
     english, german = ({"url": "/", "headers": {"Accept-Language": tag}} for tag in ("en", "de"))
@@ -56,6 +57,7 @@ def test_the_live_cookie_wins_over_a_stored_one(probe, site):
     site.routes["/login"] = Reply(headers={"Set-Cookie": "session=live"})
     site.routes["/who"] = lambda hit: hit.headers["Cookie"]
     probe("/page")
+    site.routes["/page"] = Reply(headers=cookies[1:])  # It opens no session for one who has one.
     _, page, who = probe("/login", "/page", "/who")
     assert sorted(who["body"].split("; ")) == ["session=live", "theme=dark"]
     assert [tuple(h) for h in page["headers"] if h[0] == "Set-Cookie"] == cookies

@@ -102,6 +102,36 @@ def test_an_export_carries_the_last_run_or_all(run, project, new_url):
     assert [run("reparse", "twice", "--as-of", 1), run("reparse", "twice")] == days
 
 
+def test_an_export_has_what_its_runs_got_and_its_pages_do_not_count_as_put_in(run, project, site):
+    index(site, 2)
+    crawled = {spider: run("crawl", spider) for spider in ("plain", "twice")}
+    run("crawl", "other", **REFRESH)
+    project.run("cache", "export", "last.warc")
+    project.settings["HTTPCACHE_URL"] = "sqlite:///./test.sqlite"
+    project.run("cache", "import", "last.warc")
+    assert {spider: run("reparse", spider) for spider in crawled} == crawled
+
+
+def test_a_run_that_was_cut_short_is_not_filled_up_with_older_pages(run, project, site):
+    site.routes |= {"/": links("/a"), "/a": links("/b"), "/b": links("/c")}
+    whole = run("crawl", "walk")
+    shallow = run("crawl", "walk", DEPTH_LIMIT=1, **REFRESH)
+    stopped = run("crawl", "walk", CLOSESPIDER_PAGECOUNT=2, **REFRESH)
+    assert len(whole) > len(shallow) and len(whole) > len(stopped)
+    assert run("reparse", "walk", "--as-of", 2) == shallow
+    replayed = run("reparse", "walk", "--as-of", 3, code=1)
+    assert [row for row in replayed if "error" not in row] == stopped
+    assert "the run stopped before it got that far" in project.last.err
+    assert run("reparse", "walk") == whole
+    assert "looked up by time, as the run had not asked for them" in project.last.err
+
+
+def test_a_reading_of_the_clock_in_a_url_finds_its_exchange(run, project, site):
+    stamped = "response.follow(f\"/stock?_={__import__('time').time_ns()}\","
+    project.spiders(SPIDERS.replace('response.follow("/stock",', stamped))
+    assert run("crawl", "twice") == run("reparse", "twice")
+
+
 def test_a_project_with_only_the_addon_replays_its_last_run(foreign, site):
     foreign.spiders(SPIDERS)
     site.routes["/stock"] = [Reply(text, headers={"X-Id": text}) for text in "abc"]

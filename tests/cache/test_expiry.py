@@ -14,6 +14,7 @@ from tests.support.site import Reply, redirect, with_etag
     ("stored", "asking"), [("ETag", "If-None-Match"), ("Last-Modified", "If-Modified-Since")]
 )
 def test_a_304_renews_an_expired_entry(probe, site, stored, asking):
+    probe.declare_read_only()
     value = "Mon, 01 Jan 2024 00:00:00 GMT"
     site.routes["/"] = [Reply("page", headers={stored: value}), Reply("", 304, {"X-New": "yes"})]
     probe("/")
@@ -27,6 +28,7 @@ def test_a_304_renews_an_expired_entry(probe, site, stored, asking):
 
 
 def test_a_changed_page_replaces_the_expired_one(probe, site):
+    probe.declare_read_only()
     site.routes["/"] = [Reply("old", headers={"ETag": '"1"'}), "new"]
     assert probe.bodies("/", expired("/"), "/") == ["old", "new", "new"]
     assert probe.stats["httpcache/invalidate"] == 1
@@ -38,6 +40,7 @@ def test_validators_do_not_follow_a_redirect(probe, site):
 
 
 def test_an_expired_copy_is_served_after_the_retries(probe, site):
+    probe.declare_read_only()
     site.routes["/"] = ["good", Reply("down", 500)]
     _, stale = probe("/", expired("/"))
     assert (stale["body"], stale["flags"], len(site.log)) == ("good", ["cached", "stale"], 4)
@@ -74,6 +77,7 @@ def test_expiry_by_pattern_and_by_meta(probe, site):
 
 
 def test_refresh_by_meta_and_for_a_whole_run(probe, site):
+    probe.declare_read_only()
     site.routes["/"] = ["1", "2", "3", "4"]
     refresh, bypass = ({"url": "/", "meta": {key: True}} for key in ("cache_refresh", "dont_cache"))
     assert probe.bodies("/", refresh, "/", bypass, "/") == ["1", "2", "2", "3", "2"]
@@ -95,6 +99,7 @@ def test_retention_and_the_size_cap_delete_only_when_set(probe, site, cache_url)
 
 
 def test_a_304_leaves_the_headers_that_describe_the_body(probe, site):
+    probe.declare_read_only()
     described = {"Content-Type": "text/html; charset=gbk", "Content-Language": "zh", "ETag": "1"}
     other = {"Content-Type": "text/plain", "Content-Language": "en"}
     site.routes["/"] = [Reply("囧".encode("gbk"), headers=described), Reply("", 304, other)]
@@ -103,6 +108,7 @@ def test_a_304_leaves_the_headers_that_describe_the_body(probe, site):
 
 
 def test_a_page_stored_while_the_clock_was_ahead_is_expired(probe, site):
+    probe.declare_read_only()
     site.routes["/"] = ["old", "new"]
     probe("/")
     stores.age_by(default_cache(probe), -5000)

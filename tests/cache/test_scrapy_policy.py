@@ -10,11 +10,14 @@ RFC = "scrapy.extensions.httpcache.RFC2616Policy"
 
 
 def test_cache_control_is_ignored_by_default(probe, site):
+    probe.declare_read_only()
     site.routes["/"] = [Reply("1", headers={"Cache-Control": "no-store, max-age=0"}), "2"]
     assert probe.bodies("/", "/") == ["1", "1"]
 
 
 def test_header_driven_caching_reads_every_cache_control_line(probe, site):
+    probe.declare_read_only()
+
     def lines(*values):
         return [Reply("1", headers=[("Cache-Control", value) for value in values]), "2"]
 
@@ -28,6 +31,7 @@ def test_header_driven_caching_reads_every_cache_control_line(probe, site):
 
 
 def test_header_driven_caching_keeps_our_rules(probe, site):
+    probe.declare_read_only()
     lasting, gone = {"Cache-Control": "max-age=1000"}, Reply("down", 503)
     site.routes["/error"] = [Reply("down", 503, lasting), "up"]
     site.routes["/stale"] = [Reply("old", headers={"Cache-Control": "max-age=0"}), gone]
@@ -39,6 +43,7 @@ def test_header_driven_caching_keeps_our_rules(probe, site):
 
 
 def test_a_users_policy_is_consulted(probe, site):
+    probe.declare_read_only()
     probe.project.write(
         "local/policy.py",
         """
@@ -70,6 +75,8 @@ def test_scrapys_own_settings_keep_their_meaning(probe, site):
 
 
 def test_header_driven_caching_follows_the_rfc_where_scrapy_does_not(probe, site):
+    probe.declare_read_only()
+
     def twice(*headers):
         return [Reply("1", headers=list(headers)), "2"]
 
@@ -91,6 +98,7 @@ def test_header_driven_caching_follows_the_rfc_where_scrapy_does_not(probe, site
 
 @pytest.mark.parametrize("method", ["POST", "PUT", "DELETE"])
 def test_header_driven_caching_forgets_a_page_that_was_changed(probe, site, method):
+    probe.declare_read_only()
     lasting = {"Cache-Control": "max-age=3600"}
     site.routes["/"] = [
         Reply("old", headers=lasting),

@@ -27,6 +27,7 @@ def test_a_second_run_is_served_from_the_cache(probe, site):
 
 
 def test_retries_reach_the_server(probe, site):
+    probe.declare_read_only()
     site.routes |= {f"/{code}": [Reply("no", code), "yes"] for code in (503, 429)}
     assert probe.bodies("/503", "/429", "/503", "/429") == ["yes"] * 4
     assert site.paths() == ["/503", "/503", "/429", "/429"]
@@ -59,6 +60,7 @@ def test_a_ban_page_and_an_evicted_one_are_replayed(probe, site):
 
 
 def test_an_unstored_answer_never_replaces_a_good_copy(probe, site):
+    probe.declare_read_only()
     site.routes |= {f"/{code}": ["good", Reply("no", code)] for code in (503, 408, 429, 401, 403)}
     paths = list(site.routes)
     bodies = probe.bodies(*paths, *map(expired, paths), *paths, RETRY_ENABLED=False)
@@ -66,6 +68,7 @@ def test_an_unstored_answer_never_replaces_a_good_copy(probe, site):
 
 
 def test_a_ban_page_is_kept_out(probe, site):
+    probe.declare_read_only()
     packed = Reply(gzip.compress(b"Solve this CAPTCHA"), headers={"Content-Encoding": "gzip"})
     site.routes["/"] = [packed, "good", packed]
     answers = probe("/", "/", expired("/"), "/", HTTPCACHE_BAN_PATTERNS="(?i)captcha")
@@ -80,6 +83,7 @@ def test_a_new_ban_pattern_applies_to_pages_that_are_already_stored(probe, site)
 
 
 def test_a_callback_evicts_its_page(probe, site, cache_url):
+    probe.declare_read_only()
     site.routes["/"] = ["blocked", "good"]
     steps = {"url": "/", "meta": {"evict": True}}, "/", "/"
     assert probe.bodies(*steps, HTTPCACHE_URL=cache_url) == ["blocked", "good", "good"]
@@ -177,8 +181,9 @@ def test_an_endless_redirect_to_itself_is_repeated_once(probe, site, dont_filter
 
 
 @pytest.mark.parametrize("in_crawlproj", [False, True])
-def test_identical_requests_at_once_are_one_download(make_project, site, in_crawlproj):
+def test_identical_read_only_requests_at_once_are_one_download(make_project, site, in_crawlproj):
     probe = Probe(make_project(foreign=not in_crawlproj), site)
+    probe.declare_read_only()
     site.routes["/"] = Reply("page", delay=0.3)
     assert probe.bodies(["/"] * 8, DOWNLOAD_DELAY=0.1) == ["page"] * 8
     assert site.paths() == ["/"]
@@ -205,6 +210,7 @@ def test_everything_about_a_response_survives(probe, site, cache_url):
 
 
 def test_a_damaged_entry_is_a_counted_miss_and_is_replaced(probe, site, cache_url):
+    probe.declare_read_only()
     site.routes["/"] = ["1", "2"]
     probe("/", HTTPCACHE_URL=cache_url)
     stores.damage(cache_url, "/")
@@ -213,6 +219,7 @@ def test_a_damaged_entry_is_a_counted_miss_and_is_replaced(probe, site, cache_ur
 
 
 def test_a_temporary_redirect_is_reused_only_with_its_good_target(probe, site):
+    probe.declare_read_only()
     site.routes = {
         "/kept": redirect("/a"),
         "/failed": [redirect("/lapsed"), redirect("/a")],

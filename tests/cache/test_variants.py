@@ -60,6 +60,7 @@ def test_default_headers_and_key_meta_are_the_projects_to_choose(probe, site):
 
 
 def test_what_middlewares_rotate_causes_no_miss_even_after_a_retry(probe, site, make_site):
+    probe.declare_read_only()
     exits = [make_site(), make_site()]
     for server in (site, *exits):
         server.default = lambda hit: "page" if "/end" in hit.path else redirect("/end", 301)
@@ -76,6 +77,7 @@ def test_what_middlewares_rotate_causes_no_miss_even_after_a_retry(probe, site, 
 
 
 def test_vary_variants_are_kept_up_to_the_limit(probe, site):
+    probe.declare_read_only()
     site.default = lambda hit: Reply(
         hit.headers["Accept-Language"], headers={"Vary": "Accept-Language"}
     )
@@ -111,6 +113,8 @@ def test_vary_cookie_heeds_a_preference(probe, site):
 
 
 def test_ignored_parameters_leave_the_key_and_the_cache(probe, site, tmp_path):
+    probe.declare_read_only()
+
     def ask(key):
         body = json.dumps({"q": "lamp", "auth": {"api_key": key}})
         return [

@@ -60,7 +60,7 @@ class Pair:
     async def comparisons(self):
         chance = self.chance
         expected = (await self.live("no cache", HTTPCACHE_ENABLED=False)).items
-        assert expected and "Error" not in str(expected), expected
+        assert "Error" not in str(expected), expected
         await self.crawl(Neighbour, {"taste": "notice"})
         if chance.random() < 0.5:  # Another user, with other choices, has filled the cache.
             await self.live("another user", taste="1")

@@ -40,8 +40,8 @@ def test_a_released_cache_answers_its_requests_and_only_a_writer_upgrades_it(
     assert ends(probe, *released.REQUESTS, **OFFLINE) == ANSWERS
     assert probe.project.run("cache", "verify", "--json").json["checked"] == len(ANSWERS) + 1
     assert version(cache_url) == 1
-    for _ in range(2):
-        assert ends(probe, *released.REQUESTS) == ANSWERS
+    for _ in range(2):  # The searches carry a cookie.
+        assert ends(probe, *released.REQUESTS, HTTPCACHE_READ_ONLY_PATTERNS="/search") == ANSWERS
     assert (site.log, version(cache_url)) == ([], 3)
     french = {"url": "/german", "headers": {"Accept-Language": "fr"}}
     assert "day 2" in ends(probe, french)[0]

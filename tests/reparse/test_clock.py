@@ -61,6 +61,19 @@ def test_the_spider_and_its_cleaning_see_the_day_of_each_run(dated, site):
     assert [item["cleaned"] for item in items(dated, "reparse", "dated", "--every-run")] == DAYS
 
 
+def test_as_of_a_date_a_newer_copy_comes_with_its_own_time(dated, site):
+    settings = dated.folder / "local/settings.py"
+    usual = settings.read_text()
+    settings.write_text(
+        f"{usual}import time_machine; time_machine.travel('2020-06-07 12:00').start()"
+    )
+    site.default = "newer"
+    dated.run("fetch", f"{site.url}/{DAYS[0]}/{DAYS[0]}", HTTPCACHE_REFRESH=True)
+    settings.write_text(usual)
+    [item] = items(dated, "reparse", "dated", "--as-of", "2020-12-31")
+    assert (item["text"], item["day"]) == ("newer", "2020-06-07")
+
+
 @pytest.mark.parametrize("declared", [{}, {"OUTPUT_PIPELINES": "local.spiders.Save"}])
 def test_outputs_and_the_log_keep_the_real_time(dated, declared):
     result = reparse(dated, "dated", "-O", "rows-%(time)s.jsonl", **declared)

@@ -45,7 +45,7 @@ class Dated(scrapy.Spider):
     name, names = "dated", {{}}
 
     async def start(self):
-        yield scrapy.Request(f"{url}/list/{{time.time_ns()}}", {start})
+        yield scrapy.Request(f"{url}/list/{{time.monotonic_ns()}}", {start})
 
     def parse(self, response, **more):
         self.names["list"] = response.css("title::text").get()

@@ -58,6 +58,10 @@ class Probe:
         assert "Traceback" not in self.result.err, self.result.err
         return self.project.lines("answers.jsonl")
 
+    def declare_read_only(self):
+        """So that one crawl can store a page and then use it."""
+        self.project.settings["HTTPCACHE_READ_ONLY_PATTERNS"] = "."
+
     def bodies(self, *steps, **settings):
         return [answer.get("body", answer.get("error")) for answer in self(*steps, **settings)]
 

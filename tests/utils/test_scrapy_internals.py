@@ -132,6 +132,14 @@ def test_idle_connections_can_be_closed(seen):
     assert seen["files"][1] < seen["files"][0]
 
 
+def test_a_copy_of_a_spiders_request_can_pass_for_scrapys_own():
+    request = Request("http://a.test/", print, errback=print, meta={"depth": 1})
+    copy = internals.as_from_scrapy_itself(request)
+    assert (internals.is_from_scrapy_itself(copy), internals.is_yielded(copy)) == (True, False)
+    robots = [each.replace(url="http://a.test/robots.txt") for each in (request, copy)]
+    assert [internals.is_robots_txt(each) for each in robots] == [False, True]
+
+
 def test_only_a_required_spider_argument_is_passed():
     methods = lambda item, spider: 0, lambda item, spider=None: 0, lambda item: 0
     assert [internals.wants_spider(method) for method in methods] == [True, False, False]

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 from crawlproj.cache.entry import Entry, Ref
 from crawlproj.cache.errors import CacheDamaged
-from crawlproj.cache.exchanges.choice import Newer
+from crawlproj.cache.exchanges.choice import Choice
 from crawlproj.cache.exchanges.index import Index
 from crawlproj.cache.exchanges.records import NAME_SIZE, Exchange
+from crawlproj.cache.keys.traits import ACTIONS
 from crawlproj.cache.storage import Storage, TooLarge
 from crawlproj.cache.storage.codec import name_of
 from crawlproj.cache.storage.timeline import Timeline
 
 # Such a copy belongs to the session of the crawl that stored it, and is of no use to another.
-_OF_ONE_SESSION = ("login", "action", "source", "batches")
+_OF_ONE_SESSION = ("login", "action", "source", "batches", "again", "race")
 _KEPT_PAGES = 2
 
 
@@ -26,10 +27,11 @@ class _Versions:
 
 
 class Answers:
-    def __init__(self, storage: Storage, index: Index, newer: Newer) -> None:
+    def __init__(self, storage: Storage, index: Index, choice: Choice) -> None:
         from cachetools import LRUCache
 
-        self._storage, self._index, self._newer = storage, index, newer
+        self._storage, self._index, self._newer = storage, index, choice.newer
+        self._put_in_since = choice.put_in_since
         self._pages: LRUCache[Ref, _Versions] = LRUCache(_KEPT_PAGES)
 
     async def read(self, exchange: Exchange, blob: bytes | None, max_size: int = 0) -> Entry | None:
@@ -56,9 +58,8 @@ class Answers:
 
     def replaces_failure(self, copy: Entry, exchange: Exchange) -> bool:
         """Whether a stored copy of the page is given where the run got none."""
-        if self._newer == "none":
-            return False
-        return copy.put_in > exchange.time or (self._newer == "any" and copy.stored > exchange.time)
+        is_put_in = copy.put_in > max(exchange.time, self._put_in_since)
+        return is_put_in or (self._newer == "any" and copy.stored > exchange.time)
 
     async def _newest(self, ref: Ref, blob: bytes) -> Entry | None:
         with suppress(CacheDamaged):
@@ -69,8 +70,10 @@ class Answers:
 
     def _replaces(self, copy: Entry, name: bytes, exchange: Exchange) -> bool:
         is_anybodys = self._newer == "any" and copy.no_reuse not in _OF_ONE_SESSION
-        if not (is_anybodys or (copy.put_in and self._newer != "none")):
+        is_anybodys &= (copy.traits or {}).get(ACTIONS) == exchange.traits.get(ACTIONS)
+        is_put_in = copy.put_in > self._put_in_since
+        if not is_anybodys and not is_put_in:
             return False
         if name == exchange.body_name:
-            return bool(copy.put_in) and not copy.is_same_answer(exchange.entry(copy.body))
+            return is_put_in and not copy.is_same_answer(exchange.entry(copy.body))
         return not self._index.got(exchange.key, name)

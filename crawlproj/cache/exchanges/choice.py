@@ -1,5 +1,6 @@
 """Chooses the run that an offline crawl follows."""
 
+import math
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
@@ -19,6 +20,11 @@ class Choice(NamedTuple):
     fits: bool  # False if the run had other arguments, and is only the spider's last.
     newer: Newer
     as_of: float | None  # The time at which any other request is looked up.
+
+    @property
+    def put_in_since(self) -> float:
+        """A copy that was put in after this wins. Those that came with the run don't."""
+        return math.inf if self.newer == "none" else self.recording.first.imported
 
 
 def choose(

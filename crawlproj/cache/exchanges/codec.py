@@ -96,6 +96,10 @@ def key_of(row: bytes) -> bytes:
     return row[:KEY_SIZE]
 
 
+def body_name_of(row: bytes) -> bytes:
+    return row[KEY_SIZE:_HASHES]
+
+
 def join_rows(rows: list[bytes]) -> bytes:
     hashes, lines = (row[:_HASHES] for row in rows), (row[_HASHES:] for row in rows)
     return len(rows).to_bytes(_COUNT_SIZE) + b"".join(hashes) + b"\n".join(lines)
@@ -128,6 +132,7 @@ def decode_part(data: bytes) -> Part:
             started=float(said["started"]),
             ended=float(said["ended"]),
             order=float(said["order"]),
+            imported=float(said["imported"]),
             reason=str(said["reason"]),
             exchanges=int(said["exchanges"]),
             has_gaps=bool(said["has_gaps"]),

@@ -1,5 +1,6 @@
 """Finds a request among the exchanges of a run."""
 
+import re
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from typing import Self
@@ -7,15 +8,19 @@ from typing import Self
 from crawlproj.cache.exchanges import codec
 from crawlproj.cache.exchanges.log import Log
 from crawlproj.cache.exchanges.records import NAME_SIZE, Exchange, Parent, Recording
-from crawlproj.cache.keys.traits import AFTER, LOGIN, ONE_OFF, Traits
+from crawlproj.cache.keys.traits import ONE_OFF, SESSION, Traits
 
+_UNIX_TIME = re.compile(r"(?<!\d)(\d{10})(?:\d{3}){0,3}(?:\.\d+)?(?!\d)", re.ASCII)
+_START_SECS = 60  # A spider's module reads the clock before its run begins.
 # `request` holds the traits that the spider chose, and `likeness` those without one-off values.
 _TABLE = """CREATE TABLE exchanges (
     part, number, id, parent, position, fingerprint, request, likeness, session, callback,
-    key, body_name, validated, is_delivered, row, is_used DEFAULT 0, is_scheduled DEFAULT 0)"""
+    key, body_name, validated, is_delivered, timeless, row,
+    is_used DEFAULT 0, is_scheduled DEFAULT 0)"""
 _INDEXES = {
     "by_request": "(fingerprint, parent, position, request, is_used, part, number)",
     "by_id": "(id)",
+    "by_parent": "(parent)",
     "by_key": "(key, body_name)",
     "awaited": "(fingerprint) WHERE NOT is_scheduled",
 }
@@ -31,7 +36,7 @@ _ALLOWED = """
             SELECT 1 FROM exchanges AS led WHERE led.id = exchanges.parent AND NOT led.is_used)))"""
 _BEST = """
     ORDER BY parent = :parent DESC, is_used, session = :session DESC, callback = :callback DESC,
-    iif(is_used, -part, part), iif(is_used, -number, number)"""
+    position = :position DESC, iif(is_used, -part, part), iif(is_used, -number, number)"""
 
 
 class Index:
@@ -39,6 +44,7 @@ class Index:
 
     def __init__(self, recording: Recording) -> None:
         self.recording, self._indexes = recording, set[str]()
+        self._ended = recording.ended
         # It is filled before the crawl, in a thread of its own.
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.execute(_TABLE)
@@ -47,11 +53,14 @@ class Index:
     async def of(cls, log: Log, recording: Recording, matter: Callable[[Traits], Traits]) -> Self:
         """`matter` gives those of a request's traits that today's settings don't ignore."""
         self = cls(recording)
-        insert = f"INSERT INTO exchanges VALUES ({'?, ' * 15}0, 0)"
+        insert = f"INSERT INTO exchanges VALUES ({'?, ' * 16}0, 0)"
         for place, part in enumerate(recording.parts):
             async for rows in log.chunks(part):
                 pairs = ((codec.decode_row(row, part), row) for row in rows)
-                values = ((place, *_columns(e, matter(e.traits)), row) for e, row in pairs)
+                values = (
+                    (place, *_columns(e, matter(e.traits)), self._timeless(e.url), row)
+                    for e, row in pairs
+                )
                 self._db.executemany(insert, values)
         return self
 
@@ -88,9 +97,19 @@ class Index:
         same = "likeness = :likeness AND NOT is_used" if any_one_offs else "request = :request"
         return self._take(f"{same} AND {_ALLOWED} {_BEST}", values)
 
+    def take_timed(self, url: str, traits: Traits, parent: Parent) -> Exchange | None:
+        """The exchange of a GET whose URL differs only in a reading of the run's clock."""
+        if not (timeless := self._timeless(url)):
+            return None
+        self._need("by_parent")
+        values = {"parent": parent.exchange, "timeless": timeless, "likeness": _names(traits)[1]}
+        same = "parent = :parent AND timeless = :timeless AND likeness = :likeness AND NOT is_used"
+        return self._take(f"{same} ORDER BY part, number", values)
+
     def take_retry(self, exchange: Exchange) -> Exchange | None:
-        values = {"fingerprint": exchange.fingerprint, "parent": exchange.id}
-        return self._take("fingerprint = :fingerprint AND parent = :parent", values)
+        """The next try, which may have had a new token."""
+        self._need("by_parent")
+        return self._take("parent = :parent", {"parent": exchange.id})
 
     def is_awaited(self, fingerprint: bytes) -> bool:
         """Whether the run made such a request that the replay has yet to make."""
@@ -137,6 +156,12 @@ class Index:
         self._db.execute(sql, [rowid])
         return codec.decode_row(row, self.recording.parts[place])
 
+    def _timeless(self, url: str) -> str | None:
+        """The URL without the Unix times that fall into the run. None if it has none."""
+        first, last = self.recording.first.started - _START_SECS, self._ended + _START_SECS
+        masked = _UNIX_TIME.sub(lambda m: "" if first <= int(m[1]) <= last else m[0], url)
+        return None if masked == url else masked
+
     def _need(self, index: str) -> None:
         if index not in self._indexes:
             self._indexes.add(index)
@@ -155,8 +180,8 @@ def _names(traits: Traits) -> tuple[str, str, str]:
     """For what the spider chose, for that without its one-off values, and for the session."""
     if not traits:
         return "", "", ""
-    chosen = sorted(pair for pair in traits.items() if pair[0] not in (LOGIN, AFTER))
+    chosen = sorted(pair for pair in traits.items() if pair[0] not in SESSION)
     lasting = [(name, ONE_OFF if value.startswith(ONE_OFF) else value) for name, value in chosen]
-    session = [traits[name] for name in (LOGIN, AFTER) if name in traits]
+    session = [traits[name] for name in SESSION if name in traits]
     request, likeness, after = (ascii(each) if each else "" for each in (chosen, lasting, session))
     return request, likeness, after

@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from scrapy import Request
+
 from crawlproj.cache.entry import Entry, Info, Ref
+from crawlproj.cache.notes import notes_of
 from crawlproj.utils.sites import site_of
 
 # downloaded: the site answered.
@@ -11,8 +14,8 @@ from crawlproj.utils.sites import site_of
 # stale:      an expired copy stood in for a download that failed.
 # failed:     the download raised an exception.
 # unstored:   the site answered, and the cache was told not to keep that, or could not.
-# retried:    the try failed, and a middleware sent the request again.
-# rebuilt:    the request's form was fetched again, for a new token.
+# retried:    the try failed, and the request was sent again, or it got a new token first.
+# rebuilt:    the request's page was fetched again, for its callback to build the request anew.
 Outcome = Literal["downloaded", "cached", "stale", "failed", "unstored", "retried", "rebuilt"]
 NAME_SIZE = 8  # That much of a fingerprint, or of the hash of a body, is recorded.
 _MOST_SITES = 20
@@ -36,10 +39,14 @@ class Call(NamedTuple):
 
 
 class Parent(NamedTuple):
-    """Where a request comes from. It travels in the request's meta, as a list."""
+    """Where a request comes from. It travels in the request's notes."""
 
     exchange: str = ""  # The id of the one whose callback, redirect or retry made the request.
     position: int = 0  # Among the unfiltered requests of that callback, which may be alike.
+
+    @classmethod
+    def of(cls, request: Request) -> "Parent":
+        return cls(*notes_of(request).get("parent", ()))
 
 
 @dataclass(slots=True, kw_only=True)
@@ -112,6 +119,7 @@ class Part:
     started: float
     ended: float  # The time of its last exchange.
     order: float = 0  # Like `started`, but past the spider's earlier parts if the clock went back.
+    imported: float = 0  # When it came from an export, with its pages.
     reason: str = ""  # Scrapy's close reason. Empty while it runs, and after a kill.
     exchanges: int = 0
     has_gaps: bool = False  # Whether the spider got or gave something that no exchange tells of.

@@ -24,6 +24,10 @@ def query_fields(url: str) -> list[Field]:
     return [_field(pair) for pair in urlsplit(url).query.split("&") if pair] if "?" in url else []
 
 
+def all_fields(request: Request) -> list[Field]:
+    return [*query_fields(request.url), *read_body(request).fields]
+
+
 def without_parameters(url: str, drop: Drop) -> str:
     if not any(drop(name) for name, _ in query_fields(url)):
         return url

@@ -1,7 +1,8 @@
 """A request's keys."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from scrapy import Request
@@ -10,16 +11,9 @@ from scrapy.utils.request import RequestFingerprinterProtocol
 
 from crawlproj.cache.entry import FAMILY_SIZE, VARIANT_MARK, Ref
 from crawlproj.cache.keys import fields, v1
-from crawlproj.cache.keys.traits import (
-    AFTER,
-    GIVEN_COOKIES,
-    LOGIN,
-    ONE_OFF,
-    USER,
-    TraitReader,
-    Traits,
-)
+from crawlproj.cache.keys.traits import ACTIONS, ONE_OFF, REPEAT, SESSION, USER, TraitReader, Traits
 from crawlproj.cache.keys.words import CSRF, PASSWORD, TOKEN, digest
+from crawlproj.cache.notes import note
 from crawlproj.utils.text import redact
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
@@ -65,10 +59,18 @@ class Address:
         return digest(self.fingerprint, chosen) if chosen else self.fingerprint[:8].hex()
 
     def variant(self, slot: object = 0) -> Ref:
-        return Ref(self.kin.key + self._hash((slot, sorted(self.traits.items()))), self.url)
+        """A copy after other actions takes the place of this one, or each run would add some."""
+        traits = self.traits
+        if ACTIONS in traits:
+            traits = traits | {ACTIONS: traits[ACTIONS].partition(" ")[0]}
+        return Ref(self.kin.key + self._hash((slot, sorted(traits.items()))), self.url)
+
+    def repeated(self, number: int) -> "Address":
+        """For a crawl's second or later request for the page."""
+        return replace(self, traits=self.traits | {REPEAT: f"={number}"})
 
     def _chosen(self) -> list[tuple[str, str]]:
-        return sorted(trait for trait in self.traits.items() if trait[0] not in (LOGIN, AFTER))
+        return sorted(trait for trait in self.traits.items() if trait[0] not in (*SESSION, REPEAT))
 
     def _hash(self, value: object) -> bytes:
         return hashlib.sha256(self.fingerprint + ascii(value).encode()).digest()[:4]
@@ -80,10 +82,18 @@ class Keys:
         self._has_jar = settings.getbool("COOKIES_ENABLED")
         self.traits = TraitReader(settings)
 
-    def address(self, request: Request, session: Traits | None = None) -> Address:
+    def address(
+        self, request: Request, session: Traits | None = None, labels: dict[str, str] | None = None
+    ) -> Address:
+        """`labels` stand in for the fields and headers of those names, which hold tokens."""
         raw = self._fingerprint(request)
-        normal, ignored = self._normal(request)
+        normal, ignored = self._normal(request, labels or ())
         traits = self.traits.of(request)
+        for name, label in labels.items() if labels else ():
+            if name in traits:
+                traits[name] = label
+            elif label and not self.is_ignored(name) and not CSRF.search(name):
+                traits[f"token:{name}"] = label
         is_anybody = not ignored and USER.isdisjoint(traits)
         return Address(
             _without_secrets(normal),
@@ -109,29 +119,30 @@ class Keys:
 
     def remember_cookies(self, request: Request) -> None:
         """For the redirects made from `request`, which keep its meta and drop its `cookies=`."""
-        request.meta[v1.COOKIES] = v1.cookies_of(request)
-        request.meta[GIVEN_COOKIES] = self.traits.given_cookies(request)
+        note(request, cookies=self.traits.given_cookies(request), cookies_v1=v1.cookies_of(request))
 
-    def _normal(self, request: Request) -> tuple[Request, dict[str, str]]:
+    def _normal(
+        self, request: Request, tokens: Collection[str] = ()
+    ) -> tuple[Request, dict[str, str]]:
         """The request without the parts that carry no meaning, and the ignored values."""
-        if not request.body and not self.traits.ignored:
+        if not request.body and not self.traits.ignored and not tokens:
             return request, {}
-        body = fields.read_body(request, lambda name: self.is_ignored(name) or CSRF.search(name))
+
+        def is_left_out(name: str) -> bool:
+            return self.is_ignored(name) or name.lower() in tokens
+
+        body = fields.read_body(request, lambda name: is_left_out(name) or CSRF.search(name))
         headers = [(name, value) for name, value in request.headers.items() if value]
         named = [(n.decode("latin-1"), v[-1].decode("latin-1")) for n, v in headers]
         everything = [*fields.query_fields(request.url), *body.fields, *named]
         ignored = {name.lower(): value for name, value in everything if self.is_ignored(name)}
-        if not ignored and body.normal == request.body:
+        if not ignored and not tokens and body.normal == request.body:
             return request, {}
         normal = Request(
-            fields.without_parameters(request.url, self.is_ignored),
+            fields.without_parameters(request.url, is_left_out),
             request.callback,
             request.method,
-            [
-                (name, value)
-                for name, value in headers
-                if not self.is_ignored(name.decode("latin-1"))
-            ],
+            [(name, value) for name, value in headers if not is_left_out(name.decode("latin-1"))],
             body.normal,
             meta=request.meta,
             cb_kwargs=request.cb_kwargs,

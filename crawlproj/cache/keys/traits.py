@@ -1,7 +1,7 @@
 """What sets a request apart from others with its fingerprint: headers, a proxy, meta, a user.
 
-A trait's name is a header's in lower case, or starts with `meta:` or `session:`. Its value is a
-hash, unless it is known to hold no secret.
+A trait's name is a header's in lower case, or starts with `meta:`, `session:` or `token:`. Its
+value is a hash, unless it is known to hold no secret.
 """
 
 import hashlib
@@ -14,19 +14,22 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from scrapy import Request
-from scrapy.http import Headers, Response
+from scrapy.http import Headers
 from scrapy.settings import BaseSettings, default_settings
 
-from crawlproj.cache.keys.tokens import Tokens
 from crawlproj.cache.keys.words import CREDENTIAL, CSRF, digest, looks_generated
+from crawlproj.cache.notes import note, notes_of
 from crawlproj.utils.settings import read_names
 
 Traits = dict[str, str]
 
-LOGIN, AFTER = "session:login", "session:after"
+AFTER = "session:after"  # The steps above the request.
+ACTIONS = "session:actions"  # Those of its cookie jar. The key holds only the first word.
+LOGIN = "session:login"  # What format version 2 had in place of that.
+SESSION = (AFTER, ACTIONS, LOGIN)
+REPEAT = "session:repeat"  # Which of a crawl's requests for the page it is, from the second on.
 USER = frozenset({"authorization", "cookie", "meta:cookiejar", "meta:cache_identity"})
 ONE_OFF = "~"  # Starts a value that may be a time or a random id, and so never come again.
-GIVEN_COOKIES = "_cache_given_cookies"
 KEY_META = (
     "playwright",
     "playwright_context",
@@ -39,7 +42,6 @@ KEY_META = (
     "zyte_api",
     "zyte_api_automap",
 )
-_CHANGED = "_cache_changed"
 _PROXY = "meta:proxy"
 # About the client, the connection or this one message. The last two are read apart from the rest.
 _UNIMPORTANT = re.compile(
@@ -61,14 +63,13 @@ class TraitReader:
         defaults = settings.getdict("DEFAULT_REQUEST_HEADERS")
         self._defaults = Headers({name: v for name, v in defaults.items() if v is not None})
         self._base = dict(_header_traits(self._defaults, Headers()))
-        self.tokens = Tokens()
         self._own: WeakKeyDictionary[Request, Traits] = WeakKeyDictionary()
 
     def note_arrival(self, request: Request) -> None:
         """Note the headers and the proxy that the spider chose, before any middleware has a say."""
         own = self._present(request)
         # A retry or a redirect is a copy of a request that has been through the middlewares.
-        for name, (after, before) in request.meta.get(_CHANGED, {}).items():
+        for name, (after, before) in notes_of(request).get("changed", {}).items():
             if own.get(name) == after:
                 del own[name]
                 own |= {} if before is None else {name: before}
@@ -82,7 +83,7 @@ class TraitReader:
             changed = {
                 n: [value, own.get(n)] for n, value in present.items() if value != own.get(n)
             }
-            request.meta[_CHANGED] = changed
+            note(request, changed=changed)
 
     def of(self, request: Request) -> Traits:
         traits, meta, headers = (
@@ -111,13 +112,12 @@ class TraitReader:
         written = sorted(self._kept(sent_cookies(request)).items()) if by_hand else []
         if (given := self.given_cookies(request)) or written:
             traits["cookie"] = digest(given, written)
-        issued = self.tokens.traits(request)
-        return self.without_ignored(traits | {n: issued[n] for n in issued if n in traits})
+        return self.without_ignored(traits)
 
     def given_cookies(self, request: Request) -> str:
         """A hash of `cookies=`. A redirect drops that argument, though the jar still sends them."""
         if not request.cookies:
-            return str(request.meta.get(GIVEN_COOKIES, ""))
+            return notes_of(request).get("cookies", "")
         kept = sorted(map(repr, self._kept(dict(cookie_pairs(request))).items()))
         return digest(kept) if kept and "cookie" not in self.ignored else ""
 
@@ -157,12 +157,6 @@ def split_cookie(line: str) -> tuple[str, str]:
     """The name and the value in a Set-Cookie line."""
     name, _, value = line.partition(";")[0].partition("=")
     return name.strip(), value.strip()
-
-
-def set_cookies(response: Response) -> list[tuple[str, str]]:
-    return [
-        split_cookie(line.decode("latin-1")) for line in response.headers.getlist(b"Set-Cookie")
-    ]
 
 
 def cookie_identity(lines: list[bytes]) -> str:

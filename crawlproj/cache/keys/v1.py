@@ -7,8 +7,7 @@ from scrapy import Request
 
 from crawlproj.cache.entry import KEY_SIZE
 from crawlproj.cache.keys.traits import cookie_pairs
-
-COOKIES = "_cache_cookies"
+from crawlproj.cache.notes import notes_of
 
 
 def key_of(request: Request, fingerprint: bytes, has_jar: bool) -> bytes:
@@ -18,7 +17,7 @@ def key_of(request: Request, fingerprint: bytes, has_jar: bool) -> bytes:
         meta.get("cookiejar"),
         meta.get("cache_identity"),
         headers.getlist(b"Authorization") or None,
-        cookies_of(request) or meta.get(COOKIES),
+        cookies_of(request) or notes_of(request).get("cookies_v1"),
         (headers.getlist(b"Cookie") or None) if by_hand else None,
     ]
     if parts.count(None) == len(parts):

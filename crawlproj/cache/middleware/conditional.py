@@ -4,10 +4,9 @@ from scrapy import Request
 
 from crawlproj.cache import policy
 from crawlproj.cache.entry import Entry
+from crawlproj.cache.notes import note, notes_of
 
 _CONDITIONAL = ("If-None-Match", "If-Modified-Since")
-# In meta, because the headers must be taken off any copy of the request too.
-_OUR_HEADERS = "_cache_validators"
 
 
 def add_validators(request: Request, entry: Entry) -> None:
@@ -18,12 +17,13 @@ def add_validators(request: Request, entry: Entry) -> None:
         if value is not None and value.decode("latin-1") != ours.get(name):
             return
     request.headers.update({name: value.encode("latin-1") for name, value in ours.items()})
-    request.meta[_OUR_HEADERS] = True
+    note(request, has_validators=True)  # They must be taken off any copy of the request too.
 
 
 def remove_validators(request: Request) -> bool:
-    if not request.meta.pop(_OUR_HEADERS, False):
+    if not notes_of(request).get("has_validators"):
         return False
+    note(request, has_validators=False)
     for name in _CONDITIONAL:
         request.headers.pop(name, None)
     return True

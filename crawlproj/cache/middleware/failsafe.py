@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from scrapy.statscollectors import StatsCollector
@@ -16,7 +17,8 @@ from crawlproj.cache.estimate import Evidence
 from crawlproj.cache.evidence import evidence_of
 from crawlproj.cache.exchanges.log import Log
 from crawlproj.cache.exchanges.pruning import prune_runs
-from crawlproj.cache.keys import Address
+from crawlproj.cache.finder import Finder
+from crawlproj.cache.keys import Address, Keys
 from crawlproj.cache.policy import Rules
 from crawlproj.cache.storage import Storage, TooLarge, upkeep
 from crawlproj.utils.cancelling import cancel_firmly
@@ -30,8 +32,9 @@ _PROBE_SECS = 0.5
 
 
 class FailSafeCache:
-    def __init__(self, storage: Storage, rules: Rules, stats: StatsCollector) -> None:
-        self.storage, self._store, self._rules, self._stats = storage, storage.store, rules, stats
+    def __init__(self, storage: Storage, rules: Rules, stats: StatsCollector, keys: Keys) -> None:
+        self.storage, self.rules, self.keys = storage, rules, keys
+        self._store, self._stats = storage.store, stats
         self._away = self._warned = self._warned_of_damage = self._pruning = False
         self._reads: list[tuple[Ref, asyncio.Future[bytes | None]]] = []
         self._reading = False
@@ -45,7 +48,7 @@ class FailSafeCache:
         while self._tasks:
             await asyncio.wait(self._tasks)
         await self.attempt(self.storage.finish_writing)
-        rules = self._rules
+        rules = self.rules
         if (rules.retention or rules.history_secs or rules.max_bytes) and not rules.offline:
             await self._prune()
         elif not rules.history and not rules.offline:
@@ -54,6 +57,12 @@ class FailSafeCache:
             cancel_firmly(self._probe)
         with suppress(CacheError):
             await self._store.close()
+
+    def finder(self, max_size: int) -> Finder:
+        read, offline = partial(self.read, max_size=max_size), self.rules.offline
+        return Finder(
+            self.keys, read, self.starting_with, self.records, offline, self.storage.as_of
+        )
 
     async def read(self, ref: Ref, max_size: int) -> Entry | None:
         return await self.read_with(ref, lambda blob: self.storage.answer(ref, blob, max_size))
@@ -80,7 +89,7 @@ class FailSafeCache:
             return False
         self._stats.inc_value("httpcache/store")
         self._warned = False
-        if 0 < self._rules.max_bytes < self.storage.bytes_written * 10 and not self._pruning:
+        if 0 < self.rules.max_bytes < self.storage.bytes_written * 10 and not self._pruning:
             self._pruning, self.storage.bytes_written = True, 0
             self.spawn(self._prune())
         return True
@@ -116,12 +125,12 @@ class FailSafeCache:
 
     async def _connect(self) -> None:
         await self._store.open()
-        if not self._rules.offline:
-            await self._store.set_retention(self._rules.retention)
+        if not self.rules.offline:
+            await self._store.set_retention(self.rules.retention)
 
     async def _prune(self) -> None:
         async def prune() -> None:
-            pruned = await upkeep.prune(self.storage, self._rules, time.time())
+            pruned = await upkeep.prune(self.storage, self.rules, time.time())
             self._stats.inc_value("httpcache/pruned", pruned.past_retention + pruned.over_size_cap)
 
         await self.attempt(prune)

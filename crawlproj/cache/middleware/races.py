@@ -9,8 +9,8 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import DontCloseSpider, IgnoreRequest
 
 from crawlproj.cache.exchanges.index import Index
+from crawlproj.cache.exchanges.records import Parent
 from crawlproj.cache.keys import Keys
-from crawlproj.cache.middleware.parents import parent_of
 
 
 class Races:
@@ -31,7 +31,7 @@ class Races:
         fingerprint = self._keys.fingerprint(request)
         if request in self._freed or not self._index.is_awaited(fingerprint):
             return
-        parent = (parent_of(request) or ("",))[0]
+        parent = Parent.of(request).exchange
         if self._index.schedule(fingerprint, parent):
             if fingerprint in self._waiting:  # After this one, which is not in the queue yet.
                 asyncio.get_running_loop().call_soon(self._schedule_again, fingerprint)

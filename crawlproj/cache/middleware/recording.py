@@ -30,8 +30,8 @@ from crawlproj.cache.exchanges.records import (
 )
 from crawlproj.cache.exchanges.writer import Writer
 from crawlproj.cache.keys import Address
-from crawlproj.cache.middleware import parents
 from crawlproj.cache.middleware.failsafe import FailSafeCache
+from crawlproj.cache.notes import note
 from crawlproj.cache.storage.codec import name_of
 from crawlproj.utils.files import write_file
 from crawlproj.utils.scrapy_internals import download_task, is_from_scrapy_itself, is_tool
@@ -73,16 +73,19 @@ class ExchangeRecorder:
             if self._is_crawl and not self.part.run:
                 self.join(self._run_of_job())
 
-    def begin(self, request: Request, address: Address, parent: Parent) -> None:
-        """The exchange is recorded when the request leaves the downloader, if it has an outcome."""
+    def begin(self, request: Request, address: Address, stored: Address) -> None:
+        """The exchange is recorded when the request leaves the downloader, if it has an outcome.
+
+        It is known by `address`, which has the request's tokens, and keeps the URL of `stored`.
+        """
         if not self._is_crawl or not (task := download_task()):
             return
         self._open[request] = Exchange(
             part=self.part.id,
             number=next(self._numbers),
-            parent=parent,
+            parent=Parent.of(request),
             method=request.method,
-            url=address.url,
+            url=stored.url,
             fingerprint=address.fingerprint[:NAME_SIZE],
             traits=address.traits,
             call=calls.NO_CALL,
@@ -95,7 +98,7 @@ class ExchangeRecorder:
         if exchange := self._open.get(request):
             exchange.outcome, exchange.time, exchange.error = outcome, time.time(), ""
             exchange.key, exchange.body_name, exchange.response = b"", b"", {}
-            parents.set_parent(request, Parent(exchange.id))
+            note(request, parent=[exchange.id, 0])
         return exchange
 
     def note_response(self, request: Request, outcome: Outcome, ref: Ref, entry: Entry) -> None:
@@ -104,7 +107,7 @@ class ExchangeRecorder:
             exchange.body_size, exchange.validated = len(entry.body), entry.validated
             exchange.is_refusal = entry.no_reuse == "failure"
             exchange.response = {name: getattr(entry, name) for name in RESPONSE_FIELDS}
-            if entry.response_url == entry.url:  # Which may be spelled otherwise than this one.
+            if entry.response_url == entry.url:  # Which may lack this one's tokens.
                 exchange.response["response_url"] = exchange.url
 
     def note_error(self, request: Request, error: BaseException) -> None:

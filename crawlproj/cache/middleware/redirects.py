@@ -7,11 +7,8 @@ from scrapy.http import Response
 from w3lib.url import canonicalize_url, safe_url_string
 
 from crawlproj.cache.entry import Ref
+from crawlproj.cache.notes import note, notes_of
 from crawlproj.cache.policy import REDIRECTS
-
-HOPS = "_cache_hops"
-_REPEATED = "_cache_repeated"
-_FILTER_AGAIN = "_cache_filter_again"
 
 
 def leads_back(request: Request, response: Response) -> bool:
@@ -31,28 +28,31 @@ def leads_back(request: Request, response: Response) -> bool:
 
 def allow_one_repeat(request: Request) -> None:
     """Change `request` so that the redirect made from it passes the duplicate filter, once."""
-    if request.meta.get(_REPEATED):
+    if notes_of(request).get("has_come_back"):
         request.meta["redirect_ttl"] = 0  # An error, where the filter would drop it in silence.
     else:
-        request.meta[_REPEATED] = True
+        note(request, has_come_back=True)
         pass_filter_once(request)
 
 
-def pass_filter_once(request: Request) -> None:
-    request.meta[_FILTER_AGAIN] = not request.dont_filter
-    request.dont_filter = True
+def pass_filter_once(request: Request) -> Request:
+    if not request.dont_filter:
+        request.dont_filter = True
+        note(request, filter_again=True)
+    return request
 
 
 def restore_filter(request: Request) -> None:
     """The redirects of a request that has passed once are filtered as usual."""
-    if request.meta.pop(_FILTER_AGAIN, False):
+    if notes_of(request).get("filter_again"):
         request.dont_filter = False
+        note(request, filter_again=False)
 
 
 def note_hop(request: Request, ref: Ref) -> None:
-    request.meta[HOPS] = [*request.meta.get(HOPS, ()), [ref.key.hex(), ref.url]]
+    note(request, redirects=[*notes_of(request).get("redirects", ()), ref.as_json()])
 
 
 def hops(request: Request) -> list[Ref]:
     """The stored redirects that led to `request`."""
-    return [Ref(bytes.fromhex(key), url) for key, url in request.meta.get(HOPS, ())]
+    return [Ref.parse(each) for each in notes_of(request).get("redirects", ())]

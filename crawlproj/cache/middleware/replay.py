@@ -1,14 +1,17 @@
 """Answers the requests of an offline crawl: from a run's exchanges, or else by key."""
 
+import logging
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from scrapy import Request, Spider
+from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
-from crawlproj.cache import legacy
-from crawlproj.cache.entry import Entry
+from crawlproj.cache import legacy, policy
 from crawlproj.cache.exchanges import failures
 from crawlproj.cache.exchanges.answers import Answers
 from crawlproj.cache.exchanges.calls import callback_name
@@ -16,14 +19,28 @@ from crawlproj.cache.exchanges.choice import Choice, choose
 from crawlproj.cache.exchanges.index import Index
 from crawlproj.cache.exchanges.log import Log, read_log
 from crawlproj.cache.exchanges.plan import hashed_attributes
-from crawlproj.cache.exchanges.records import Exchange, Outcome, Parent
-from crawlproj.cache.finder import Finder, Found
-from crawlproj.cache.keys import Address, Keys
-from crawlproj.cache.middleware import parents
+from crawlproj.cache.exchanges.records import Exchange, Parent
+from crawlproj.cache.finder import Finder, Found, why_missing
+from crawlproj.cache.keys import Keys
 from crawlproj.cache.middleware.failsafe import FailSafeCache
-from crawlproj.cache.middleware.forms import Forms
+from crawlproj.cache.middleware.lookup import Lookup
+from crawlproj.cache.middleware.races import Races
+from crawlproj.cache.middleware.storing import with_step
+from crawlproj.cache.notes import note
+from crawlproj.cache.session import rebuild
+from crawlproj.cache.session.session import Session
 from crawlproj.utils.scrapy_internals import is_from_scrapy_itself, is_tool
 from crawlproj.utils.settings import GIVEN
+from crawlproj.utils.text import printable, redact
+from crawlproj.utils.times import timestamp
+
+logger = logging.getLogger(__name__)
+
+_UNRECORDED = "?"  # Stands for the exchange of a request that the run never made.
+
+
+class NotInCache(IgnoreRequest):
+    """An offline crawl asked for a page that is not stored."""
 
 
 @dataclass(frozen=True)
@@ -34,20 +51,9 @@ class Script:
     index: Index
 
 
-class Passage(NamedTuple):
-    """A request, as it reaches the cache."""
-
-    request: Request
-    address: Address
-    parent: Parent
-    cookie_names: set[str]  # Those that its jar has been given.
-    max_size: int
-
-
 class Answer(NamedTuple):
     found: Found
-    outcome: Outcome = "cached"
-    time: float | None = None  # When the run got it, if the spider's clock is to show that.
+    is_stale: bool = False
 
 
 def load_script(settings: BaseSettings, spider: Spider | None, keys: Keys) -> Script | None:
@@ -67,61 +73,82 @@ def load_script(settings: BaseSettings, spider: Spider | None, keys: Keys) -> Sc
 
 class Replay:
     def __init__(
-        self,
-        script: Script | None,
-        spider: Spider | None,
-        cache: FailSafeCache,
-        forms: Forms,
-        search: legacy.Search,
+        self, crawler: Crawler, cache: FailSafeCache, session: Session, script: Script | None
     ) -> None:
-        self.script, self._spider, self._cache, self._forms = script, spider, cache, forms
-        self.answers = Answers(cache.storage, script.index, script.choice.newer) if script else None
+        self._crawler, self._cache, self._session, self.script = crawler, cache, session, script
+        self.answers = Answers(cache.storage, script.index, script.choice) if script else None
+        self.unanswered_forms = 0  # Misses of POSTs and the like.
         fits = bool(script and script.choice.fits)
         self._is_on_course = fits  # Whether the session has gone as the run's did.
-        self._search = None if fits else search
+        self._search = None if fits else legacy.Search(cache, session)
+        if script and fits:  # Signals hold their listeners weakly.
+            self._races = Races(crawler, cache.keys, script.index)
 
-    async def find(self, finder: Finder, passage: Passage) -> Answer | Request:
-        """Raise the exception that the run's request ended in, if it did."""
-        answer = await self._find(finder, passage)
-        if self._search and isinstance(answer, Answer):
-            self._search.note(passage.address, answer.found.entry)
-        return answer
+    async def answer(self, request: Request, lookup: Lookup) -> Response | Request:
+        """Raise `NotInCache`, or the exception that the run's request ended in."""
+        if not lookup.is_kept:
+            raise self._not_in_cache(request, "dont_cache or HTTPCACHE_POLICY keeps it out")
+        answer = await self._find(request, lookup)
+        if isinstance(answer, Request):
+            return answer
+        lookup.found, entry = answer.found, answer.found.entry
+        if entry and entry.traits is None:
+            entry = with_step(request, lookup, self._session)
+        if self._search:
+            self._search.note(lookup.asked, entry)
+        if not entry:
+            raise self._not_in_cache(request, why_missing(lookup.found))
+        self._crawler.stats.inc_value("httpcache/hit")
+        response = lookup.serve(request, entry, self._session)
+        if policy.is_ban(self._cache.rules, entry.body):
+            response.flags.append("banned")
+        if answer.is_stale:
+            response.flags.append("stale")
+        return response
 
-    async def _find(self, finder: Finder, passage: Passage) -> Answer | Request:
-        if exchange := self._take(passage):
-            return await self._as_recorded(finder, passage, exchange)
-        own = await finder.own(passage.request, passage.address, passage.cookie_names)
-        found = await finder.latest(own, passage.address)
-        if not found.entry and (exchange := self._take(passage, any_one_offs=True)):
-            return await self._as_recorded(finder, passage, exchange)
-        return await self._by_key(finder, passage, found)
+    async def _find(self, request: Request, lookup: Lookup) -> Answer | Request:
+        finder = self._cache.finder(lookup.max_size)
+        if exchange := self._take(request, lookup):
+            return await self._as_recorded(finder, request, lookup, exchange)
+        found = await finder.latest(await self._own(finder, request, lookup), lookup.address)
+        if not found.entry and (exchange := self._take(request, lookup, any_one_offs=True)):
+            return await self._as_recorded(finder, request, lookup, exchange)
+        return await self._by_key(finder, request, lookup, found)
 
-    def _take(self, passage: Passage, *, any_one_offs: bool = False) -> Exchange | None:
-        if not self.script or not self._spider:
+    def _take(
+        self, request: Request, lookup: Lookup, *, any_one_offs: bool = False
+    ) -> Exchange | None:
+        if not self.script or not self._crawler.spider:
             return None
         index = self.script.index
         exchange = index.take(
-            passage.address.fingerprint,
-            passage.address.traits,
-            passage.parent,
-            callback_name(passage.request, self._spider),
+            lookup.asked.fingerprint,
+            lookup.asked.traits,
+            Parent.of(request),
+            callback_name(request, self._crawler.spider),
             is_on_course=self._is_on_course,
             any_one_offs=any_one_offs,
         )
+        if not exchange and any_one_offs and request.method == "GET":
+            exchange = index.take_timed(lookup.asked.url, lookup.asked.traits, Parent.of(request))
         while exchange and exchange.outcome == "retried":  # Only the last try reached the spider.
             exchange = index.take_retry(exchange)
         return exchange
 
+    async def _own(self, finder: Finder, request: Request, lookup: Lookup) -> Found:
+        return await finder.own(request, lookup.address, self._session.cookie_names(request))
+
     async def _as_recorded(
-        self, finder: Finder, passage: Passage, exchange: Exchange
+        self, finder: Finder, request: Request, lookup: Lookup, exchange: Exchange
     ) -> Answer | Request:
         assert self.script and self.answers
-        request, address = passage.request, passage.address
-        parents.set_parent(request, Parent(exchange.id))
-        if exchange.outcome == "rebuilt" and (form := self._forms.rebuild(request)):
-            return form
+        note(request, parent=[exchange.id, 0])
+        if exchange.outcome == "rebuilt" and (
+            maker := rebuild.maker_of(request, self._session.pages)
+        ):
+            return rebuild.page_request(request, maker)
         if not exchange.has_page:
-            own = await finder.own(request, address, passage.cookie_names)
+            own = await self._own(finder, request, lookup)
             if own.entry and self.answers.replaces_failure(own.entry, exchange):
                 return Answer(own)
         if exchange.retries > request.meta.get("retry_times", 0):
@@ -129,30 +156,54 @@ class Replay:
         if exchange.outcome == "failed":
             raise failures.exception_for(exchange.error)
         if not exchange.key:
-            return Answer(Found(address.ref, cause="unstored"))
-        read = partial(self.answers.read, exchange, max_size=passage.max_size)
+            return Answer(Found(lookup.address.ref, cause="unstored"))
+        read = partial(self.answers.read, exchange, max_size=lookup.max_size)
         if not (entry := await self._cache.read_with(exchange.ref, read)):
             return Answer(Found(exchange.ref, cause="deleted"))
-        time = None if self.script.choice.newer == "any" else exchange.time
         is_the_runs = entry.stored == entry.validated == exchange.validated
-        return Answer(
-            Found(exchange.ref, entry), exchange.outcome if is_the_runs else "cached", time
-        )
+        lookup.time = exchange.time if is_the_runs or entry.put_in else entry.validated
+        if is_the_runs and exchange.url != lookup.address.url:  # It was sent with a new token.
+            entry.url = lookup.address.url
+        return Answer(Found(exchange.ref, entry), is_the_runs and exchange.outcome == "stale")
 
-    async def _by_key(self, finder: Finder, passage: Passage, found: Found) -> Answer | Request:
-        request, address = passage.request, passage.address
+    async def _by_key(
+        self, finder: Finder, request: Request, lookup: Lookup, found: Found
+    ) -> Answer | Request:
         if self._search:
-            result = await self._search.find(finder, request, address, found)
+            result = await self._search.find(finder, request, lookup.asked, found)
             if isinstance(result, Request):
                 return result
             found = result
         elif not found.entry:  # A copy that differs only in what is ignored, or else the cause.
-            found = await finder.other_variant(request, address, lambda trait: False)
-        parents.set_parent(request, parents.UNRECORDED)
-        if _may_change_session(request, found.entry):
+            found = await finder.other_variant(request, lookup.address, lambda trait: False)
+        note(request, parent=[_UNRECORDED, 0])
+        found = self._beside_the_run(request, found)
+        if found.entry.step if found.entry else self._session.is_action(request):
             self._is_on_course = False
         return Answer(found)
 
+    def _beside_the_run(self, request: Request, found: Found) -> Found:
+        """A run that stopped early is not filled up with the pages of earlier days."""
+        choice = self.script.choice if self.script else None
+        if not found.entry or not choice or choice.newer == "any" or is_from_scrapy_itself(request):
+            return found
+        if found.entry.run and choice.recording.first.run.startswith(found.entry.run):
+            return found  # A kill has lost its exchange.
+        if choice.newer == "none" and not choice.recording.is_finished:
+            return Found(found.ref, cause="stopped")
+        self._crawler.stats.inc_value("httpcache/unrecorded")
+        return found
 
-def _may_change_session(request: Request, entry: Entry | None) -> bool:
-    return bool(entry.step) if entry else not is_from_scrapy_itself(request)
+    def _not_in_cache(self, request: Request, why: str) -> NotInCache:
+        page = "the page" if request.method == "GET" else f"the answer to this {request.method}"
+        if is_tool(self._crawler.settings) and not is_from_scrapy_itself(request):
+            logger.warning("%s is not in the cache: %s", printable(redact(request.url)), why)
+        self._crawler.stats.inc_value("httpcache/miss")
+        self._crawler.stats.inc_value("httpcache/ignore")
+        self.unanswered_forms += request.method != "GET"
+        if (as_of := self._cache.storage.as_of) is not None:
+            return NotInCache(
+                f"{page} is not in the cache as of {timestamp(as_of)}: "
+                + why.replace("never fetched", "not fetched by then, or that version is not kept")
+            )
+        return NotInCache(f"{page} is not in the cache, and HTTPCACHE_IGNORE_MISSING is on: {why}")

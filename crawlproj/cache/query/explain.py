@@ -16,7 +16,7 @@ from crawlproj.cache.exchanges.log import Log
 from crawlproj.cache.exchanges.pruning import last_runs
 from crawlproj.cache.finder import Finder, Found, why_missing
 from crawlproj.cache.judge import Judge
-from crawlproj.cache.keys.traits import AFTER, LOGIN
+from crawlproj.cache.keys.traits import SESSION
 from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.page import find_page, is_session
@@ -65,7 +65,7 @@ async def _explain(catalog: Catalog, question: Question, stored: Found | None) -
             found = await finder.other_variant(request, address, is_session)
     if not found.entry:
         return miss(why_missing(found) if found.differences else "the page is not stored")
-    session = {n: v for n, v in (found.entry.traits or {}).items() if n in (LOGIN, AFTER)}
+    session = {n: v for n, v in (found.entry.traits or {}).items() if n in SESSION}
     judge = Judge(rules, scrapy_policy, partial(evidence_of, catalog.storage))
     if any(takers.values()):
         request.meta["is_start_request"] = True

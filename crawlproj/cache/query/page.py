@@ -3,7 +3,7 @@
 from crawlproj.cache import policy
 from crawlproj.cache.entry import KEY_SIZE, Entry, Info, Ref
 from crawlproj.cache.finder import FAILURE, Finder, Found
-from crawlproj.cache.keys.traits import AFTER, LOGIN, USER
+from crawlproj.cache.keys.traits import SESSION, USER
 from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.filters import Filter
 from crawlproj.cache.query.question import Question, request_for
@@ -69,7 +69,7 @@ async def failure_beside(catalog: Catalog, question: Question) -> Info | None:
 
 
 def is_session(trait: str) -> bool:
-    return trait in (LOGIN, AFTER)
+    return trait in SESSION or trait.startswith("token:")
 
 
 def _is_untold(trait: str) -> bool:

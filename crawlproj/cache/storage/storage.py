@@ -39,14 +39,14 @@ class Storage(Pages):
         *,
         history: bool = True,
         as_of: float | None = None,
-        prefers_put_in: bool = False,
+        put_in_since: float = math.inf,
     ) -> None:
-        """With `prefers_put_in`, a copy that the user has put in since `as_of` is still given."""
+        """A copy that the user has put in after `put_in_since` is given in spite of `as_of`."""
         from cachetools import LRUCache
 
         super().__init__(store)
         self.keeps_history, self.as_of = history, as_of
-        self._prefers_put_in, self.bytes_written = prefers_put_in, 0
+        self._put_in_since, self.bytes_written = put_in_since, 0
         # For a page that was just written: when its copy was stored, and how many records need it.
         self._chains: LRUCache[bytes, tuple[float, int]] = LRUCache(_KEPT_CHAINS)
         self._bodies: LRUCache[bytes, bytes] = LRUCache(_BODIES_BYTES, lambda b: len(b) + 200)
@@ -63,7 +63,7 @@ class Storage(Pages):
             entry = await self.decode(ref, blob, max_size)
             return None if entry.ended else entry
         then = await self._intact(ref, blob)
-        if then and then.put_in and self._prefers_put_in:
+        if then and then.put_in > self._put_in_since:
             when = math.inf
         if not then or then.stored > when:
             timeline = await self.timeline(ref)

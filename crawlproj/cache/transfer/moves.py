@@ -1,25 +1,27 @@
 """Copies, exports and imports pages, and counts what became of each."""
 
+import math
 import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from crawlproj.cache.entry import CallbackRecord, Entry, Ref
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.exchanges.log import Log
 from crawlproj.cache.exchanges.pruning import last_runs
-from crawlproj.cache.exchanges.records import Part
+from crawlproj.cache.exchanges.records import NAME_SIZE, Part, Recording
 from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.filters import Filter
 from crawlproj.cache.query.history import oldest_first
 from crawlproj.cache.storage import Storage
+from crawlproj.cache.storage.codec import name_of
 from crawlproj.cache.stores.base import Store
 from crawlproj.cache.transfer.imported import Damaged, Imported, Skipped
 from crawlproj.cache.transfer.revisits import Revisits
-from crawlproj.cache.transfer.runs import Chunk, RunImporter, read_part
+from crawlproj.cache.transfer.runs import Chunk, NeededBodies, RunImporter, read_part
 from crawlproj.cache.transfer.sources import read_path
 from crawlproj.cache.transfer.warc_out import WarcFile
 from crawlproj.utils.errors import SetupError
@@ -63,12 +65,18 @@ class Transfer:
         keys = self._catalog.project.keys
         try:
             with replacing(path) as file:
-                warc = WarcFile(file, path.name)
+                warc, needed = WarcFile(file, path.name), NeededBodies()
+                if not all_versions:
+                    with suppress(CacheDamaged):  # It is reported with the runs.
+                        await needed.add(Log(self._catalog.store), await self._recordings(False))
                 async for pages in self._stored_pages():
                     for page in pages:
                         is_plain = keys.is_plain(Ref(page.key, page.entry.url))
                         key = None if is_plain else page.key
                         if not all_versions:
+                            async for version in self._needed(page, needed):
+                                warc.add_captures(version, key, [])
+                                self.versions += 1
                             warc.add(page.entry, key, page.records)
                             continue
                         async for version in self._earlier(page):
@@ -120,6 +128,8 @@ class Transfer:
             if isinstance(page, Damaged):
                 self._damaged(str(page))
             elif isinstance(page, Chunk | Part):
+                if isinstance(page, Part):
+                    page.imported = self._began
                 if not self._chosen.is_set:
                     await self._importer.add(page)
                     self.runs = len(self._importer.runs)
@@ -135,20 +145,33 @@ class Transfer:
             catalog.on_progress(self.tally.total())
 
     async def _put_in(self, page: Imported) -> None:
-        page.entry.put_in = self._began
+        """One that had been put in before its export still wins over the runs that come with it."""
+        is_later = page.entry.put_in > 0
+        page.entry.put_in = math.nextafter(self._began, math.inf) if is_later else self._began
         await self._add(self._catalog.storage, [page])
+
+    async def _recordings(self, with_earlier: bool) -> list[Recording]:
+        recordings = await Log(self._catalog.store).recordings()
+        if (as_of := self._catalog.as_of) is not None:
+            recordings = [recording for recording in recordings if recording.ended <= as_of]
+        return recordings if with_earlier else last_runs(recordings)
+
+    async def _needed(self, page: Imported, needed: NeededBodies) -> AsyncIterator[Entry]:
+        """The earlier versions of the page that the exported runs got."""
+        if names := needed.of(page.key) - {name_of(page.entry.body)[:NAME_SIZE]}:
+            async for version in self._earlier(page):
+                if name_of(version.body)[:NAME_SIZE] in names:
+                    yield version
 
     async def _runs(self, *, with_earlier: bool) -> AsyncIterator[Chunk | Part]:
         """Call it once the pages have been read."""
         log = Log(self._catalog.store)
         try:
-            recordings = await log.recordings()
+            recordings = await self._recordings(with_earlier)
         except CacheDamaged as error:
             self._damaged(str(error))
             return
-        if (as_of := self._catalog.as_of) is not None:
-            recordings = [recording for recording in recordings if recording.ended <= as_of]
-        for recording in recordings if with_earlier else last_runs(recordings):
+        for recording in recordings:
             for part in recording.parts:
                 try:
                     async for record in read_part(log, part, self._keys):

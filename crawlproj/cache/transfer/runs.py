@@ -1,10 +1,11 @@
 """Carries the exchanges of runs into another cache, directly or through an export."""
 
+import sqlite3
 from collections.abc import AsyncIterator, Container
 from dataclasses import replace
 from typing import NamedTuple
 
-from crawlproj.cache.exchanges.codec import key_of
+from crawlproj.cache.exchanges.codec import body_name_of, key_of
 from crawlproj.cache.exchanges.log import Log
 from crawlproj.cache.exchanges.records import Part, Recording
 
@@ -29,6 +30,25 @@ async def read_part(
             number, taken = number + 1, taken + len(kept)
     if taken:
         yield replace(part, exchanges=taken, has_gaps=part.has_gaps or not is_whole)
+
+
+class NeededBodies:
+    """The versions that some runs got. They are listed in a temporary file."""
+
+    def __init__(self) -> None:
+        self._db = sqlite3.connect("")
+        self._db.execute("CREATE TABLE bodies (key, name, PRIMARY KEY (key, name)) WITHOUT ROWID")
+
+    async def add(self, log: Log, recordings: list[Recording]) -> None:
+        for part in (part for recording in recordings for part in recording.parts):
+            async for rows in log.chunks(part):
+                pairs = [(key_of(row), body_name_of(row)) for row in rows]
+                self._db.executemany("INSERT OR IGNORE INTO bodies VALUES (?, ?)", pairs)
+
+    def of(self, key: bytes) -> set[bytes]:
+        return {
+            name for (name,) in self._db.execute("SELECT name FROM bodies WHERE key = ?", [key])
+        }
 
 
 class RunImporter:

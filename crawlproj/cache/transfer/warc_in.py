@@ -173,6 +173,7 @@ def _restored(page: Imported, extra: dict[str, Any]) -> Imported:
             step=str(extra["step"]),
             no_reuse=str(extra["no_reuse"]),
             sightings=[t for t in map(float, extra["sightings"]) if stored < t < validated],
+            put_in=float(extra.get("put_in", 0)),
             repeats=int(extra["repeats"]),
             ended=float(extra["ended"]),
             outdated=bool(extra.get("outdated")),

@@ -16,7 +16,7 @@ from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 
 from crawlproj.cache.middleware import CacheMiddleware
-from crawlproj.cache.steps import has_password
+from crawlproj.cache.session.logins import is_login
 from crawlproj.run import rows
 from crawlproj.run.outcome import JOB_STAGE_FILE, Tally, abort, outcome_of
 from crawlproj.run.record import findings
@@ -240,10 +240,6 @@ def is_recorded(crawler: Crawler) -> bool:
     """A look at the past or at one page says nothing about the site today."""
     settings = crawler.settings
     return not (settings[OFF_RECORD] or is_tool(settings) or read_as_of(settings) is not None)
-
-
-def is_login(request: Request) -> bool:
-    return bool(request.body) and has_password(request)
 
 
 def _is_ours(pipeline: object) -> bool:

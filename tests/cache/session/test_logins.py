@@ -45,7 +45,7 @@ def crawl(foreign, site):
 
     def form(hit):
         tokens.add(token := secrets.token_hex(4))
-        return f'<input name=k value="{token}">'
+        return f'<form><input type=hidden name=k value="{token}"><input type=password>'
 
     def login(hit):
         sent = dict(parse_qsl(hit.body.decode()))
@@ -94,8 +94,8 @@ def test_offline_a_users_page_is_not_given_to_a_run_without_the_login(crawl):
 
 @pytest.mark.parametrize(
     ("options", "statuses"),
-    [({}, [200, 200]), ({"target": "/vote", "field": "note"}, [403, 200, 200])],
-    ids=["a login, before it is sent", "another form, once it is refused"],
+    [({}, [200, 200]), ({"target": "/vote", "field": "note"}, [200, 200])],
+    ids=["a login", "another form"],
 )
 def test_a_form_that_came_from_the_cache_is_fetched_again(crawl, site, foreign, options, statuses):
     async def forget_where_it_led(store):
@@ -156,8 +156,9 @@ def test_a_link_to_the_page_itself_is_no_poll(foreign, site):
             def parse(self, response):
                 yield response.follow("/")
     """)
-    foreign.crawl("mine")
-    assert site.paths() == ["/"]
+    for _ in range(2):
+        foreign.crawl("mine")
+    assert site.paths() == ["/", "/"]
 
 
 @pytest.mark.parametrize("old", ["file", "copy", "neither"])

@@ -9,7 +9,7 @@ from scrapy.exceptions import NotConfigured
 from crawlproj.cache.middleware.downloader import CacheMiddleware
 
 
-class Companion:
+class HelperMiddleware:
     """A middleware that works for the cache from another place in the chain."""
 
     def __init__(self, crawler: Crawler) -> None:
