@@ -26,7 +26,8 @@ class Notes(TypedDict, total=False):
 
     # Why the cache has made it, if it has.
     purpose: Literal["catch up", "rebuild"]
-    wanted: list[Any]  # For a rebuild: describes the request to build again.
+    # For a rebuild: describes the request to build again, and then any that this one is to build.
+    wanted: list[list[str]]
     cookies_then: dict[str, str]  # For a catch-up: those that the page was asked for with.
     is_rebuilt: bool
     is_postponed: bool

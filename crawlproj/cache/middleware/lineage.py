@@ -8,7 +8,7 @@ from scrapy.http import Response
 
 from crawlproj.cache.middleware import redirects
 from crawlproj.cache.middleware.helper import HelperMiddleware
-from crawlproj.cache.notes import notes_of
+from crawlproj.cache.notes import note, notes_of
 from crawlproj.cache.session import rebuild
 from crawlproj.utils import clock
 
@@ -39,11 +39,13 @@ class LineageMiddleware(HelperMiddleware):
             return
         lineage = self.cache.session.lineage
         call, wanted = lineage.current_call(), notes_of(response.request).get("wanted")
-        async for value in rebuild.only_wanted(result, wanted) if wanted else result:
+        async for value in rebuild.only_wanted(result, wanted[0]) if wanted else result:
             if isinstance(value, Request):
                 lineage.note_yielded(value, call)
                 if wanted:
                     redirects.pass_filter_once(value)
+                if wanted and wanted[1:]:  # Its own items have been given too.
+                    note(value, purpose="rebuild", wanted=wanted[1:])
             yield value
         if call is not lineage.outside:
             call.is_running = False

@@ -101,7 +101,8 @@ class Downloads:
 
     async def _value_now(self, token: Token) -> str | None:
         """What the fresh copy of its page has in its place. None if the place has gone."""
-        if not (page := self._pages.get(token.page)):
+        page = self._pages.get(token.page)
+        if not page or not page.is_caught_up:  # A middleware adds it to that page's download too.
             return token.text
         if (token.page, token.text) not in self._values:
             fresh = await self._fresh_copy(page)

@@ -28,7 +28,8 @@ def maker_of(request: Request, pages: StoredPages) -> StoredPage | None:
 def page_request(request: Request, maker: StoredPage) -> Request:
     """The request for the page, whose callback then gives only the new `request`."""
     again = maker.request.replace(dont_filter=True, priority=request.priority + 1)
-    note(again, purpose="rebuild", wanted=[request.method, *_describe(request)])
+    wanted = [[request.method, *_describe(request)], *notes_of(request).get("wanted", ())]
+    note(again, purpose="rebuild", wanted=wanted)
     return again
 
 

@@ -1,14 +1,16 @@
 """The pages that a crawl took from the cache, and that it may yet have to download."""
 
 import asyncio
+import json
 import secrets
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http.request import NO_CALLBACK
 
@@ -19,11 +21,14 @@ from crawlproj.cache.keys.traits import sent_cookies
 from crawlproj.cache.notes import Notes, note, notes_of, set_notes
 from crawlproj.cache.session.tokens import tokens_of
 from crawlproj.utils.crawl_state import state_of
+from crawlproj.utils.errors import SetupError
+from crawlproj.utils.files import write_file
 from crawlproj.utils.scrapy_internals import as_from_scrapy_itself
 from crawlproj.utils.text import describe, redact
 
 _CATCH_UP = -1  # The position of such a download among its page's children.
 _RECENT_MAKERS = 10_000
+_JOB_FILE, _JOB_VERSION = "cache-pages.json", 1
 
 
 class CatchUpFailed(Exception):
@@ -42,6 +47,22 @@ class StoredPage:
     fresh: Ref | None = None  # The entry that the download has been stored as.
     download: "asyncio.Task[str] | None" = None  # It gives the cause of any failure.
 
+    def described(self) -> dict[str, Any]:
+        """As JSON, for another process."""
+        request = self.request
+        return {
+            "url": request.url,
+            "method": request.method,
+            "headers": header_pairs(request.headers),
+            "body": request.body.decode("latin-1"),
+            "meta": {k: v for k, v in request.meta.items() if isinstance(v, str | int | float)},
+            "notes": notes_of(request),
+            "is_redirect": self.is_redirect,
+            "served": self.served,
+            "is_caught_up": self.is_caught_up,
+            "fresh": self.fresh and self.fresh.as_json(),
+        }
+
 
 class StoredPages:
     """A page is forgotten with the last request that names it, if the queue is in memory."""
@@ -57,6 +78,8 @@ class StoredPages:
         self._kept: list[StoredPage] = []
         self._makers: LRUCache[str, StoredPage] = LRUCache(_RECENT_MAKERS)
         self._state.listen("stored page", self._receive)
+        if settings["JOBDIR"] and not self._state.send:  # Only ProjectAddon saves that state.
+            self._resume(Path(settings["JOBDIR"], _JOB_FILE))
 
     def add(self, request: Request, notes: Notes, *, is_redirect: bool = False) -> StoredPage:
         """`notes` are those that the request had before it was answered."""
@@ -138,23 +161,24 @@ class StoredPages:
         if pages:
             self._holders[request] = pages
 
+    def _resume(self, path: Path) -> None:
+        def pause(reason: str) -> None:
+            path.unlink(missing_ok=True)
+            if self._kept and reason != "finished":
+                pages = {page.id: page.described() for page in self._kept}
+                write_file(path, json.dumps({"version": _JOB_VERSION, "pages": pages}).encode())
+
+        self._crawler.signals.connect(pause, signals.spider_closed, weak=False)
+        if path.exists():
+            saved = json.loads(path.read_bytes())
+            if saved["version"] != _JOB_VERSION:
+                raise SetupError(f"{path} was written by a newer release of crawlproj")
+            for page_id, said in saved["pages"].items():
+                self._receive(page_id, said)
+
     def _tell(self, page: StoredPage) -> None:
-        if not self._state.send:
-            return
-        request = page.request
-        said = {
-            "url": request.url,
-            "method": request.method,
-            "headers": header_pairs(request.headers),
-            "body": request.body.decode("latin-1"),
-            "meta": {k: v for k, v in request.meta.items() if isinstance(v, str | int | float)},
-            "notes": notes_of(request),
-            "is_redirect": page.is_redirect,
-            "served": page.served,
-            "is_caught_up": page.is_caught_up,
-            "fresh": page.fresh and page.fresh.as_json(),
-        }
-        self._state.set("stored page", page.id, said)
+        if self._state.send:
+            self._state.set("stored page", page.id, page.described())
 
     def _receive(self, page_id: str, said: dict[str, Any]) -> None:
         if not (page := self.get(page_id)):

@@ -17,7 +17,9 @@ from crawlproj.cache.notes import notes_of
 Part = Literal["url", "body", "header", "cookie"]
 
 _TOKEN_NAME = re.compile(
-    rf"{CSRF.pattern}|token|nonce|signature|viewstate|eventvalidation|form_?(key|build_id)", re.I
+    rf"{CSRF.pattern}|token|nonce|signature|viewstate|eventvalidation|form_?(key|build_id)"
+    r"|sess(ion)?[-_]?id",
+    re.I,
 )
 _SHORTEST = 6  # A shorter value is in any page by chance.
 

@@ -283,3 +283,70 @@ def test_a_logins_token_in_a_url_stands_for_the_login(crawl, site):
     first = crawl()
     assert (crawl(), site.paths()) == (first, ["/in"])
     assert crawl(**expired("/2")) == first == [{"page": "1"}, {"page": "2"}]
+
+
+GUEST = """
+    custom_settings = {"DOWNLOADER_MIDDLEWARES": {__name__ + ".Adder": 543}}
+    def parse(self, response):
+        self.token = response.json()["value"]
+        yield self.ask(response, "/list", self.listed)
+    def listed(self, response):
+        yield {"listed": response.text}
+        yield from (self.ask(response, f"/item/{n}", self.item) for n in range(4))
+    def item(self, response):
+        yield {"url": response.url.partition("?")[0], "text": response.text}
+    def ask(self, response, path, callback):
+        return response.follow(path + %s, callback)
+"""
+ADDER = """
+class Adder:
+    @classmethod
+    def from_crawler(cls, crawler):
+        cls.crawler = crawler
+        return cls()
+    def process_request(self, request):
+        if "?" not in request.url and (token := getattr(self.crawler.spider, "token", "")):
+            request.headers["X-Guest-Token"] = token
+"""
+
+
+def guest_site(project, site, query, refusal):
+    """A site that knows one guest at a time. Returns the function that makes it forget."""
+    known = {}
+
+    def greet(hit):
+        known["value"] = secrets.token_hex(12)
+        return json.dumps(known)
+
+    def answer(hit):
+        is_known = known["value"] in f"{hit.path} {hit.headers}"
+        return "welcome" if is_known else Reply("who?", refusal)
+
+    site.routes["/"], site.default = greet, answer
+    project.spiders(HEAD % "scrapy.Spider" + GUEST % query + ADDER)
+    return lambda: known.update(value="forgotten")
+
+
+@pytest.mark.parametrize(
+    ("query", "refusal"),
+    [("''", 200), ("'?sessionId=' + self.token", 200), ("'?s=' + self.token", 401)],
+    ids=["added by a middleware", "a session's id", "refused on two levels"],
+)
+def test_a_guests_lapsed_token_costs_no_row(crawl, project, site, query, refusal):
+    forget = guest_site(project, site, query, refusal)
+    first = crawl()
+    forget()
+    assert crawl(**expired("/item/[13]")) == first and len(first) == 5
+
+
+def test_a_paused_crawl_with_only_the_addon_renews_its_tokens(foreign, site):
+    forget = guest_site(foreign, site, "'?token=' + self.token", 200)
+    foreign.crawl("mine", site)
+    forget()
+    job = expired("/item/") | {"JOBDIR": "job", "CONCURRENT_REQUESTS": 1}
+    foreign.crawl("mine", site, "-o", "all.jsonl", CLOSESPIDER_ITEMCOUNT=1, **job)
+    assert len(foreign.lines("all.jsonl")) < 5
+    foreign.crawl("mine", site, "-o", "all.jsonl", **job)
+    texts = {row["url"]: row["text"] for row in foreign.lines("all.jsonl") if "url" in row}
+    assert list(texts.values()) == ["welcome"] * 4
+    assert not (foreign.folder / "job/cache-pages.json").exists()
