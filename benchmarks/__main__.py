@@ -19,6 +19,8 @@ MODULES = {
     "commands": "memory",
     "history": "history",
     "exchanges": "exchanges",
+    "year": "record",
+    "million": "record",
     "recompress": "history",
     "sites": "history",
     "incremental": "incremental",

@@ -98,6 +98,13 @@ def test_the_schedule_examples_run(project):
     run_examples(project, "schedule.md")
 
 
+def test_the_rows_examples_lead_to_a_charts_data(project, monkeypatch):
+    run_examples(project, "rows.md")
+    monkeypatch.chdir(project.folder)
+    exec(*blocks("rows.md", "python"), names := {})
+    assert [population for _, population in names["chart"]] == [16_249_798, 16_250_798]
+
+
 def test_the_history_examples_run(project, monkeypatch, capsys):
     run_examples(project, "history.md")
     monkeypatch.setenv("CRAWLPROJ_HTTPCACHE_URL", f"sqlite:///{project.cache_file}")

@@ -8,8 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from crawlproj.browse.visit import link
-from crawlproj.run.record.stage import is_key_by_content
-from crawlproj.utils.text import count, duration, printable, size
+from crawlproj.run.tables.items import is_key_by_content
+from crawlproj.utils.text import at_difference, count, duration, printable, size
 
 _URL = re.compile(r"https?://[^\s,]+(?:,[^\s,]+)*(?<![:.)])")
 
@@ -27,9 +27,19 @@ def _local_time(seconds: float) -> str:
         return "?"
 
 
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def _cut(value: object, length: int = 300) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = _text(value)
     return text if len(text) <= length else f"{text[:length]}…"
+
+
+def _differing(pair: tuple[object, object]) -> list[str | None]:
+    """An old and a new value, cut to the part that differs."""
+    texts = at_difference(_text(pair[0]), _text(pair[1]), 280)
+    return [None if value is None else text for value, text in zip(pair, texts, strict=True)]
 
 
 TEMPLATES = Environment(
@@ -49,5 +59,6 @@ TEMPLATES.filters.update(
     duration=duration,
     time=_local_time,
     cut=_cut,
+    differing=_differing,
     urls=_URL.findall,
 )

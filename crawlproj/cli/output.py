@@ -6,8 +6,6 @@ from typing import Any
 
 from crawlproj.utils.text import printable
 
-_LONGEST_VALUE = 100
-
 
 def print_fields(fields: dict[str, Any]) -> None:
     rows = [
@@ -27,9 +25,15 @@ def table(
     from tabulate import tabulate
 
     cells = [[printable(cell) for cell in row] for row in rows]
+    headers = [printable(header) for header in headers]
     sides = ["left"] * text_columns
     return tabulate(
-        cells, headers, "plain", disable_numparse=True, colglobalalign="right", colalign=sides
+        cells,
+        [*map(printable, headers)],
+        "plain",
+        disable_numparse=True,
+        colglobalalign="right",
+        colalign=sides,
     ).splitlines()
 
 
@@ -45,9 +49,3 @@ class JsonArray:
 
     def close(self, end: str = "\n") -> None:
         print("[]" if self._is_empty else "\n]", end=end)
-
-
-def short(value: object) -> str:
-    """A value as it would be written in JSON, cut to fit a line."""
-    text = "(empty)" if value is None else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."

@@ -11,7 +11,7 @@ from scrapy.crawler import Crawler, CrawlerProcessBase
 from crawlproj.cli.filters import filter_of
 from crawlproj.cli.output import JsonArray
 from crawlproj.cli.summary import Reporter
-from crawlproj.reparse.diff import DiffPipeline, short
+from crawlproj.reparse.diff import DiffPipeline, shown
 from crawlproj.reparse.launch import reparse
 from crawlproj.reparse.options import Options
 from crawlproj.run.launch import create_crawler
@@ -108,8 +108,8 @@ def _print_text(diff: DiffPipeline, narrowed: str) -> bool:
     fields: defaultdict[str, Tally] = defaultdict(Tally)
     for kind, key, changes in diff.differences():
         rows[kind].add(key)
-        for _, field, old, new in changes:
-            fields[f"{field} changed"].add(f"{key}: {short(old)} -> {short(new)}")
+        for change in changes:
+            fields[f"{change.field} changed"].add(shown(change))
     added, gone, changed = rows.values()
     print(
         printable(f"Against {diff.source.name}: {count(added.count, 'row')} added, ")
@@ -119,9 +119,9 @@ def _print_text(diff: DiffPipeline, narrowed: str) -> bool:
         print(f"Rows that are gone are not shown, since {narrowed}.")
     for title, tally in ({"added": added, "gone": gone} | fields).items():
         if tally.count:
-            shown = tally.examples[:_SHOWN_CHANGES]
+            first = tally.examples[:_SHOWN_CHANGES]
             print(printable(f"{title}: {count(tally.count, 'row')}"))
-            print(*(printable(f"  {example}") for example in shown), sep="\n")
-            if tally.count > len(shown):
-                print(f"  and {tally.count - len(shown):,} more (--json lists them all)")
+            print(*(printable(f"  {example}") for example in first), sep="\n")
+            if tally.count > len(first):
+                print(f"  and {tally.count - len(first):,} more (--json lists them all)")
     return any(tally.count for tally in rows.values())

@@ -20,6 +20,8 @@ class Command(ScrapyCommand):
         add = parser.add_argument
         add("--since", metavar="WHEN", help="each run after a date, a time, an age or a run")
         add("--until", metavar="WHEN", help="end with the last run by then (default: the latest)")
+        add("--net", action="store_true", help="with --since, only the change from start to end")
+        add("--table", metavar="NAME", help="only the rows of this item class")
         add("--key", metavar="VALUE", help="only the row with this key")
         add("--json", action="store_true", help="print one JSON object a line")
         add(
@@ -31,8 +33,8 @@ class Command(ScrapyCommand):
         )
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
+        from crawlproj.cli.changes import show_changes
         from crawlproj.cli.frame import exit_code_of
-        from crawlproj.cli.runs import show_changes
 
         if len(args) != 1:
             raise UsageError(f"Name one spider. Got: {' '.join(args) or 'none'}")

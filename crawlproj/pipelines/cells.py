@@ -1,5 +1,6 @@
 """Writes a value as the text of a CSV cell."""
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -49,6 +50,16 @@ def cell(value: Any, excel: bool) -> str:
 
 def unguarded(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
+
+
+def nested_items(text: str) -> list[Any]:
+    """Read a cell that holds a nested item, or a list of them. Raise ValueError for any other."""
+    items, place = [], 0
+    while place < len(text):
+        item, end = json.JSONDecoder().raw_decode(text, place)
+        items.append(item)
+        place = end + len("|")
+    return items
 
 
 def _text(value: Any) -> str:

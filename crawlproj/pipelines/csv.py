@@ -1,8 +1,6 @@
-"""Writes OUTPUT_DIR/<spider>.csv, and replaces it only with a crawl that lost nothing."""
+"""Writes a CSV for each table, and replaces it only with a crawl that lost nothing."""
 
-import csv
 import glob
-import os
 import sqlite3
 import tempfile
 import uuid
@@ -13,11 +11,14 @@ from typing import Any, Self
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from crawlproj.pipelines.cells import cell, cells_of, serialized_row
+from crawlproj.pipelines.cells import cells_of, serialized_row
+from crawlproj.pipelines.csv_file import header_of, write_csv
 from crawlproj.pipelines.spool import Spool
 from crawlproj.run.outcome import JOB_ROWS_FILE, OUTPUT_FAILED, abort, outcome_of
 from crawlproj.run.record.recorder import RunRecorder
-from crawlproj.run.rows import content_key, key_field, key_of, output_path, shared_path
+from crawlproj.run.rows import content_key, output_path, shared_path
+from crawlproj.run.tables.keys import key_of
+from crawlproj.run.tables.layout import layout_of
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import read_flag
 from crawlproj.utils.text import count
@@ -29,7 +30,7 @@ class CsvPipeline:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._outcome = crawler, outcome_of(crawler)
         self._excel = read_flag(crawler.settings, "CSV_EXCEL", True)
-        self._key_field = key_field(crawler)
+        self._layout = layout_of(crawler)
         self._path = output_path(crawler, ".csv")
         self._spool: Spool | None = None
         self._broken = False
@@ -64,12 +65,12 @@ class CsvPipeline:
 
     async def process_item(self, item: Any) -> Any:
         assert self._spool is not None
-        row = serialized_row(item)
-        key = key_of(row, self._key_field)
+        placed, row = self._layout.place(item), serialized_row(item)
+        key = key_of(row, placed.kind.key)
         if key is None and self._outcome.shared:  # A shared queue may deliver a page twice.
             key = content_key(row)
         try:
-            self._spool.add(None if key is None else str(key), cells_of(row, self._excel))
+            self._spool.add(placed.kind, key, placed.rank, cells_of(row, self._excel))
         except sqlite3.Error as error:
             self._stop(error)
         return item
@@ -94,10 +95,12 @@ class CsvPipeline:
         finished = reason == "finished"
         try:
             spool.flush()
+            if not recorder and (rivalry := spool.items.rivalry()):
+                self._outcome.note("keys", "\n".join(rivalry))
             # Of the workers that share a spool, the first to finish writes the file for all.
             with spool.locked():
                 if (note := spool.fact("published")) is None:
-                    note = self._write(
+                    note = self._write_all(
                         spool, self._outcome.why_partial(OUTPUT_FAILED if self._broken else reason)
                     )
                     if finished:
@@ -118,17 +121,30 @@ class CsvPipeline:
                 with suppress(OSError):
                     leftover.unlink()
 
-    def _write(self, spool: Spool, why_partial: str) -> str:
-        """Return the line for the summary."""
-        partial = self._path.with_suffix(".partial.csv")
-        untouched = f" {self._path} is unchanged." if self._path.exists() else ""
-        if not (number := len(spool)):
+    def _write_all(self, spool: Spool, why_partial: str) -> str:
+        """Return the lines for the summary."""
+        if not (tables := spool.tables()):
+            untouched = f" {self._path} is unchanged." if self._path.exists() else ""
             return "" if self._outcome.shared else f"No rows were written.{untouched}"
-        rows, target = count(number, "row"), partial if why_partial else self._path
+        if self._layout.keys.has_table_per_class and not why_partial:
+            # The file of a class that has no item today must not keep its earlier rows.
+            known = [*self._layout.keys.columns, *getattr(self._outcome.run, "tables", ())]
+            tables = dict.fromkeys(known, 0) | tables
+        lines = [self._write(spool, *pair, why_partial) for pair in tables.items()]
+        return "\n".join(filter(None, lines))
+
+    def _write(self, spool: Spool, table: str, number: int, why_partial: str) -> str:
+        path = output_path(self._crawler, ".csv", table)
+        columns = spool.columns(table) or self._layout.keys.columns.get(table) or header_of(path)
+        if not columns and not number:
+            return ""
+        partial = path.with_suffix(".partial.csv")
+        untouched = f" {path} is unchanged." if path.exists() else ""
+        rows, target = count(number, "row"), partial if why_partial else path
         written = target.with_name(f"{target.stem}.{uuid.uuid4().hex[:8]}.csv")
         hidden = written.with_name(f".{written.name}.tmp")
         try:
-            self._write_file(spool, hidden)
+            write_csv(hidden, columns, (cells for _, cells in spool.rows(table)), excel=self._excel)
         except BaseException:
             hidden.unlink(missing_ok=True)
             raise
@@ -142,16 +158,7 @@ class CsvPipeline:
             return f"Partial output: {partial} ({rows}), since {why_partial}.{untouched}"
         with suppress(OSError):
             partial.unlink()
-        return f"Output: {self._path} ({rows})"
-
-    def _write_file(self, spool: Spool, path: Path) -> None:
-        encoding = "utf-8-sig" if self._excel else "utf-8"
-        with path.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
-            writer, columns = csv.writer(file), spool.columns()
-            writer.writerow([cell(name, self._excel) for name in columns])
-            writer.writerows(map(cells.get, columns) for _, cells in spool.rows())
-            file.flush()
-            os.fsync(file.fileno())
+        return f"Output: {path} ({rows})"
 
     def _stop(self, error: sqlite3.Error) -> None:
         if not self._broken:

@@ -15,9 +15,11 @@ from uuid import UUID
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
+from crawlproj.pipelines.ids import Ids
 from crawlproj.run import rows
 from crawlproj.run.outcome import outcome_of
 from crawlproj.run.rows import Row
+from crawlproj.run.tables.layout import layout_of
 from crawlproj.utils.errors import DatabaseError, DatabaseUnavailable, SetupError
 from crawlproj.utils.settings import read_number, read_output_date, server_url
 from crawlproj.utils.text import count, describe, redact_server, storable
@@ -34,19 +36,22 @@ _PROBE_SECS = 30
 class Keyed(NamedTuple):
     key: str | int
     row: Row
+    table: str = ""  # Its name in the database.
 
 
 class DatabasePipeline(ABC):
     setting: ClassVar[str]
     backend: ClassVar[str]
+    id_field: ClassVar[str] = ""  # In which an item may bring an id of its own.
 
     def __init__(self, crawler: Crawler) -> None:
         self.url = server_url(crawler.settings, self.setting)
         if not self.url or read_output_date(crawler.settings) is not None:
             raise NotConfigured
+        self._layout, self._ids = layout_of(crawler), Ids(crawler)
         self.table = rows.table_name(crawler)
+        self._written: dict[str, None] = {}
         self._crawler, self._outcome = crawler, outcome_of(crawler)
-        self._key_field = rows.key_field(crawler)
         self._retry_secs = read_number(crawler.settings, "OUTPUT_RETRY_SECS", 60)
         self._rejects = rows.output_path(crawler, f".{self.backend.lower()}-failed.jsonl")
         self._batch: list[Keyed] = []
@@ -66,7 +71,10 @@ class DatabasePipeline(ABC):
 
     @abstractmethod
     async def upsert(self, batch: list[Keyed]) -> None:
-        """Raise `DatabaseUnavailable` if the server is away, and anything else for a bad row."""
+        """Raise `DatabaseUnavailable` if the server is away, and anything else for a bad row.
+
+        All rows of the batch are for one table.
+        """
 
     @abstractmethod
     async def disconnect(self) -> None: ...
@@ -80,11 +88,12 @@ class DatabasePipeline(ABC):
             self._ticker = asyncio.create_task(self._flush_now_and_then())
 
     async def process_item(self, item: Any) -> Any:
-        row = rows.plain(rows.row_of(item))
-        key = rows.key_of(row, self._key_field)
-        self._batch.append(
-            Keyed(_storable(rows.content_key(row) if key is None else key), _storable(row))
-        )
+        placed = self._layout.place(item)
+        if self.id_field and placed.row.get(self.id_field):
+            placed = placed._replace(key=placed.row[self.id_field])
+        if (key := self._ids.of(placed)) is not None:
+            table = self._name_of(placed.kind.table)
+            self._batch.append(Keyed(_storable(key), _storable(rows.plain(placed.row)), table))
         if len(self._batch) >= _BATCH:
             await self.flush()
         return item
@@ -92,16 +101,16 @@ class DatabasePipeline(ABC):
     async def flush(self) -> None:
         async with self._lock:
             batch, self._batch = self._batch, []
-            if batch:
-                await self._store(batch)
+            for table in dict.fromkeys(each.table for each in batch):
+                await self._store([each for each in batch if each.table == table])
 
     async def close_spider(self) -> None:
         self._closing.set()
         if self._ticker:
             await self._ticker
             await self.flush()
-            place = f"{self.table} in {self.backend} at {redact_server(self.url)}"
-            if self._crawler.stats.get_value(f"{self.backend.lower()}/stored"):
+            place = f"{', '.join(self._written)} in {self.backend} at {redact_server(self.url)}"
+            if self._written:
                 self._outcome.note(self.backend, f"Output: {place}")
         await self.disconnect()
         if self._rejected:
@@ -109,6 +118,12 @@ class DatabasePipeline(ABC):
                 f"{count(self._rejected, 'item')} could not be stored in {self.backend}, and went "
                 f"to {self._rejects} instead. The first cause: {self._first_cause}"
             )
+
+    def declared_tables(self) -> list[str]:
+        return [self._name_of(table) for table in self._layout.keys.declared()]
+
+    def _name_of(self, table: str) -> str:
+        return f"{self.table}_{table}" if table else self.table
 
     async def _flush_now_and_then(self) -> None:
         while not self._closing.is_set():
@@ -131,6 +146,7 @@ class DatabasePipeline(ABC):
                 else:  # Halve the batch until the bad row stands alone.
                     pending += [part[len(part) // 2 :], part[: len(part) // 2]]
             else:
+                self._written[part[0].table] = None
                 self._crawler.stats.inc_value(f"{self.backend.lower()}/stored", len(part))
 
     async def _upsert_patiently(self, batch: list[Keyed]) -> None:
@@ -142,7 +158,7 @@ class DatabasePipeline(ABC):
             while True:
                 try:
                     seen = {LAST_SEEN: datetime.now(UTC)}
-                    await self.upsert([Keyed(key, row | seen) for key, row in batch])
+                    await self.upsert([each._replace(row=each.row | seen) for each in batch])
                 except DatabaseUnavailable as error:
                     if time.monotonic() >= deadline or not engine.running:
                         self._gave_up = time.monotonic(), str(error)
@@ -162,14 +178,14 @@ class DatabasePipeline(ABC):
     def _reject(self, batch: list[Keyed], cause: str) -> None:
         try:
             self._rejects.parent.mkdir(parents=True, exist_ok=True)
-            text = "".join(rows.to_json(row) + "\n" for _, row in batch)
+            text = "".join(rows.to_json(each.row) + "\n" for each in batch)
             with self._rejects.open("ab", buffering=0) as file:  # One write: workers share it.
                 data = memoryview(text.encode(errors="backslashreplace"))
                 while data:
                     data = data[file.write(data) :]
                 os.fsync(file.fileno())
         except OSError as error:
-            for key, _ in batch:
+            for key, *_ in batch:
                 self._outcome.lose(f"item {key}", f"{cause}; can't write {self._rejects}: {error}")
             return
         self._rejected += len(batch)

@@ -18,6 +18,7 @@ class MongoPipeline(DatabasePipeline):
     is_built_in = True
     setting = "MONGO_URL"
     backend = "MongoDB"
+    id_field = "_id"
     _mongo: "Mongo | None" = None
 
     async def connect(self) -> None:
@@ -32,12 +33,9 @@ class MongoPipeline(DatabasePipeline):
         from crawlproj.utils.mongo import ReplaceOne
 
         assert self._mongo
-        updates = [
-            ReplaceOne({"_id": row.get("_id") or key}, _document(row), upsert=True)
-            for key, row in batch
-        ]
+        updates = [ReplaceOne({"_id": key}, _document(row), upsert=True) for key, row, _ in batch]
         async with self._mongo.watched():
-            await self._mongo.db[self.table].bulk_write(updates)
+            await self._mongo.db[batch[0].table].bulk_write(updates)
 
     async def disconnect(self) -> None:
         if self._mongo:
@@ -45,7 +43,7 @@ class MongoPipeline(DatabasePipeline):
 
 
 def _document(row: dict[str, Any]) -> dict[str, Any]:
-    return {name: _native(value) for name, value in row.items() if value or name != "_id"}
+    return {name: _native(value) for name, value in row.items() if name != "_id"}
 
 
 def _native(value: Any) -> Any:

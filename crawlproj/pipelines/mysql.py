@@ -1,5 +1,6 @@
 """Upserts items into MySQL or MariaDB."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from crawlproj.pipelines.database import DatabasePipeline, Keyed
@@ -16,18 +17,26 @@ class MysqlPipeline(DatabasePipeline):
     is_built_in = True
     setting = "MYSQL_URL"
     backend = "MySQL"
-    _target: "Table | None" = None
 
     async def connect(self) -> None:
-        from crawlproj.pipelines.mysql_table import Table
-
-        self._target = Table(self.url, self.table, _TIMEOUT_SECS)
-        await self._target.open()
+        for name in self.declared_tables():
+            await self._open(name)
 
     async def upsert(self, batch: list[Keyed]) -> None:
-        assert self._target
-        await self._target.upsert(batch)
+        await (await self._open(batch[0].table)).upsert(batch)
 
     async def disconnect(self) -> None:
-        if self._target:
-            await self._target.close()
+        for target in self._targets.values():
+            await target.close()
+
+    @cached_property
+    def _targets(self) -> dict[str, "Table"]:
+        return {}
+
+    async def _open(self, name: str) -> "Table":
+        from crawlproj.pipelines.mysql_table import Table
+
+        if name not in self._targets:
+            self._targets[name] = Table(self.url, name, _TIMEOUT_SECS)
+        await self._targets[name].open()
+        return self._targets[name]

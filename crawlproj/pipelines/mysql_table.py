@@ -32,7 +32,8 @@ class Table:
         self._largest_statement = 0
 
     async def open(self) -> None:
-        await self._client.run(self._create)
+        if _KEY not in self._columns:
+            await self._client.run(self._create)
         if _KEY not in self._columns:
             raise SetupError(
                 f"The MySQL table {self._name} exists, but has no {_KEY} column, so it is not one "
@@ -75,8 +76,8 @@ class Table:
         self._fields = [name for name, _, note in found if note in (_FIELD, _UNTYPED)]
 
     def _upsert(self, cursor: Cursor, batch: list[Keyed]) -> None:
-        names = list(dict.fromkeys(name for _, row in batch for name in row))
-        samples = dict.fromkeys((name, kind_of(v)) for _, row in batch for name, v in row.items())
+        names = list(dict.fromkeys(name for each in batch for name in each.row))
+        samples = dict.fromkeys((n, kind_of(v)) for each in batch for n, v in each.row.items())
         if not any(
             kind in NOT_FOR_ALL_NUMBERS or self._changes(name, kind) for name, kind in samples
         ):
@@ -105,7 +106,7 @@ class Table:
         tail = f" ON DUPLICATE KEY UPDATE {updates}" % ()
         rows = [
             cursor.mogrify(marks, [_hash(key), *(self._value(n, row.get(n)) for n in names)])
-            for key, row in batch
+            for key, row, _ in batch
         ]
         statement = head + ", ".join(rows) + tail
         # The server would close the connection, which looks like an outage. A refusal has the

@@ -7,41 +7,48 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from crawlproj.run.tables.items import Items
+from crawlproj.run.tables.keys import MAIN_TABLE, Kind
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import storable
 
-_VERSION = 1
+_VERSION = 2
 _BUFFERED_ROWS = 500
 _BUFFERED_SIZE = 4_000_000
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Spool:
-    """One row for each key, on disk. Several processes can share a spool that has a path."""
+    """The rows of each table, on disk. Several processes can share a spool that has a path."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
-        self._buffer: list[tuple[str | None, str]] = []
+        self._buffer: list[tuple[str, str, str | None, int, str]] = []
         self._buffered_size = 0
-        self._columns: dict[str, None] = {}
+        self._columns: dict[str, dict[str, None]] = {}
         # With no name, SQLite makes a temporary file that even a killed process doesn't leave.
         self._db = sqlite3.connect(path or "", timeout=600, isolation_level=None)
         with self.locked():
             self._db.execute("CREATE TABLE IF NOT EXISTS facts (name PRIMARY KEY, value)")
             self.remember("version", _VERSION)
-            if self.fact("version") != _VERSION:
+            if (version := self.fact("version")) not in (1, _VERSION):
                 raise SetupError(f"{path} was written by a newer release of crawlproj")
-            self._db.execute("CREATE TABLE IF NOT EXISTS columns (name TEXT UNIQUE)")
-            self._db.execute("CREATE TABLE IF NOT EXISTS rows (key TEXT UNIQUE, cells TEXT)")
+            self._db.execute(
+                "CREATE TABLE IF NOT EXISTS names (table_name, name, UNIQUE (table_name, name))"
+            )
+            self.items = Items(self._db)
+            if version == 1:
+                self._migrate()
             self.remember("id", uuid.uuid4().hex)
         self.id = str(self.fact("id"))
 
-    def add(self, key: str | None, cells: dict[str, str]) -> None:
-        """A row replaces an earlier one with its key. Rows with no key all stay."""
-        if not cells.keys() <= self._columns.keys():
-            self._columns.update(dict.fromkeys(cells))
-        text = _to_json(cells)
-        self._buffer.append((key and storable(key), text))
+    def add(self, kind: Kind, key: object, rank: int, cells: dict[str, str]) -> None:
+        """Of the rows of one class and key, the one of the highest rank stays."""
+        columns = self._columns.setdefault(kind.table, {})
+        if not cells.keys() <= columns.keys():
+            columns.update(dict.fromkeys(cells))
+        text, stored_key = _to_json(cells), None if key is None else storable(str(key))
+        self._buffer.append((kind.table, kind.name, stored_key, rank, text))
         self._buffered_size += len(text)
         if len(self._buffer) >= _BUFFERED_ROWS or self._buffered_size > _BUFFERED_SIZE:
             self.flush()
@@ -49,23 +56,25 @@ class Spool:
     def flush(self) -> None:
         if self._buffer:
             with self.locked():
-                names = [(_to_json(name),) for name in self._columns]
-                self._db.executemany("INSERT OR IGNORE INTO columns VALUES (?)", names)
-                self._db.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", self._buffer)
+                for table, columns in self._columns.items():
+                    names = [(table, _to_json(name)) for name in columns]
+                    self._db.executemany("INSERT OR IGNORE INTO names VALUES (?, ?)", names)
+                self.items.add(self._buffer)
             self._buffer, self._buffered_size = [], 0
 
-    def columns(self) -> list[str]:
-        return [
-            json.loads(n) for (n,) in self._db.execute("SELECT name FROM columns ORDER BY rowid")
-        ]
+    def tables(self) -> dict[str, int]:
+        """With their numbers of rows."""
+        return dict(self._db.execute("SELECT table_name, count(*) FROM items GROUP BY 1"))
 
-    def rows(self) -> Iterator[tuple[str | None, dict[str, str]]]:
+    def columns(self, table: str = MAIN_TABLE) -> list[str]:
+        sql = "SELECT name FROM names WHERE table_name = ? ORDER BY rowid"
+        return [json.loads(name) for (name,) in self._db.execute(sql, [table])]
+
+    def rows(self, table: str = MAIN_TABLE) -> Iterator[tuple[str | None, dict[str, str]]]:
         """In the order of their keys, so that the same rows always make the same file."""
-        for key, cells in self._db.execute("SELECT key, cells FROM rows ORDER BY key, rowid"):
+        sql = "SELECT key, data FROM items WHERE table_name = ? ORDER BY key, class, rowid"
+        for key, cells in self._db.execute(sql, [table]):
             yield key, json.loads(cells)
-
-    def __len__(self) -> int:
-        return int(self._db.execute("SELECT count(*) FROM rows").fetchone()[0])
 
     def fact(self, name: str) -> object:
         row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
@@ -80,6 +89,16 @@ class Spool:
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             yield
+
+    def _migrate(self) -> None:
+        self.items.take_over("cells", "rows")
+        for statement in (
+            "INSERT INTO names SELECT '', name FROM columns ORDER BY rowid",
+            "DROP TABLE rows",
+            "DROP TABLE columns",
+            f"UPDATE facts SET value = {_VERSION} WHERE name = 'version'",
+        ):
+            self._db.execute(statement)
 
     def close(self, *, delete: bool = False) -> None:
         self._db.close()

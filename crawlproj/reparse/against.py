@@ -4,19 +4,22 @@ import csv
 import io
 import json
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from scrapy.crawler import Crawler
 from scrapy.exporters import JsonLinesItemExporter
 
-from crawlproj.pipelines.cells import cell, serialized_row, unguarded
+from crawlproj.pipelines.cells import cell, nested_items, serialized_row, unguarded
 from crawlproj.reparse.options import options_of
 from crawlproj.reparse.spreadsheet import Sheet, readings
 from crawlproj.run import rows
 from crawlproj.run.record.runs import Run
 from crawlproj.run.rows import Row, is_filled
+from crawlproj.run.tables.layout import layout_of
+from crawlproj.run.tables.reading import Rows
+from crawlproj.run.tables.values import without
 from crawlproj.utils import runs_file
 from crawlproj.utils.errors import SetupError
 
@@ -35,6 +38,9 @@ class Source:
         """`fields` are those of the new rows."""
         raise NotImplementedError
 
+    def steady(self, row: Row, volatile: Collection[str]) -> Row:
+        return without(row, volatile)
+
     def text(self, value: Any) -> str:
         return cell(value, excel=False)
 
@@ -44,10 +50,11 @@ class Source:
 
 
 class CsvSource(Source):
-    def __init__(self, path: Path, *, is_exact: bool, known: Collection[str]) -> None:
+    def __init__(self, paths: list[Path], *, is_exact: bool, known: Collection[str]) -> None:
         """`known` are fields that the spider used to give. Their columns are no additions."""
-        super().__init__(path)
-        self._path, self._is_exact, self._known, self._decimal_comma = path, is_exact, known, False
+        super().__init__(", ".join(map(str, paths)))
+        self._paths, self._is_exact, self._known = paths, is_exact, known
+        self._decimal_comma = False
 
     def row_of(self, item: Any) -> Row:
         def text(value: Any) -> str:
@@ -61,8 +68,21 @@ class CsvSource(Source):
         }
 
     def rows(self, fields: Collection[str]) -> Iterator[Row]:
-        with _explained(self._path, "a CSV in UTF-8"):
-            sheet = Sheet(self._path, fields)
+        for path in self._paths:
+            yield from self._rows_in(path, fields)
+
+    def steady(self, row: Row, volatile: Collection[str]) -> Row:
+        row = {name: value for name, value in row.items() if name not in volatile}
+        for name in row.keys() & {path.partition(".")[0] for path in volatile}:
+            with suppress(ValueError):
+                nested = without({name: nested_items(self.text(row[name]))}, volatile)
+                row[name] = cell(nested[name], excel=False)
+        return row
+
+    def _rows_in(self, path: Path, fields: Collection[str]) -> Iterator[Row]:
+        with _explained(path, "a CSV in UTF-8"):
+            # With several files, one may be of a class that has no item now.
+            sheet = Sheet(path, [*fields, *self._known] if len(self._paths) > 1 else fields)
             self._decimal_comma = sheet.delimiter != ","
             if not self._is_exact:
                 self.ignored = [
@@ -122,25 +142,26 @@ class RunSource(Source):
         return {name: value if is_filled(value) else None for name, value in row.items()}
 
     def rows(self, fields: Collection[str]) -> Iterator[Row]:
-        sql = "SELECT data FROM rows WHERE series = ? AND good AND until_run IS NULL"
         with runs_file.reading(self._settings) as db:
-            yield from (
-                runs_file.from_json(data) for (data,) in db.execute(sql, [self._run.series])
-            )
+            yield from (self.row_of(each.row) for each in Rows(db, self._run).versions())
 
 
 def source_for(crawler: Crawler) -> Source:
     """The file that is named, or else the last CSV, or else the last good run's rows on record."""
     options = options_of(crawler)
     good = [run for run in options.runs if run.result == "good"]
-    path = options.against or rows.todays_path(crawler, ".csv")
+    keys = layout_of(crawler).keys
+    tables = [*keys.declared(), *(good[-1].tables if good and keys.has_table_per_class else ())]
+    paths = [rows.todays_path(crawler, ".csv", table) for table in dict.fromkeys(tables)]
+    paths = [options.against] if options.against else [*filter(Path.exists, paths)] or paths[:1]
+    path = paths[0]
     if good and not options.against and not path.exists():
         return RunSource(good[-1], crawler)
     with _explained(path, "readable"):
         path.open("rb").close()
     if path.suffix.lower() in (*_JSON_LINES, ".json"):
         return JsonSource(path, crawler)
-    return CsvSource(path, is_exact=not options.against, known=good[-1].fields if good else ())
+    return CsvSource(paths, is_exact=not options.against, known=good[-1].fields if good else ())
 
 
 def _json_or_text(line: str) -> Any:

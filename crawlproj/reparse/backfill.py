@@ -3,7 +3,7 @@
 import tempfile
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from crawlproj.run.record import checks
 from crawlproj.run.record.runs import Run
 from crawlproj.run.rows import OUTPUT_LABEL
 from crawlproj.run.summary import Summary
+from crawlproj.run.tables.keys import MAIN_TABLE
 from crawlproj.utils import scrapy_internals
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import FINAL_PRIORITY, has_named_feeds, read_flag
@@ -69,6 +70,8 @@ def backfill(
         taken = [(run, path) for run, path in files if run.number not in left_out]
         if not taken:
             raise SetupError(f"No run can be used. {outcome_of(writer).notes['left out']}")
+        if names := {name for run in replayed for name in run.tables if name}:
+            writer.settings.set("ITEM_KEY", dict.fromkeys(names), FINAL_PRIORITY)
         summary = launch.run(process, writer, {"files": taken})
     summary.counts["cached"] = sum(each.counts["cached"] for each in summaries.values() if each)
     return summary
@@ -85,14 +88,15 @@ def _why_left_out(
     assert summary
     if summary.lost.count > run.lost:
         return f"its replay lost {summary.lost.examples[0]}"
-    if not run.row_count:
+    if not run.row_count and not run.append_only:
         return "it gives no rows"
     good = [each for each in replayed if each.result == "good" and each.row_count]
     before = [each for each in good if each.number < run.number][-checks.RECENT_RUNS :]
     nearest, limits = before or good[: checks.RECENT_RUNS], checks.Limits.read(settings)
     if not read_flag(settings, "RUN_CHECKS", True):
         return ""
-    return "; ".join(map(str, checks.falls(run.row_count, run.fields, nearest, limits)))
+    falls = checks.falls(run.tables, nearest, limits, append_only=run.append_only)
+    return "; ".join(map(str, falls))
 
 
 def _name_left_out(writer: Crawler, causes: dict[int, str]) -> None:
@@ -112,16 +116,21 @@ class _Writer(Spider):
         yield
 
     async def _write(self, _: object) -> None:
+        for item in self._items():
+            await scrapy_internals.process_item(self.crawler, item, Response("data:,"))
+            if self.crawler.engine.needs_backout():
+                return
+
+    def _items(self) -> Iterator[dict[str, Any]]:
+        classes: dict[str, type] = {MAIN_TABLE: dict}  # A class's name chooses an item's table.
         for run, path in self.files:
             with closing(Spool(path)) as spool:
-                own = {"run": run.number, "run_time": timestamp(run.ended or run.started)}
-                if not own.keys().isdisjoint(spool.columns()):
-                    own = {f"_{name}": value for name, value in own.items()}
-                for _, cells in spool.rows():
-                    item = own | rows.load(cells)
-                    await scrapy_internals.process_item(self.crawler, item, Response("data:,"))
-                    if self.crawler.engine.needs_backout():
-                        return
+                for table in spool.tables():
+                    cls = classes.setdefault(table, type(table, (dict,), {}))
+                    own = {"run": run.number, "run_time": timestamp(run.ended or run.started)}
+                    if not own.keys().isdisjoint(spool.columns(table)):
+                        own = {f"_{name}": value for name, value in own.items()}
+                    yield from (cls(own | rows.load(cells)) for _, cells in spool.rows(table))
 
 
 def _writer(process: CrawlerProcessBase, crawler: Crawler, is_practice: bool) -> Crawler:

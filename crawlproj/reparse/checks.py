@@ -1,7 +1,6 @@
 """Keeps a reparse from replacing the complete CSV when the cache holds no whole, good crawl."""
 
 import csv
-import sqlite3
 from contextlib import suppress
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ from crawlproj.run.outcome import outcome_of
 from crawlproj.run.record import checks
 from crawlproj.run.record.stage import Stage
 from crawlproj.run.summary import Summary
+from crawlproj.run.tables.layout import layout_of
 from crawlproj.utils.settings import read_as_of, read_flag
 from crawlproj.utils.text import count
 
@@ -27,7 +27,7 @@ class LastRunCheck:
         if read_as_of(crawler.settings) is not None:
             raise NotConfigured
         self._crawler, self._outcome = crawler, outcome_of(crawler)
-        self._options, self._key_field = options_of(crawler), rows.key_field(crawler)
+        self._options, self._layout = options_of(crawler), layout_of(crawler)
         runs, self._stage = self._options.runs, None
         self._good = [run for run in runs if run.result == "good"][-checks.RECENT_RUNS :]
         if not runs or (last := runs[-1]).result == "good":
@@ -35,7 +35,7 @@ class LastRunCheck:
         if last.reason != "finished":
             self._outcome.narrow(f"run {last.number} did not finish")
         elif self._good and read_flag(crawler.settings, "RUN_CHECKS", True):
-            self._stage = Stage(sqlite3.connect("", isolation_level=None), None)
+            self._stage = Stage.scratch(self._layout)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -43,8 +43,7 @@ class LastRunCheck:
 
     async def process_item(self, item: Any) -> Any:
         if self._stage:
-            row = rows.row_of(item)
-            self._stage.add_row(rows.key_of(row, self._key_field), row, None, frozenset())
+            self._stage.add_row(self._layout.place(item), None)
             if self._stage.is_full:
                 self._stage.flush(Summary(""))
         return item
@@ -55,7 +54,7 @@ class LastRunCheck:
         if self._stage:
             self._judge(self._stage)
         items = self._crawler.stats.get_value("item_scraped_count", 0)
-        if not self._options.knows_start and items < (earlier := self._rows_in_csv()):
+        if not self._options.knows_start and items < (earlier := self._rows_in_csvs()):
             self._outcome.narrow(
                 f"the last CSV has {count(earlier, 'row')}, and the start pages were guessed"
             )
@@ -63,7 +62,8 @@ class LastRunCheck:
     def _judge(self, stage: Stage) -> None:
         stage.flush(Summary(""))
         limits, last = checks.Limits.read(self._crawler.settings), self._options.runs[-1]
-        if falls := checks.falls(stage.totals()[2], stage.fields(), self._good, limits):
+        append_only = self._layout.append_only
+        if falls := checks.falls(stage.tables(), self._good, limits, append_only=append_only):
             self._outcome.narrow(
                 f"the pages are those of run {last.number}, which is {last.result}"
             )
@@ -72,9 +72,12 @@ class LastRunCheck:
                 f"again, or go back with --as-of {self._good[-1].number} --restore."
             )
 
-    def _rows_in_csv(self) -> int:
+    def _rows_in_csvs(self) -> int:
+        return sum(map(self._rows_in_csv, self._layout.keys.declared()))
+
+    def _rows_in_csv(self, table: str) -> int:
         csv.field_size_limit(2**31 - 1)
-        path = rows.output_path(self._crawler, ".csv")
+        path = rows.output_path(self._crawler, ".csv", table)
         with (
             suppress(OSError, ValueError, csv.Error),
             path.open(encoding="utf-8", newline="") as file,

@@ -31,7 +31,7 @@ def runs_for(crawler: Crawler, options: Options) -> list[Run]:
     with runs_file.reading(crawler.settings) as db:
         runs = find_runs(db, "spider = ?", crawler.spidercls.name)
     if (given := without_secrets(options.arguments)) and set(given.values()) != {HIDDEN}:
-        return [run for run in runs if _public(run.arguments) == _public(given)]
+        return [run for run in runs if _fits(run, _public(given))]
     if hosts := options.filter.host:  # It chooses among the sites that a spider has crawled.
         return [run for run in runs if _may_be_on(run, crawler, hosts)]
     return runs
@@ -93,8 +93,12 @@ def _last_on_site(crawler: Crawler, options: Options) -> Run | None:
 
 
 def _say_taken(run: Run, arguments: dict[str, str]) -> None:
-    if shown := " ".join(f"-a {name}={value}" for name, value in arguments.items()):
+    if shown := " ".join(f"-a {n}={v}" for n, v in without_secrets(arguments).items()):
         say(f"With the arguments of run {run.number}: {shown}")
+
+
+def _fits(run: Run, given: dict[str, str]) -> bool:
+    return replace(run, arguments=_public(without_secrets(run.arguments))).has_arguments(given)
 
 
 def _public(arguments: dict[str, str]) -> dict[str, str]:

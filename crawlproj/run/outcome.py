@@ -1,7 +1,7 @@
 """What a run lost and wrote. It decides the exit code, since Scrapy calls any crawl `finished`."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,6 +14,8 @@ from scrapy.utils.defer import deferred_from_coro
 
 from crawlproj.run.record.runs import Run
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.secrets import scrubbed
+from crawlproj.utils.settings import read_names
 from crawlproj.utils.text import printable, redact
 
 logger = logging.getLogger(__name__)
@@ -63,7 +65,8 @@ class SharedCrawl:
 class Outcome:
     """Anyone may read the attributes. Only the methods, which say what happened, change them."""
 
-    def __init__(self) -> None:
+    def __init__(self, ignored: Collection[str] = ()) -> None:
+        self._ignored = ignored  # The parameters whose values are not to be shown.
         self.lost = Tally()  # Pages and items that the output lacks.
         self.skipped = Tally()  # Links that lead nowhere, or where we may not go.
         self.warnings = Tally()
@@ -75,6 +78,7 @@ class Outcome:
         self.rejected = 0  # Items that a database did not take.
         self.rejected_in_all = 0  # With those of earlier parts and other workers, once known.
         self.shared: SharedCrawl | None = None
+        self.may_be_empty = False  # Whether no item at all is a result, as for `append_only`.
         self.run: Run | None = None  # As it went on record.
         self.refusal: SetupError | None = None
         self.is_reported = False  # Whether a command will print the summary.
@@ -94,6 +98,9 @@ class Outcome:
 
     def narrow(self, why: str) -> None:
         self.narrowed = why
+
+    def allow_empty(self) -> None:
+        self.may_be_empty = True
 
     def reject(self, items: int) -> None:
         self.rejected += items
@@ -180,9 +187,8 @@ class Outcome:
         if (message := printable(redact(message))) not in self.errors:
             self.errors.append(message)
 
-    @staticmethod
-    def _add(tally: Tally, level: int, url: str, cause: str) -> None:
-        message = printable(redact(f"{url}: {cause}"))
+    def _add(self, tally: Tally, level: int, url: str, cause: str) -> None:
+        message = printable(": ".join(scrubbed(text, self._ignored) for text in (url, cause)))
         tally.add(message)
         logger.log(level, "%s", message)
 
@@ -192,7 +198,8 @@ _outcomes: WeakKeyDictionary[Crawler, Outcome] = WeakKeyDictionary()
 
 def outcome_of(crawler: Crawler) -> Outcome:
     if crawler not in _outcomes:
-        _outcomes[crawler] = Outcome()
+        ignored = read_names(crawler.settings, "HTTPCACHE_IGNORED_PARAMETERS")
+        _outcomes[crawler] = Outcome({name.lower() for name in ignored})
         crawler.signals.connect(_outcomes[crawler].stop_if_refused, signals.spider_opened)
     return _outcomes[crawler]
 

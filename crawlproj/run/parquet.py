@@ -1,6 +1,7 @@
 """Writes a feed as Parquet, with real types and lists."""
 
 import tempfile
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime, time
 from typing import IO, Any
@@ -20,12 +21,14 @@ class ParquetExporter(BaseItemExporter):
     exporter for any feed, so pyarrow, which is slow to load and optional, is imported late.
     """
 
-    def __init__(self, file: IO[bytes], **options: Any) -> None:
+    def __init__(self, file: IO[bytes], time_columns: Collection[str] = (), **options: Any) -> None:
+        """`time_columns` have that type even if they are empty."""
         super().__init__(dont_fail=True, **options)
         self._file, self._waiting = file, tempfile.TemporaryFile()  # noqa: SIM115
         self._rows: list[dict[str, Any]] = []
         self._sizes: list[int] = []
         self._types: dict[str, Any] = {}
+        self._time_columns = time_columns
 
     def export_item(self, item: Any) -> None:
         fields = self.get_serialized_fields(item, include_empty=True)
@@ -38,6 +41,8 @@ class ParquetExporter(BaseItemExporter):
         from pyarrow import parquet
 
         self._put_aside()
+        for name in self._types.keys() & self._time_columns:
+            self._types[name] = pa.timestamp("us", "UTC")
         with self._waiting:
             for batch in self._batches():  # As with an integer that a float would round.
                 for name in batch.column_names:

@@ -70,23 +70,6 @@ def to_json(value: Any) -> str:
     return json.dumps(plain(value), ensure_ascii=False, default=str)
 
 
-def key_field(crawler: Crawler) -> str | None:
-    return getattr(crawler.spider, "item_key", None) or crawler.settings["ITEM_KEY"] or None
-
-
-def field_names(crawler: Crawler, attribute: str) -> list[str]:
-    """A spider's list of fields, which `-a` gives as one string with commas."""
-    names = getattr(crawler.spider, attribute, None) or ()
-    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names)]
-
-
-def key_of(row: Row, field: str | None) -> str | int | None:
-    value = row.get(field) if field else None
-    if not is_filled(value):
-        return None
-    return value if type(value) is str or type(value) is int else to_json(value)
-
-
 def content_key(row: Row) -> str:
     """Stands in for a missing key, so that a rerun doesn't store the row again."""
     return hashlib.sha256(to_json(row).encode(errors="surrogatepass")).hexdigest()
@@ -104,10 +87,10 @@ def table_name(crawler: Crawler) -> str:
     return ("practice_" if is_practice(crawler) else "") + spider_name(crawler)
 
 
-def output_path(crawler: Crawler, suffix: str) -> Path:
+def output_path(crawler: Crawler, suffix: str, table: str = "") -> Path:
     as_of = read_output_date(crawler.settings)
     label = crawler.settings[OUTPUT_LABEL] if as_of is None else as_of_label(as_of)
-    return todays_path(crawler, f".{label}{suffix}" if label else suffix)
+    return todays_path(crawler, f".{label}{suffix}" if label else suffix, table)
 
 
 def shared_path(crawler: Crawler, shared: SharedCrawl, ending: str) -> Path:
@@ -116,8 +99,8 @@ def shared_path(crawler: Crawler, shared: SharedCrawl, ending: str) -> Path:
     return path.with_name(f".{path.stem}.{zlib.crc32(shared.server.encode()):08x}.{ending}")
 
 
-def todays_path(crawler: Crawler, suffix: str) -> Path:
+def todays_path(crawler: Crawler, suffix: str, table: str = "") -> Path:
     folder = output_folder(crawler.settings)
     if is_practice(crawler):
         folder /= "practice"
-    return folder / (spider_name(crawler) + suffix)
+    return folder / (spider_name(crawler) + (f".{table}" if table else "") + suffix)

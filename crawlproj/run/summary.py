@@ -47,6 +47,7 @@ class Summary:
     run: dict[str, Any] | None = None  # Its number, its result and what it changed.
     sent_again: int = 0  # POSTs that an earlier crawl had sent too.
     read_only_patterns: list[str] = field(default_factory=list)  # Those that would spare them.
+    may_be_empty: bool = False
 
     @classmethod
     def of(cls, crawler: Crawler) -> Self:
@@ -78,6 +79,7 @@ class Summary:
                 for name in crawler.stats.get_stats()
                 if name.startswith(f"{SENT_AGAIN}/")
             ],
+            outcome.may_be_empty,
         )
 
     @classmethod
@@ -93,6 +95,7 @@ class Summary:
                 total.counts[counter] += value
             total.not_reused = dict(Counter(total.not_reused) + Counter(worker.not_reused))
             total.sent_again += worker.sent_again
+            total.may_be_empty |= worker.may_be_empty
             total.read_only_patterns = [*{*total.read_only_patterns, *worker.read_only_patterns}]
             for tally in ("lost", "skipped", "warnings"):
                 getattr(total, tally).extend(getattr(worker, tally))
@@ -122,7 +125,8 @@ class Summary:
 
     @property
     def exit_code(self) -> int:
-        ended_well = self.all_items > 0 if self.reason == "finished" else self.reason in _LIMITS
+        has_result = self.all_items > 0 or self.may_be_empty
+        ended_well = has_result if self.reason == "finished" else self.reason in _LIMITS
         is_suspect = self.run is not None and self.run["result"] == "suspect"
         return int(not ended_well or is_suspect or bool(self.lost.count or self.errors))
 
@@ -156,7 +160,7 @@ class Summary:
         lines += _section(count(self.lost.count, "failure"), self.lost, EXAMPLES)
         if self.reason != "finished":
             lines.append(f"The run stopped before its end ({self.reason or 'interrupted'}).")
-        elif not self.all_items and not self.lost.count and not self.errors:
+        elif not (self.all_items or self.may_be_empty or self.lost.count or self.errors):
             lines.append("No items were found. Is this the right site for this spider?")
         return "\n".join([*lines, *self.notes.values(), *(f"Error: {e}" for e in self.errors)])
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -39,7 +39,7 @@ class BaseSpider(Spider):
     item_pages = _NOTHING
     never = _NOTHING  # Searched for in the path and query. Not even a redirect leads there.
     follow_from_item_pages = True
-    item_key: str | None = "url"
+    item_key: str | Sequence[str] | Mapping[Any, Any] | None = "url"
     start_url: str | None = None
     urls: str | None = None  # A file of start URLs, or a sitemap.
     practice_path: str | None = None  # Where to start on the practice site, with no start_url.

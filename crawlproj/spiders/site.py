@@ -9,6 +9,7 @@ from scrapy.http import HtmlResponse, Response
 from crawlproj.items import Page
 from crawlproj.parsing.title import page_title
 from crawlproj.spiders.base import BaseSpider
+from crawlproj.utils.arguments import declared_names, lasting
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.scrapy_internals import is_start_request
 from crawlproj.utils.settings import read_pattern
@@ -27,7 +28,8 @@ class SiteSpider(BaseSpider):
     deny = ""
 
     def __init__(self, name: str | None = None, **arguments: Any) -> None:
-        if unknown := arguments.keys() - {"start_url", "urls", "allow", "deny", "_job"}:
+        given = lasting(arguments, declared_names(type(self), "volatile_arguments"))
+        if unknown := given.keys() - {"start_url", "urls", "allow", "deny"}:
             raise SetupError(f"site takes start_url, urls, allow and deny, not {min(unknown)!r}")
         self._allow = read_pattern(arguments.get("allow", self.allow), "allow")
         self._deny = read_pattern(arguments.get("deny", self.deny) or "(?!)", "deny")

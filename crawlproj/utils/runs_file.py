@@ -3,42 +3,17 @@
 import json
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from scrapy.settings import BaseSettings
 
+from crawlproj.utils import runs_schema
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.sqlite import open_file, use_wal
 
-VERSION = 1
 _PATIENCE_SECS = 600  # Another process may be filing a million rows.
-# docs/formats.md describes it.
-_SCHEMA = f"""
-PRAGMA auto_vacuum = FULL;
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS runs (
-    number INTEGER PRIMARY KEY, spider TEXT NOT NULL, arguments TEXT NOT NULL,
-    series INTEGER NOT NULL, crawl TEXT UNIQUE NOT NULL, started REAL NOT NULL, ended REAL,
-    result TEXT NOT NULL DEFAULT 'unfinished', reason TEXT NOT NULL DEFAULT '', baseline INTEGER,
-    fetched INTEGER NOT NULL DEFAULT 0, cached INTEGER NOT NULL DEFAULT 0,
-    lost INTEGER NOT NULL DEFAULT 0, row_count INTEGER NOT NULL DEFAULT 0,
-    added INTEGER NOT NULL DEFAULT 0, changed INTEGER NOT NULL DEFAULT 0,
-    gone INTEGER NOT NULL DEFAULT 0, fields TEXT NOT NULL DEFAULT '{{}}',
-    volatile TEXT NOT NULL DEFAULT '[]', failures TEXT NOT NULL DEFAULT '[]',
-    findings TEXT NOT NULL DEFAULT '[]', remarks TEXT NOT NULL DEFAULT '[]');
-CREATE TABLE IF NOT EXISTS rows (
-    series INTEGER NOT NULL, key TEXT NOT NULL, first_run INTEGER NOT NULL, until_run INTEGER,
-    good INTEGER NOT NULL, url TEXT NOT NULL, data TEXT NOT NULL, entry BLOB,
-    UNIQUE (series, key, first_run));
-CREATE INDEX IF NOT EXISTS rows_by_first_run ON rows (first_run);
-CREATE INDEX IF NOT EXISTS rows_by_until_run ON rows (until_run) WHERE until_run NOT NULL;
-CREATE TABLE IF NOT EXISTS pages (
-    series INTEGER, name BLOB, digest INTEGER, items INTEGER, links INTEGER,
-    PRIMARY KEY (series, name)) WITHOUT ROWID;
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
 
 
 def output_folder(settings: BaseSettings) -> Path:
@@ -50,32 +25,67 @@ def runs_path(settings: BaseSettings) -> Path:
 
 
 def connect(path: Path, *, create: bool = False) -> sqlite3.Connection:
-    """Without `create`, a file that is missing stays so, and looks empty."""
+    """Without `create` nothing is written: a file that is missing stays so, and looks empty."""
     with explained(path):
         if create:
             path.parent.mkdir(parents=True, exist_ok=True)
-        place = path if create or (path.exists() and path.stat().st_size) else ":memory:"
-        db = sqlite3.connect(place, timeout=_PATIENCE_SECS, isolation_level=None)
+            with suppress(FileExistsError):
+                path.touch(0o600, exist_ok=False)
+        elif not path.exists():
+            return _empty()
+        db = open_file(path, _PATIENCE_SECS)
         try:
-            [(version, tables)] = db.execute(
-                "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
-            )
-            if version > VERSION:
-                raise SetupError(f"{path} was written by a newer release of crawlproj")
-            if not version and tables:
-                raise SetupError(f"{path} is another program's file. Choose another OUTPUT_DIR.")
-            if not version:
-                db.executescript(_SCHEMA)
+            version = _checked_version(db, path)
+            if create:
+                _prepare_to_write(db, path, version)
+            elif not version:
+                db.close()
+                return _empty()
+            elif version == 1:
+                runs_schema.show_as_current(db)
         except BaseException:
             db.close()
             raise
     return db
 
 
+def _empty() -> sqlite3.Connection:
+    db = sqlite3.connect(":memory:", isolation_level=None)
+    runs_schema.bring_up_to_date(db)
+    return db
+
+
+def _checked_version(db: sqlite3.Connection, path: Path) -> int:
+    [(version, tables)] = db.execute(
+        "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
+    )
+    if version > runs_schema.VERSION:
+        raise SetupError(f"{path} was written by a newer release of crawlproj")
+    if not version and tables:
+        raise SetupError(f"{path} is another program's file. Choose another OUTPUT_DIR.")
+    return int(version)
+
+
+def _prepare_to_write(db: sqlite3.Connection, path: Path, version: int) -> None:
+    if version < runs_schema.VERSION:
+        with suppress(PermissionError):  # It is another user's.
+            path.chmod(0o600)
+        runs_schema.bring_up_to_date(db)
+    use_wal(db, _PATIENCE_SECS)  # So that a reader never blocks a crawl.
+
+
 @contextmanager
-def reading(settings: BaseSettings) -> Iterator[sqlite3.Connection]:
+def reading(settings: BaseSettings, *, at_leisure: bool = False) -> Iterator[sqlite3.Connection]:
+    """One state of the record. Reading `at_leisure` may wait for a pager."""
     with closing(connect(path := runs_path(settings))) as db, explained(path):
-        yield db
+        if at_leisure and runs_schema.version_of(db) == 1:  # Its readers would block a crawl.
+            with closing(sqlite3.connect("", isolation_level=None)) as copy:
+                db.backup(copy)
+                runs_schema.bring_up_to_date(copy)
+                yield copy
+        else:
+            db.execute("BEGIN")
+            yield db
 
 
 @contextmanager

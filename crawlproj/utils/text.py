@@ -1,5 +1,6 @@
 """Text for people: no passwords, and nothing that a terminal would obey."""
 
+import json
 import re
 
 # Greedy up to the last "@": passwords get pasted with "/", "?" and "@" left unescaped.
@@ -36,6 +37,27 @@ def describe(error: BaseException) -> str:
     if len(message) > 240:
         message = message[:240] + "..."
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def as_json(value: object) -> str:
+    return "(empty)" if value is None else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def cut(text: str, length: int = 100) -> str:
+    return text if len(text) <= length else f"{text[:length]}..."
+
+
+def at_difference(old: str, new: str, length: int = 100) -> tuple[str, str]:
+    """Both texts cut to `length`, from just before the first place where they differ."""
+    unequal = (place for place, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    start = next(unequal, min(len(old), len(new))) - length // 4
+    if max(len(old), len(new)) > length and start > 0:
+        old, new = f"...{old[start:]}", f"...{new[start:]}"
+    return cut(old, length), cut(new, length)
+
+
+def differing(old: object, new: object) -> tuple[str, str]:
+    return at_difference(as_json(old), as_json(new))
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

@@ -4,6 +4,8 @@ Every later release must open it, so never write it again.
 """
 
 import shutil
+import sqlite3
+from contextlib import closing
 from datetime import date
 from pathlib import Path
 
@@ -12,6 +14,8 @@ from scrapy import Spider
 
 from crawlproj.cache import open_cache
 from crawlproj.frontier import codec
+from crawlproj.utils import runs_file
+from tests.support.project import ROOT
 
 
 @pytest.fixture
@@ -40,3 +44,26 @@ def test_the_record_of_runs(project, v2):
 def test_a_queued_request(v2):
     request = codec.to_request(codec.loads((v2 / "request.json").read_bytes()), Spider("any"))
     assert request.meta == {"day": date(2020, 1, 2), "ids": {1}}
+
+
+def test_the_record_reads_the_same_before_and_after_its_migration(project):
+    path = project.folder / "output/runs.sqlite"
+    path.parent.mkdir()
+    shutil.copyfile(ROOT / "tests/formats/v2-crawl/runs.sqlite", path)
+    query = "SELECT series, key, first_run, until_run, good, url, data, entry FROM rows"
+
+    def told():
+        with closing(sqlite3.connect(path)) as db:
+            spiders = [name for (name,) in db.execute("SELECT DISTINCT spider FROM runs")]
+            columns = sorted(db.execute(query), key=str)
+        commands = ["changes", "--since", "2001-01-01"], ["rows", "--history"], ["runs"]
+        return columns, [
+            project.run(command, spider, *options, "--json").out
+            for spider in spiders
+            for command, *options in commands
+        ]
+
+    released, before = path.read_bytes(), told()
+    assert path.read_bytes() == released and all(before[1][:3])
+    runs_file.connect(path, create=True).close()
+    assert path.read_bytes() != released and told() == before

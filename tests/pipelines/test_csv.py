@@ -13,7 +13,7 @@ from tests.support.site import Reply, codes, country_routes
 
 def test_any_item_kind_one_row_for_each_key_and_late_fields(project, emit):
     emit(
-        "[{'id': 1, 'a': 'old'}, Data(2, ['x', 'y']), Attrs(3, {'k': Data(0)}), Classic(id=4),"
+        "[{'id': 1, 'a': ''}, Data(2, ['x', 'y']), Attrs(3, {'k': Data(0)}), Classic(id=4),"
         " {'id': 1, 'a': 'new'}, {'a': 'keyless'}, {'a': 'keyless'},"
         " *({'id': n} for n in range(1000, 2200)), {'id': 5, 'late': 0}]"
     )

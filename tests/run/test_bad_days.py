@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from crawlproj.run.record.checks import Limits, falls
+from crawlproj.run.record.runs import Table
 from tests.support.shop import REFRESH, Shop
 from tests.support.site import Reply, links, redirect
 
@@ -199,8 +200,11 @@ def test_what_counts_as_a_fall(earlier, now, fallen):
     def fields(filled):
         return {} if filled is None else {"f": filled}
 
-    recent = [SimpleNamespace(row_count=rows, fields=fields(filled)) for rows, filled in earlier]
-    assert list(map(str, falls(now[0], fields(now[1]), recent, Limits()))) == fallen
+    def tables(rows, filled):
+        return {"": Table(rows=rows, fields=fields(filled))}
+
+    recent = [SimpleNamespace(tables=tables(*each)) for each in earlier]
+    assert list(map(str, falls(tables(*now), recent, Limits(), append_only=False))) == fallen
 
 
 def test_a_search_for_a_pass_is_not_taken_for_a_login(project, site):

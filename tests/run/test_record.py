@@ -11,7 +11,10 @@ import pymongo
 import pytest
 from scrapy.settings import Settings
 
-from crawlproj.cli.runs import list_runs, show_changes
+from crawlproj.cli.changes import show_changes
+from crawlproj.cli.rows import show_rows
+from crawlproj.cli.runs import list_runs
+from crawlproj.utils import runs_file
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.secrets import without_secrets
 from tests.support.databases import mysql_query
@@ -75,12 +78,12 @@ def test_only_runs_with_the_same_arguments_are_compared_and_no_secret_is_kept(sh
 
 
 def test_secrets_are_hidden_by_name_and_in_urls():
-    given = {"api_key": "s", "keyword": "tea", "author": "x", "proxy": "u:s@h:1", "_job": "1"}
+    given = {"api_key": "s", "keyword": "tea", "author": "x", "proxy": "u:s@h:1", "jwt": "s"}
     given["url"] = "http://u:s@h/?page=2&access_token=s"
     given |= {"pw": "s", "headers": '{"Authorization": "s"}', "key": "s"}
-    plain = {"session": "118", "sort_key": "price"}
+    plain = {"session": "118", "appid": "730", "sort_key": "price"}
     assert without_secrets(given | plain) == plain | {
-        **dict.fromkeys(["pw", "headers", "key"], "***"),
+        **dict.fromkeys(["pw", "headers", "key", "jwt"], "***"),
         "api_key": "***",
         "keyword": "tea",
         "author": "x",
@@ -136,7 +139,7 @@ def test_a_killed_run_stays_unfinished_and_changes_nothing(shop, project, site):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"not a database" * 99, "move it away"), ("PRAGMA user_version = 2", "newer release")],
+    [(b"not a database" * 99, "move it away"), ("PRAGMA user_version = 3", "newer release")],
 )
 def test_a_record_that_cannot_be_used_stops_the_crawl_before_it_starts(shop, content, cause):
     path = shop.project.write("output/runs.sqlite", "")
@@ -211,9 +214,15 @@ def test_a_key_that_starts_with_a_hash_sign_is_shown_as_the_key(project):
 @pytest.mark.fuzz
 def test_a_damaged_record_is_shown_or_gives_one_kind_of_error(tmp_path, capsys):
     """SQLite has no checksums, so a damaged cell can hold anything."""
-    whole, chance = (ROOT / "tests/formats/v2/runs.sqlite").read_bytes(), random.Random(1)
+    released, chance = (ROOT / "tests/formats/v2/runs.sqlite").read_bytes(), random.Random(1)
     path, settings = tmp_path / "runs.sqlite", Settings({"OUTPUT_DIR": str(tmp_path)})
+    path.write_bytes(released)
+    runs_file.connect(path, create=True).close()
+    samples = released, path.read_bytes()
     for _ in range(EXAMPLES // 4):
+        whole = chance.choice(samples)
+        for leftover in tmp_path.glob("runs.sqlite-*"):
+            leftover.unlink()
         path.write_bytes(damaged(whole, chance) if (is_blind := chance.random() < 0.3) else whole)
         if not is_blind:
             with closing(sqlite3.connect(path, isolation_level=None)) as db:
@@ -227,7 +236,11 @@ def test_a_damaged_record_is_shown_or_gives_one_kind_of_error(tmp_path, capsys):
                 with suppress(sqlite3.IntegrityError):
                     db.execute(f"UPDATE OR IGNORE {table} SET {name[0]} = ?", [new])
         as_json, since = chance.random() < 0.5, chance.choice([None, "1"])
-        options = Namespace(since=since, until=None, arguments=None, key=None, json=as_json)
+        options = Namespace(since=since, json=as_json, net=since and chance.random() < 0.5)
+        vars(options).update(dict.fromkeys(["until", "arguments", "key", "table", "output"]))
+        options.as_of, options.history = since, chance.random() < 0.5
+        with suppress(SetupError):
+            show_rows(settings, "countries", options)
         with suppress(SetupError):
             list_runs(settings, as_json=as_json)
         with suppress(SetupError):

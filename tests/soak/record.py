@@ -6,8 +6,8 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from crawlproj.run.record.changes import changes_in
 from crawlproj.run.record.runs import find_runs
+from crawlproj.run.tables.changes import changes_in
 from crawlproj.utils import runs_file
 
 _FIELDS = ("country", "population")

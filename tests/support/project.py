@@ -168,9 +168,8 @@ class Project:
         return [row[field] for row in self.rows(name)]
 
     def outputs(self):
-        return sorted(
-            path.name for path in (self.folder / "output").iterdir() if path.name != "runs.sqlite"
-        )
+        names = (path.name for path in (self.folder / "output").iterdir())
+        return sorted(name for name in names if not name.startswith("runs.sqlite"))
 
     def lines(self, name):
         text = (self.folder / name).read_text(encoding="utf-8")

@@ -7,8 +7,9 @@ from typing import Any
 from crawlproj.browse import charts
 from crawlproj.browse.visit import NotFound, Screen, Visit
 from crawlproj.cache.query.stats import count_pages
-from crawlproj.run.record.changes import Change, changes_in, history_of
 from crawlproj.run.record.runs import Run, count_runs, find_runs, last_run
+from crawlproj.run.tables.changes import Change, changes_in, history_of
+from crawlproj.run.tables.values import without
 from crawlproj.utils.runs_file import runs_path
 
 _SERIES = 10
@@ -65,8 +66,8 @@ async def run(visit: Visit) -> Screen:
 
 
 async def row(visit: Visit) -> Screen:
-    key = visit.text("key")
-    if not (history := history_of(visit.runs(), visit.number("series"), key)):
+    key, table = visit.text("key"), visit.text("table") or None
+    if not (history := history_of(visit.runs(), visit.number("series"), key, table)):
         raise NotFound(f"No row of these runs has had the key {key!r}.")
     trusted = [pair for pair in history if pair[0].result == "good"] or history
     shown, paging = visit.part_of(history[::-1], _LISTED)
@@ -82,8 +83,16 @@ async def row(visit: Visit) -> Screen:
 
 def _charted(runs: list[Run]) -> dict[str, Any]:
     ended = [run for run in runs if run.ended]
-    names = dict.fromkeys(name for run in reversed(ended) for name in run.fields)
-    fills = {n: [run.fields.get(n, 0) / (run.row_count or 1) for run in ended] for n in names}
+    shares = [
+        {
+            f"{table_name} {name}".strip(): filled / (table.rows or 1)
+            for table_name, table in run.tables.items()
+            for name, filled in table.fields.items()
+        }
+        for run in ended
+    ]
+    names = dict.fromkeys(name for each in reversed(shares) for name in each)
+    fills = {name: [each.get(name, 0) for each in shares] for name in names}
     return {
         "runs": runs,
         "rows": charts.bars(ended, [run.row_count for run in ended]),
@@ -96,7 +105,7 @@ def _lines(history: list[tuple[Run, Change]]) -> dict[str, list[charts.Mark]]:
     """A chart for each field whose number has changed."""
     numbers: defaultdict[str, list[tuple[Run, float]]] = defaultdict(list)
     for run, change in history:
-        steady = {name: value for name, value in change.row.items() if name not in run.volatile}
+        steady = without(change.row, run.volatile)
         for name, number in _numbers_in(steady) if change.change != "gone" else ():
             numbers[name].append((run, number))
     return {

@@ -137,6 +137,7 @@ def decode_part(data: bytes) -> Part:
             exchanges=int(said["exchanges"]),
             has_gaps=bool(said["has_gaps"]),
             has_strangers=bool(said["has_strangers"]),
+            volatile_arguments=[str(name) for name in said["volatile_arguments"]],
             sites=_texts(said["sites"]),
             pipelines={name: bool(changed) for name, changed in said["pipelines"].items()},
         )

@@ -36,7 +36,8 @@ _ALLOWED = """
             SELECT 1 FROM exchanges AS led WHERE led.id = exchanges.parent AND NOT led.is_used)))"""
 _BEST = """
     ORDER BY parent = :parent DESC, is_used, session = :session DESC, callback = :callback DESC,
-    position = :position DESC, iif(is_used, -part, part), iif(is_used, -number, number)"""
+    position = :position DESC, CASE WHEN is_used THEN -part ELSE part END,
+    CASE WHEN is_used THEN -number ELSE number END"""
 
 
 class Index:

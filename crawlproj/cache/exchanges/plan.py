@@ -10,6 +10,7 @@ from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import Rule
 
 from crawlproj.cache.keys.words import digest
+from crawlproj.utils.arguments import lasting
 from crawlproj.utils.secrets import HIDDEN, is_secret, without_secrets
 
 # The methods, ours and Scrapy's, that decide where a crawl goes and are no callbacks.
@@ -26,7 +27,7 @@ _STEERING = (
 
 def hashed_arguments(arguments: Mapping[str, object]) -> dict[str, str]:
     """Without the secrets, so that a new password makes no other crawl of it."""
-    shown = without_secrets(arguments)
+    shown = lasting(without_secrets(arguments), ())
     return {name: digest(text.rstrip("/")) for name, text in shown.items() if text != HIDDEN}
 
 

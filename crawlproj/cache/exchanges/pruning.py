@@ -6,6 +6,7 @@ from typing import NamedTuple
 from crawlproj.cache import policy
 from crawlproj.cache.exchanges.log import Log
 from crawlproj.cache.exchanges.records import Recording
+from crawlproj.utils.arguments import lasting
 
 _SILENCE_SECS = 3600  # A run that has not closed may still be under way for this long.
 
@@ -30,7 +31,9 @@ def last_runs(recordings: Iterable[Recording]) -> list[Recording]:
     for recording in recordings:
         part = recording.first
         arguments = part.attributes if part.arguments is None else part.arguments
-        last[part.spider, frozenset(arguments.items())] = recording
+        last[part.spider, frozenset(lasting(arguments, part.volatile_arguments).items())] = (
+            recording
+        )
     return list(last.values())
 
 

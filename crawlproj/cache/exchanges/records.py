@@ -124,6 +124,7 @@ class Part:
     exchanges: int = 0
     has_gaps: bool = False  # Whether the spider got or gave something that no exchange tells of.
     has_strangers: bool = False  # Whether it shared a queue with workers that are no parts of it.
+    volatile_arguments: list[str] = field(default_factory=list)
     sites: dict[str, str] = field(default_factory=dict)  # The first few, each with one URL.
     pipelines: dict[str, bool] = field(default_factory=dict)  # Whether each changed an item.
 

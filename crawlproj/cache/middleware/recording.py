@@ -33,6 +33,7 @@ from crawlproj.cache.keys import Address
 from crawlproj.cache.middleware.failsafe import FailSafeCache
 from crawlproj.cache.notes import note
 from crawlproj.cache.storage.codec import name_of
+from crawlproj.utils.arguments import declared_names
 from crawlproj.utils.files import write_file
 from crawlproj.utils.scrapy_internals import download_task, is_from_scrapy_itself, is_tool
 from crawlproj.utils.settings import GIVEN
@@ -56,6 +57,7 @@ class ExchangeRecorder:
             depth_limit=self._settings.getint("DEPTH_LIMIT"),
             started=now,
             ended=now,
+            volatile_arguments=declared_names(spider, "volatile_arguments"),
             has_strangers="scrapy_redis" in scheduler,
         )
         self._writer, self._numbers = Writer(Log(cache.storage.store), self.part), itertools.count()

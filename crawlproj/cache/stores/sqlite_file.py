@@ -13,6 +13,7 @@ from crawlproj.cache.config import DEFAULT_FILE
 from crawlproj.cache.entry import Info
 from crawlproj.cache.errors import CacheDamaged, CacheUnavailable
 from crawlproj.cache.stores.base import BATCH, VERSION, check_version
+from crawlproj.utils import sqlite
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.files import make_folder
 
@@ -156,23 +157,10 @@ class SqliteFile:
             raise CacheUnavailable(f"Can't rebuild {self.path}: {error}") from None
 
     def is_read_only(self) -> bool:
-        return self.path.exists() and not all(
-            os.access(path, os.W_OK) for path in (self.path, self.path.parent)
-        )
+        return sqlite.is_read_only(self.path)
 
     def _open(self) -> sqlite3.Connection:
-        options = ""
-        if self.is_read_only():
-            # SQLite would make -wal and -shm files to read it. That fails in a read-only folder,
-            # and beside a read-only file it leaves ones that block every later write.
-            has_log, has_index = (Path(f"{self.path}-{end}").exists() for end in ("wal", "shm"))
-            options = "?immutable=1"
-            if has_log:
-                options = "?mode=ro" if has_index else "?mode=ro&vfs=unix-none"
-        uri = self.path.absolute().as_uri() + options
-        connection = sqlite3.connect(uri, timeout=0.02, isolation_level=None, uri=True)
-        if "vfs" in options:
-            connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # The index stays in memory.
+        connection = sqlite.open_file(self.path, timeout=0.02)
         connection.text_factory = lambda data: data.decode(errors="replace")
         return connection
 

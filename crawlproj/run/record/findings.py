@@ -7,10 +7,10 @@ from pathlib import Path
 from crawlproj.cache.entry import short_id
 from crawlproj.cache.policy import is_lasting
 from crawlproj.run.record.checks import Fall
-from crawlproj.run.record.ledger import Culprit, Ledger
+from crawlproj.run.record.pages import Culprit, Pages
 from crawlproj.run.record.runs import Run
 from crawlproj.utils.secrets import HIDDEN
-from crawlproj.utils.text import count
+from crawlproj.utils.text import count, printable
 
 _NAMED_PAGES = 3
 
@@ -23,16 +23,22 @@ def changes_line(run: Run) -> str:
     gone = (
         f", {run.gone:,} gone" if run.result == "good" else f" (run {run.number} is {run.result})"
     )
-    return f"Since run {run.baseline}: {counts}{gone}"
+    lines = [f"Since run {run.baseline}: {counts}{gone}"]
+    for name, table in run.tables.items():
+        if len(run.tables) > 1:
+            counts = f"{table.added:,} added, {table.changed:,} changed, {table.gone:,} gone"
+            lines.append(f"  {name or run.spider}: {counts}")
+        lines += [f"  The field {old} is now {new}." for old, new in table.renamed.items()]
+    return "\n".join(map(printable, lines))
 
 
-def accusation(run: Run, falls: list[Fall], ledger: Ledger) -> list[str]:
+def accusation(run: Run, falls: list[Fall], pages: Pages) -> list[str]:
     """What fell, and a few of the pages to blame."""
     field = falls[0].field
     if field is None:
-        culprits = ledger.pages_that_gave_less(_NAMED_PAGES)
+        culprits = pages.pages_that_gave_less(_NAMED_PAGES)
     else:
-        culprits = ledger.pages_that_lack(field, _NAMED_PAGES)
+        culprits = pages.pages_that_lack(field, _NAMED_PAGES)
     lines = [
         f"Run {run.number} is suspect: pages changed, and this fell below the recent good runs:"
     ]

@@ -23,9 +23,11 @@ from crawlproj.run.record import findings
 from crawlproj.run.record.arguments import arguments_of
 from crawlproj.run.record.runs import Run, begin_run
 from crawlproj.run.record.stage import Page, Stage
-from crawlproj.run.record.verdict import Ending, Judge
+from crawlproj.run.record.verdict import Ending, Judge, main_class_fact
 from crawlproj.run.summary import Summary
+from crawlproj.run.tables.layout import layout_of
 from crawlproj.utils import runs_file
+from crawlproj.utils.arguments import declared_names
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.scrapy_internals import is_start_request, is_tool, item_pipelines
 from crawlproj.utils.secrets import scrubbed, without_secrets
@@ -44,8 +46,8 @@ class RunRecorder:
             raise NotConfigured
         self._crawler, self._outcome = crawler, outcome_of(crawler)
         self._judge, self._path = Judge(crawler.settings), runs_file.runs_path(crawler.settings)
-        self._key_field = rows.key_field(crawler)
-        self._volatile = frozenset(rows.field_names(crawler, "volatile_fields"))
+        self._layout = layout_of(crawler)
+        self._volatile_arguments = declared_names(crawler.spider, "volatile_arguments")
         self._pages: WeakKeyDictionary[Request, Page] = WeakKeyDictionary()
         self._stage: Stage | None = None
         self._verdict: asyncio.Task[Run | None] | None = None
@@ -62,7 +64,9 @@ class RunRecorder:
         assert spider
         with outcome.opening(), runs_file.explained(self._path):
             self._db = runs_file.connect(self._path, create=True)
-            stage = Stage(self._db, self._stage_path())
+            stage = Stage(
+                self._db, self._stage_path(), self._layout, is_shared=bool(outcome.shared)
+            )
             own = uuid.uuid4().hex
             self._crawl = str(stage.fact("crawl", outcome.shared.id if outcome.shared else own))
             # A crawl that an earlier release began has rows that never came here.
@@ -71,7 +75,8 @@ class RunRecorder:
             self._check_job(stage, is_new=self._crawl == own)
             if outcome.shared and not outcome.shared.spool:
                 outcome.keeps_rows_in(str(stage.fact("id", own)))
-            begin_run(self._db, spider.name, without_secrets(arguments_of(spider)), self._crawl)
+            self._arguments = without_secrets(arguments_of(spider))
+            self._begin()
             self._stage = stage
             if self._cache and self._cache.recorder:
                 self._cache.recorder.join(self._crawl)
@@ -101,6 +106,10 @@ class RunRecorder:
             page.doubted |= not items + page.links and is_start_request(request)
             self._stage.add_page(page)
 
+    def agree_on_main_class(self, table: str, proposed: str) -> str:
+        """The first proposal holds for all workers and parts, and goes on record."""
+        return str(self._stage.fact(main_class_fact(table), proposed)) if self._stage else proposed
+
     def doubt(self, request: Request) -> None:
         if self._stage and (page := self._pages.get(request)):
             page.doubted = True
@@ -109,11 +118,8 @@ class RunRecorder:
     def flush(self) -> None:
         if self._stage:
             own = Summary.of(self._crawler)
-            skipped, warnings = (
-                Tally(tally.count, list(map(scrubbed, tally.examples)))
-                for tally in (own.skipped, own.warnings)
-            )
-            kept = Summary("", own.counts, Tally(), skipped, warnings, not_reused=own.not_reused)
+            kept = Summary("", own.counts, Tally(), own.skipped, own.warnings)
+            kept.not_reused = own.not_reused
             with runs_file.explained(self._path):
                 self._stage.flush(kept)
 
@@ -125,6 +131,10 @@ class RunRecorder:
     @cached_property
     def _cache(self) -> CacheMiddleware | None:
         return self._crawler.get_downloader_middleware(CacheMiddleware)
+
+    def _begin(self) -> None:
+        name = rows.spider_name(self._crawler)
+        begin_run(self._db, name, self._arguments, self._volatile_arguments, self._crawl)
 
     def _stage_path(self) -> Path | None:
         if shared := self._outcome.shared:
@@ -152,13 +162,12 @@ class RunRecorder:
     def _take_item(self, item: Any, response: Any) -> None:
         if not self._stage:
             return
-        request, row = getattr(response, "request", None), rows.row_of(item)
+        request = getattr(response, "request", None)
         page = self._pages.get(request) if isinstance(request, Request) else None
         if page:
             page.items += 1
             self._stage.add_page(page)
-        key = rows.key_of(row, self._key_field)
-        self._stage.add_row(key, row, page, self._volatile)
+        self._stage.add_row(self._layout.place(item), page)
         self._flush_if_full()
 
     def _flush_if_full(self) -> None:
@@ -182,7 +191,10 @@ class RunRecorder:
                 self.flush()
                 if self._crawler.settings["JOBDIR"]:
                     stage.note("open", False)
+                self._begin()  # Another crawl may have pruned it by now.
                 run = await self._judge.conclude(self._db, stage, self._crawl, self._ending(reason))
+                if rivalry := stage.rivalry():
+                    self._outcome.note("keys", "\n".join(rivalry))
         except SetupError as error:
             self._outcome.fail(str(error))
             self._outcome.narrow("the run could not be checked")
@@ -201,7 +213,7 @@ class RunRecorder:
         others = [p for p in item_pipelines(self._crawler) if not _is_ours(p)]
         databases = any(server_url(settings, name) for name in ("MONGO_URL", "MYSQL_URL"))
         writes_more = bool(others or databases or settings.getdict("FEEDS"))
-        return Ending(reason, is_whole, outcome.lost, sorted(self._volatile), writes_more)
+        return Ending(reason, is_whole, outcome.lost, self._layout, writes_more)
 
 
 class OutputCounter:

@@ -3,13 +3,40 @@
 import json
 import sqlite3
 import time
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, Self, get_args, get_origin
 
+from crawlproj.utils.arguments import lasting
+from crawlproj.utils.errors import SetupError
 from crawlproj.utils.runs_file import checked, from_json
+from crawlproj.utils.secrets import without_secrets
 
 Result = Literal["good", "suspect", "partial", "unfinished"]
-_AS_JSON = ("arguments", "fields", "volatile", "failures", "findings", "remarks")
+
+
+@dataclass
+class Table:
+    """One table, as a run had it."""
+
+    key: list[str] | None = None  # None if the run is from before keys were recorded.
+    # The fields of each item class. The first class has the plain keys in a database.
+    classes: dict[str, list[str]] = field(default_factory=dict)
+    rows: int = 0
+    fields: dict[str, int] = field(default_factory=dict)  # The rows in which each is filled.
+    added: int = 0
+    changed: int = 0
+    gone: int = 0
+    renamed: dict[str, str] = field(default_factory=dict)  # Since the baseline.
+
+    def filled(self) -> set[str]:
+        return {name for name, rows in self.fields.items() if rows}
+
+    def columns(self) -> list[str]:
+        """The items' own fields, without those of nested ones."""
+        if self.classes:
+            return list(dict.fromkeys(name for names in self.classes.values() for name in names))
+        return [n for n in self.fields if "." not in n or n.partition(".")[0] not in self.fields]
 
 
 @dataclass
@@ -17,7 +44,7 @@ class Run:
     number: int
     spider: str
     arguments: dict[str, str]
-    series: int  # The same for the runs of one spider with the same arguments.
+    series: int  # The same for the runs of one spider with the same lasting arguments.
     crawl: str  # The same for the workers and the resumed parts of one run.
     started: float
     ended: float | None
@@ -31,24 +58,46 @@ class Run:
     added: int
     changed: int
     gone: int
-    fields: dict[str, int]  # The rows in which each is filled.
+    fields: dict[str, int]  # The rows in which each is filled, in all tables.
     volatile: list[str]
     failures: list[str]
     findings: list[str]
     remarks: list[str]  # The summary's lines on stale pages, skipped links and warnings.
+    tables: dict[str, Table]
+    volatile_arguments: list[str]
+    append_only: bool
 
     @classmethod
     def of(cls, row: tuple[Any, ...]) -> Self:
-        return cls(*(_read(cell, field.type) for cell, field in zip(row, fields(cls), strict=True)))
+        run = cls(*(_read(cell, each.type) for cell, each in zip(row, fields(cls), strict=True)))
+        if not run.tables and run.ended:  # As in version 1.
+            counts = run.added, run.changed, run.gone
+            run.tables = {"": Table(None, {}, run.row_count, run.fields, *counts)}
+        return run
+
+    def has_arguments(self, given: Mapping[str, str]) -> bool:
+        """Whether these name the run. They may leave its volatile ones out."""
+        own = without_secrets(self.arguments)
+        return lasting(own, self.volatile_arguments).items() <= given.items() <= own.items()
 
 
-_NAMES = [field.name for field in fields(Run)]
+_NAMES = [each.name for each in fields(Run)]
 
 
 def _read(cell: object, kind: Any) -> Any:
+    if kind == dict[str, Table]:
+        return {name: _table(said) for name, said in from_json(cell, dict, dict).items()}
     if (container := get_origin(kind)) in (dict, list):
         return from_json(cell, container, get_args(kind)[-1])
+    if kind is bool:
+        return bool(cell)
     return checked(cell, str if kind is Result else kind)
+
+
+def _table(said: dict[str, Any]) -> Table:
+    kinds = {name: type(value) for name, value in vars(Table(key=[])).items()}
+    known = {name: value for name, value in said.items() if name in kinds}
+    return Table(**{name: checked(value, kinds[name]) for name, value in known.items()})
 
 
 def find_runs(
@@ -70,23 +119,59 @@ def count_runs(db: sqlite3.Connection) -> dict[int, int]:
     )
 
 
-def as_text(arguments: dict[str, str]) -> str:
-    return json.dumps(arguments, sort_keys=True)
+def runs_between(
+    db: sqlite3.Connection,
+    spider: str,
+    arguments: dict[str, str] | None = None,
+    since: float | None = None,
+    until: float | None = None,
+) -> list[Run]:
+    """The last run that ended by `until` and, with `since`, the good runs that led up to it."""
+    ended = "spider = ?1 AND ended <= ifnull(?2, ended)"
+    runs = find_runs(db, ended, spider, until, last=1 if arguments is None else -1)
+    if not (runs := [run for run in runs if arguments is None or run.has_arguments(arguments)]):
+        narrowed = " that matches" if arguments is not None or until is not None else ""
+        raise SetupError(f"There is no run of {spider} on record{narrowed}. See `scrapy runs`.")
+    if since is None:
+        return runs[-1:]
+    counts = "number = ?2 OR (result = 'good' AND number < ?2)"
+    condition = f"series = ?1 AND ({counts}) AND ended > ?3"
+    return find_runs(db, condition, runs[-1].series, runs[-1].number, since)
 
 
-def begin_run(db: sqlite3.Connection, spider: str, arguments: dict[str, str], crawl: str) -> None:
+def find_series(
+    db: sqlite3.Connection, spider: str, arguments: dict[str, str], volatile: list[str]
+) -> int | None:
+    """That of the last run with the same lasting arguments."""
+    wanted = lasting(arguments, volatile)
+    sql = "SELECT series, arguments FROM runs WHERE spider = ? ORDER BY number DESC"
+    for series, text in db.execute(sql, [spider]).fetchall():
+        if lasting(without_secrets(from_json(text)), volatile) == wanted:
+            return int(series)
+    return None
+
+
+def begin_run(
+    db: sqlite3.Connection, spider: str, arguments: dict[str, str], volatile: list[str], crawl: str
+) -> None:
     """Put a run on record, unless another worker or an earlier part of it has."""
-    db.execute(
-        """INSERT OR IGNORE INTO runs (spider, arguments, crawl, started, series) VALUES (
-            :spider, :arguments, :crawl, :now, coalesce(
-                (SELECT series FROM runs WHERE spider = :spider AND arguments = :arguments),
-                (SELECT max(series) + 1 FROM runs), 1))""",
-        {"spider": spider, "arguments": as_text(arguments), "crawl": crawl, "now": time.time()},
-    )
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        series = find_series(db, spider, arguments, volatile)
+        db.execute(
+            """INSERT OR IGNORE INTO runs
+            (spider, arguments, volatile_arguments, crawl, started, series)
+            VALUES (?, ?, ?, ?, ?, coalesce(?, (SELECT max(series) + 1 FROM runs), 1))""",
+            (spider, _as_text(arguments), json.dumps(volatile), crawl, time.time(), series),
+        )
 
 
 def save_run(db: sqlite3.Connection, run: Run) -> None:
-    values = [json.dumps(v) if n in _AS_JSON else v for n, v in vars(run).items()]
-    values[_NAMES.index("arguments")] = as_text(run.arguments)
+    values = asdict(run) | {"arguments": _as_text(run.arguments)}
+    cells = [json.dumps(v) if isinstance(v, dict | list) else v for v in values.values()]
     columns = ", ".join(f"{name} = ?" for name in _NAMES)
-    db.execute(f"UPDATE runs SET {columns} WHERE crawl = ?", [*values, run.crawl])
+    db.execute(f"UPDATE runs SET {columns} WHERE crawl = ?", [*cells, run.crawl])
+
+
+def _as_text(arguments: dict[str, str]) -> str:
+    return json.dumps(arguments, sort_keys=True)

@@ -1,7 +1,6 @@
 """Holds a run's rows and pages until its end, when they are compared with the last good run's."""
 
 import json
-import re
 import sqlite3
 import uuid
 from collections import Counter
@@ -9,31 +8,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from crawlproj.run.rows import Row, content_key, is_filled, plain
+from crawlproj.run.record.runs import Table
+from crawlproj.run.rows import Row, is_filled
 from crawlproj.run.summary import Summary
+from crawlproj.run.tables import values
+from crawlproj.run.tables.items import Items, key_by_content
+from crawlproj.run.tables.keys import Kind
+from crawlproj.run.tables.layout import Layout, Placed
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import storable
 
-_VERSION = 1
+_VERSION = 2
 _BUFFERED = 1000
 _MOST_FIELDS = 200  # Past that, a nested dict is more likely keyed by data.
 _BUFFERED_SIZE = 4_000_000
 _TABLES = (
-    "facts (name PRIMARY KEY, value)",
-    "fields (name TEXT UNIQUE)",
-    "rows (key TEXT PRIMARY KEY, url TEXT, filled TEXT, data TEXT, entry BLOB)",
+    "classes (table_name, class, key, UNIQUE (table_name, class))",
+    "names (table_name, class, name, is_nested, UNIQUE (table_name, class, name))",
     "pages (name PRIMARY KEY, url, entry, status, digest, items, links, doubted) WITHOUT ROWID",
     "counts (process PRIMARY KEY, fetched, cached, summary)",
 )
-_ADD_PAGE = """INSERT INTO stage.pages VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+_ADD_PAGE = """INSERT INTO stage.pages VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (name) DO UPDATE SET
     entry = excluded.entry, status = excluded.status, digest = excluded.digest,
     items = max(items, excluded.items), links = max(links, excluded.links),
     doubted = excluded.doubted"""
 _COUNT = "INSERT OR REPLACE INTO stage.counts VALUES (?, ?, ?, ?)"
-_to_json = json.JSONEncoder(
-    ensure_ascii=False, separators=(",", ":"), sort_keys=True, default=str
-).encode
 
 
 @dataclass(slots=True)
@@ -53,48 +55,74 @@ class Page:
 class Stage:
     """A second database on the record's connection. Processes can share one that has a path."""
 
-    def __init__(self, db: sqlite3.Connection, path: Path | None) -> None:
+    def __init__(
+        self, db: sqlite3.Connection, path: Path | None, layout: Layout, *, is_shared: bool = False
+    ) -> None:
+        """A shared queue may deliver a page twice, so there a repeated row counts once."""
         self._db, self._path, self._process = db, path, uuid.uuid4().hex
-        self._rows: list[tuple[str | bytes | None, ...]] = []
+        self._layout, self._counts_repeats = layout, not is_shared
+        self._rows: list[tuple[Any, ...]] = []
+        self._keyless_rows: list[tuple[Any, ...]] = []
         self._pages: dict[bytes, Page] = {}
-        self._fields: dict[str, None] = {}
+        self._names: dict[Kind, dict[str, bool]] = {}  # Each with whether it is a nested field's.
         self._buffered_size = 0
         self._counts: tuple[object, ...] = ()
         db.execute("ATTACH ? AS stage", [str(path or "")])  # With no name it is a temporary file.
-        for table in _TABLES:
-            db.execute(f"CREATE TABLE IF NOT EXISTS stage.{table}")
-        if self.fact("version", _VERSION) != _VERSION:
-            raise SetupError(f"{path} was written by a newer release of crawlproj")
+        db.execute("CREATE TABLE IF NOT EXISTS stage.facts (name PRIMARY KEY, value)")
+        with self._writing():
+            if (version := self.fact("version", _VERSION)) not in (1, _VERSION):
+                raise SetupError(f"{path} was written by a newer release of crawlproj")
+            for table in _TABLES:
+                db.execute(f"CREATE TABLE IF NOT EXISTS stage.{table}")
+            self._items = Items(db, "stage", ["url", "filled", "types", "entry"])
+            if version == 1:
+                self._migrate()
+
+    @classmethod
+    def scratch(cls, layout: Layout) -> "Stage":
+        """To count rows as a run does."""
+        return cls(sqlite3.connect("", isolation_level=None), None, layout)
 
     def fact(self, name: str, default: object) -> object:
         """Its value, which is `default` unless another process or part has set it."""
-        self._db.execute("INSERT OR IGNORE INTO stage.facts VALUES (?, ?)", (name, default))
-        [(value,)] = self._db.execute("SELECT value FROM stage.facts WHERE name = ?", [name])
-        return value
+        if default is not None:
+            self._db.execute("INSERT OR IGNORE INTO stage.facts VALUES (?, ?)", (name, default))
+        found = self._db.execute("SELECT value FROM stage.facts WHERE name = ?", [name]).fetchall()
+        return found[0][0] if found else None
 
     def note(self, name: str, value: object) -> None:
         self._db.execute("INSERT OR REPLACE INTO stage.facts VALUES (?, ?)", (name, value))
 
-    def add_row(self, key: object, row: Row, page: Page | None, volatile: frozenset[str]) -> None:
-        """A row replaces an earlier one with its key. One with no key is known by its content."""
-        if not row.keys() <= self._fields.keys():
-            self._fields.update(dict.fromkeys(row))
-        filled = {n: v if type(v) is str else plain(v) for n, v in row.items() if is_filled(v)}
-        if key is None:
-            key = key_by_content({n: filled[n] for n in sorted(filled.keys() - volatile)})
-        url, entry = (page.url, page.entry) if page else ("", None)
-        texts = str(key), url, "\n".join([*filled, *self._inner(filled)]), _to_json(filled)
-        self._rows.append((*map(storable, texts), entry))
-        self._buffered_size += len(texts[3])
+    def add_row(self, placed: Placed, page: Page | None) -> None:
+        """One with no key is known by its content."""
+        kind, key, row, filled, steady = placed
+        names = self._names.setdefault(kind, {})
+        if not row.keys() <= names.keys():
+            names.update(dict.fromkeys(row, False))
+        data = values.as_stored(filled) if self._layout.volatile else steady
+        types = values.types_of(row, filled)
+        staged = (
+            kind.table,
+            kind.name,
+            key_by_content(steady) if key is None else storable(str(key)),
+            placed.rank,
+            storable(data),
+            storable(page.url) if page else "",
+            storable("\n".join([*filled, *_inner(filled, names)])),
+            storable(values.as_stored(types)) if types else "",
+            page.entry if page else None,
+        )
+        is_counted = key is None and self._counts_repeats
+        (self._keyless_rows if is_counted else self._rows).append(staged)
+        self._buffered_size += len(data)
 
     def add_page(self, page: Page) -> None:
         self._pages[page.name] = page
 
     @property
     def is_full(self) -> bool:
-        return (
-            len(self._rows) + len(self._pages) > _BUFFERED or self._buffered_size > _BUFFERED_SIZE
-        )
+        buffered = len(self._rows) + len(self._keyless_rows) + len(self._pages)
+        return buffered > _BUFFERED or self._buffered_size > _BUFFERED_SIZE
 
     def flush(self, summary: Summary) -> None:
         """`summary` has this process's figures so far."""
@@ -105,7 +133,7 @@ class Stage:
             summary.counts["cached"],
             summary.to_json(),
         )
-        if not self._rows and not pages:
+        if not (self._rows or self._keyless_rows or pages):
             if counts != self._counts:
                 with suppress(sqlite3.Error):  # Another worker may have finished with the file.
                     db.execute(_COUNT, counts)
@@ -113,9 +141,10 @@ class Stage:
             return
         with self._writing():
             db.execute(_COUNT, counts)
-            names = [(storable(name),) for name in self._fields]
-            db.executemany("INSERT OR IGNORE INTO stage.fields VALUES (?)", names)
-            db.executemany("INSERT OR REPLACE INTO stage.rows VALUES (?, ?, ?, ?, ?)", self._rows)
+            self._write_names()
+            self._items.add(self._rows)
+            for row in self._keyless_rows:
+                self._items.add_counted(row)
             db.executemany(
                 _ADD_PAGE,
                 [
@@ -123,45 +152,66 @@ class Stage:
                     for p in pages
                 ],
             )
-        self._rows, self._pages, self._buffered_size, self._counts = [], {}, 0, counts
+        self._rows, self._keyless_rows, self._pages = [], [], {}
+        self._buffered_size, self._counts = 0, counts
 
     def remarks(self) -> list[str]:
         """Those of all processes and parts together."""
         texts = self._db.execute("SELECT summary FROM stage.counts")
         return Summary.of_workers("", [Summary.from_json(text) for (text,) in texts]).remarks()
 
-    def totals(self) -> tuple[int, int, int]:
-        """The pages fetched, the pages from the cache, and the rows."""
+    def rivalry(self) -> list[str]:
+        return self._items.rivalry()
+
+    def page_counts(self) -> tuple[int, int]:
+        """Those fetched, and those from the cache."""
         sql = "SELECT total(fetched), total(cached) FROM stage.counts"
         [(fetched, cached)] = self._db.execute(sql)
-        [(rows,)] = self._db.execute("SELECT count(*) FROM stage.rows")
-        return int(fetched), int(cached), rows
+        return int(fetched), int(cached)
 
-    def fields(self) -> dict[str, int]:
-        filled: Counter[str] = Counter()
-        for names, rows in self._db.execute("SELECT filled, count(*) FROM stage.rows GROUP BY 1"):
-            for name in names.split("\n"):
-                filled[name] += rows
-        known = self._db.execute("SELECT name FROM stage.fields ORDER BY rowid")
-        return {name: filled[name] for (name,) in known}
+    def tables(self) -> dict[str, Table]:
+        db = self._db
+        tables = {name: Table(list(key)) for name, key in self._layout.keys.declared().items()}
+        for name, kind, key in db.execute("SELECT * FROM stage.classes ORDER BY rowid"):
+            tables.setdefault(name, Table(json.loads(key))).classes[kind] = []
+        filled: Counter[tuple[str, str]] = Counter()
+        sql = "SELECT table_name, filled, count(*) FROM stage.items GROUP BY 1, 2"
+        for name, fields, rows in db.execute(sql):
+            tables.setdefault(name, Table([])).rows += rows
+            filled.update({(name, field): rows for field in fields.split("\n")})
+        for name, kind, field, is_nested in db.execute("SELECT * FROM stage.names ORDER BY rowid"):
+            table = tables.setdefault(name, Table([]))
+            table.fields[field] = filled[name, field]
+            if not is_nested and kind in table.classes:
+                table.classes[kind].append(field)
+        return tables
 
     def delete(self) -> None:
         if self._path:
             with suppress(OSError):
                 self._path.unlink()
 
-    def _inner(self, fields: Row, prefix: str = "") -> Iterator[str]:
-        """The filled fields of nested items, as `outer.inner`."""
-        for outer, value in fields.items():
-            if type(value) is dict:
-                for inner in value:
-                    if len(self._fields) < _MOST_FIELDS:
-                        self._fields.setdefault(f"{prefix}{outer}.{inner}")
-                    if (name := f"{prefix}{outer}.{inner}") in self._fields and is_filled(
-                        value[inner]
-                    ):
-                        yield name
-                yield from self._inner(value, f"{prefix}{outer}.")
+    def _write_names(self) -> None:
+        for kind, names in self._names.items():
+            place = kind.table, kind.name
+            self._db.execute(
+                "INSERT OR IGNORE INTO stage.classes VALUES (?, ?, ?)",
+                (*place, json.dumps(kind.key)),
+            )
+            self._db.executemany(
+                "INSERT OR IGNORE INTO stage.names VALUES (?, ?, ?, ?)",
+                [(*place, storable(name), is_nested) for name, is_nested in names.items()],
+            )
+
+    def _migrate(self) -> None:
+        self._items.take_over("data, url, filled, NULL, entry", "stage.rows")
+        for statement in (
+            "INSERT INTO stage.names SELECT '', NULL, name, 0 FROM stage.fields ORDER BY rowid",
+            "DROP TABLE stage.rows",
+            "DROP TABLE stage.fields",
+        ):
+            self._db.execute(statement)
+        self.note("version", _VERSION)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -170,9 +220,14 @@ class Stage:
             yield
 
 
-def key_by_content(row: Row) -> str:
-    return "#" + content_key(row)[:20]
-
-
-def is_key_by_content(key: str) -> bool:
-    return bool(re.fullmatch("#[0-9a-f]{20}", key))
+def _inner(fields: Row, names: dict[str, bool], prefix: str = "") -> Iterator[str]:
+    """The filled fields of nested items, as `outer.inner`. New ones are added to `names`."""
+    for outer, value in fields.items():
+        if type(value) is dict:
+            for inner in value:
+                name = f"{prefix}{outer}.{inner}"
+                if len(names) < _MOST_FIELDS:
+                    names.setdefault(name, True)
+                if name in names and is_filled(value[inner]):
+                    yield name
+            yield from _inner(value, names, f"{prefix}{outer}.")

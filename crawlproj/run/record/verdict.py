@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -16,11 +17,14 @@ from crawlproj.cache.storage import Storage
 from crawlproj.cache.stores import make_store
 from crawlproj.run.outcome import Tally
 from crawlproj.run.record import checks, findings
-from crawlproj.run.record.ledger import Ledger
-from crawlproj.run.record.runs import Run, find_runs, save_run
+from crawlproj.run.record.pages import Pages
+from crawlproj.run.record.runs import Run, Table, find_runs, save_run
 from crawlproj.run.record.stage import Stage
+from crawlproj.run.tables import history
+from crawlproj.run.tables.history import History
+from crawlproj.run.tables.layout import Layout
 from crawlproj.utils.secrets import scrubbed
-from crawlproj.utils.settings import read_flag
+from crawlproj.utils.settings import read_flag, read_number
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +38,7 @@ class Ending:
     reason: str
     is_whole: bool  # It lost nothing, and all of its rows are on this stage.
     lost: Tally
-    volatile: list[str]
+    layout: Layout
     has_other_outputs: bool
 
 
@@ -43,6 +47,7 @@ class Judge:
         self._settings, self._limits = settings, checks.Limits.read(settings)
         self._checks = read_flag(settings, "RUN_CHECKS", True)
         self._accepts = read_flag(settings, ACCEPT)
+        self._history_secs = read_number(settings, "RUN_HISTORY_SECS")
 
     async def conclude(self, db: sqlite3.Connection, stage: Stage, crawl: str, end: Ending) -> Run:
         with db:
@@ -50,37 +55,36 @@ class Judge:
             [run] = find_runs(db, "crawl = ?", crawl)
             if run.reason == "finished":  # Another worker was first.
                 return run
-            ledger = Ledger(db, run)
-            ledger.forget_earlier_parts()
-            is_bad_day = self._judge(db, run, stage, ledger, end)
+            history.forget_earlier_parts(db, run)
+            like = "series = ? AND result = 'good'"
+            recent = find_runs(db, like, run.series, last=checks.RECENT_RUNS)
+            baseline = recent[-1] if recent else None
+            _fill_in(run, stage, baseline, end)
+            rows, pages = History(db, run, baseline), Pages(db, run)
+            is_bad_day = self._judge(run, recent, pages, end)
             if self._checks and not self._accepts:
-                await self._distrust(ledger.doubted_pages(all_changed=is_bad_day))
-            ledger.file()
+                await self._distrust(pages.doubted_pages(all_changed=is_bad_day))
+            rows.file()
+            if run.result == "good":
+                pages.file()
             save_run(db, run)
+            if self._history_secs:
+                history.prune(db, run.spider, time.time() - self._history_secs)
         return run
 
-    def _judge(
-        self, db: sqlite3.Connection, run: Run, stage: Stage, ledger: Ledger, end: Ending
-    ) -> bool:
-        """Fill `run` in. Return whether its changed pages are to be doubted."""
-        like = "series = ? AND result = 'good'"
-        recent = find_runs(db, like, run.series, last=checks.RECENT_RUNS)
-        run.ended, run.reason, run.volatile = time.time(), end.reason, end.volatile
-        run.baseline = recent[-1].number if recent else None
-        run.fetched, run.cached, run.row_count = stage.totals()
-        run.fields, run.lost = stage.fields(), end.lost.count
-        run.failures, run.remarks = list(map(scrubbed, end.lost.examples)), stage.remarks()
-        is_finished = end.reason == "finished"
-        run.result = "good" if is_finished and end.is_whole and run.row_count else "partial"
+    def _judge(self, run: Run, recent: list[Run], pages: Pages, end: Ending) -> bool:
+        """Give `run` its result. Return whether its changed pages are to be doubted."""
+        is_finished, has_rows = end.reason == "finished", run.row_count or run.append_only
+        run.result = "good" if is_finished and end.is_whole and has_rows else "partial"
         if not (is_finished and self._checks) or self._accepts:
             return False
-        falls = checks.falls(run.row_count, run.fields, recent, self._limits)
-        if not (falls or not run.row_count) or not ledger.has_changed_pages():
+        falls = checks.falls(run.tables, recent, self._limits, append_only=run.append_only)
+        if (has_rows and not falls) or not pages.has_changed_pages():
             return False
         # Lost pages explain fewer rows, but not emptier ones.
         if falls := [fall for fall in falls if end.is_whole or fall.field]:
             run.result = "suspect"
-            run.findings = findings.accusation(run, falls, ledger)
+            run.findings = findings.accusation(run, falls, pages)
             run.findings += findings.advice(run, has_other_outputs=end.has_other_outputs)
         return bool(recent)
 
@@ -97,6 +101,28 @@ class Judge:
             logger.warning(
                 "%s. Doubtful pages stay fresh: give the next run HTTPCACHE_REFRESH.", error
             )
+
+
+def _fill_in(run: Run, stage: Stage, baseline: Run | None, end: Ending) -> None:
+    run.ended, run.reason = time.time(), end.reason
+    run.volatile, run.append_only = sorted(end.layout.volatile), end.layout.append_only
+    run.baseline = baseline.number if baseline else None
+    run.fetched, run.cached = stage.page_counts()
+    run.lost, run.failures = end.lost.count, list(map(scrubbed, end.lost.examples))
+    run.remarks, run.tables, run.gone = stage.remarks() + stage.rivalry(), stage.tables(), 0
+    before = baseline.tables if baseline else {}
+    if end.layout.keys.has_table_per_class:  # A class that has no item today still has its table.
+        run.tables |= {name: Table([]) for name in before if name and name not in run.tables}
+    fields: Counter[str] = Counter()
+    for name, table in run.tables.items():
+        fields.update(table.fields)
+        if (main := stage.fact(main_class_fact(name), None)) in table.classes:
+            table.classes = {str(main): []} | table.classes
+    run.row_count, run.fields = sum(table.rows for table in run.tables.values()), dict(fields)
+
+
+def main_class_fact(table: str) -> str:
+    return f"main class of {table}"
 
 
 def _doubted(entry: Entry) -> Entry:

@@ -1,0 +1,1 @@
+"""Rows as tables: their keys, their history from run to run, and what changed."""

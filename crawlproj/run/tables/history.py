@@ -1,0 +1,146 @@
+"""Files a run's staged rows in the history, as new versions of those that differ.
+
+All of it is SQL, so that memory stays flat. Only the current rows are ever looked up by key, so
+that a run takes no longer after a year of them.
+"""
+
+import json
+import sqlite3
+
+from crawlproj.run.record.runs import Run
+from crawlproj.run.tables.changes import changed_fields
+from crawlproj.run.tables.items import is_key_by_content, key_by_content
+from crawlproj.run.tables.keys import key_of
+from crawlproj.run.tables.matching import HOLDS, PAIRS, UNLINKED, Matcher
+from crawlproj.run.tables.values import as_stored
+from crawlproj.utils.runs_schema import ROW_COLUMNS
+from crawlproj.utils.secrets import scrubbed
+
+_SAME, _RENAMED, _CHANGED = range(3)
+
+
+class History:
+    """Use it within one transaction, once `run.tables` has the staged figures."""
+
+    def __init__(self, db: sqlite3.Connection, run: Run, baseline: Run | None) -> None:
+        self._db, self._run, self._matcher = db, run, Matcher(db, run, baseline)
+        self._matcher.link()
+        db.create_function("difference", 3, self._difference, deterministic=True)
+        db.execute("CREATE TABLE temp.news (new_id INTEGER PRIMARY KEY, old_id, difference)")
+        self._ask(
+            f"""INSERT INTO temp.news SELECT new.rowid, old.id, CASE WHEN old.id IS NULL
+                THEN {_CHANGED} ELSE difference(new.table_name, old.data, new.data) END
+            FROM stage.items AS new LEFT JOIN temp.links ON links.new_id = new.rowid
+            LEFT JOIN main.rows AS old ON old.id = links.old_id WHERE old.data IS NOT new.data"""
+        )
+
+    def file(self) -> None:
+        """Only a good run ends the rows before it."""
+        run, is_good = self._run, self._run.result == "good"
+        self._db.create_function("scrubbed", 1, scrubbed, deterministic=True)
+        self._ask(f"DELETE FROM temp.news WHERE difference < {_RENAMED if is_good else _CHANGED}")
+        self._count()
+        if is_good:
+            end = "UPDATE main.rows SET until_run = :number"
+            self._ask(f"{end} WHERE id IN (SELECT old_id FROM temp.news)")
+            self._follow_links()
+            if run.append_only:
+                self._rekey_leftovers()
+            else:
+                self._end_leftovers()
+        self._ask(
+            f"""INSERT INTO main.rows ({ROW_COLUMNS})
+            SELECT NULL, :series, key, :number, {"NULL, 1" if is_good else ":number + 1, 0"},
+                scrubbed(url), data, entry, table_name, class, types, :ended, old_id,
+                difference = {_CHANGED}, 0
+            FROM temp.news JOIN stage.items AS new ON new.rowid = news.new_id"""
+        )
+        run.added = sum(table.added for table in run.tables.values())
+        run.changed = sum(table.changed for table in run.tables.values())
+        self._ask("DROP TABLE temp.news")
+        self._ask("DROP TABLE temp.links")
+
+    def _count(self) -> None:
+        for name, added, changed in self._ask(
+            f"""SELECT table_name, count(*) - count(old_id), count(old_id)
+            FROM temp.news JOIN stage.items AS new ON new.rowid = news.new_id
+            WHERE difference = {_CHANGED} GROUP BY 1"""
+        ):
+            self._run.tables[name].added, self._run.tables[name].changed = added, changed
+
+    def _follow_links(self) -> None:
+        """A row that stays as it is takes today's key, table, class and types."""
+        columns = ("key", "table_name", "class", "types")
+        old, new = (", ".join(f"{side}.{name}" for name in columns) for side in ("old", "new"))
+        self._ask(
+            f"""UPDATE main.rows SET ({", ".join(columns)}) = (SELECT {new} FROM temp.links
+                JOIN stage.items AS new ON new.rowid = links.new_id WHERE links.old_id = rows.id)
+            WHERE id IN (SELECT old.id FROM {PAIRS}
+                WHERE old.until_run IS NULL AND ({old}) IS NOT ({new}))"""
+        )
+
+    def _end_leftovers(self) -> None:
+        self._run.gone = self._ask(
+            f"""UPDATE main.rows AS old SET until_run = :number, is_gone = 1
+            WHERE {HOLDS} AND {UNLINKED}"""
+        ).rowcount
+        for name, gone in self._ask(
+            "SELECT table_name, count(*) FROM main.rows WHERE until_run = :number AND is_gone "
+            "GROUP BY 1"
+        ):
+            if name in self._run.tables:
+                self._run.tables[name].gone = gone
+
+    def _rekey_leftovers(self) -> None:
+        """They stay, so a later run must find them under today's key."""
+        if not self._matcher.is_reshaped:
+            return
+        self._ask("CREATE TABLE temp.keys (id INTEGER PRIMARY KEY, key TEXT, table_name, class)")
+        for each in self._matcher.leftovers():
+            if table := self._run.tables.get(each.table):
+                row = {table.renamed.get(name, name): value for name, value in each.row.items()}
+                key = key_of(row, table.key or ())
+                if key is None:
+                    repeat = each.key[21:] if is_key_by_content(each.key) else ""
+                    key = key_by_content(as_stored(row)) + repeat
+                place = each.id, str(key), each.table, each.kind
+                self._db.execute("INSERT INTO temp.keys VALUES (?, ?, ?, ?)", place)
+        self._ask(
+            """UPDATE main.rows SET (key, table_name, class) =
+                (SELECT key, table_name, class FROM temp.keys WHERE keys.id = rows.id)
+            WHERE id IN (SELECT id FROM temp.keys)"""
+        )
+        self._ask("DROP TABLE temp.keys")
+
+    def _difference(self, table: str, old: str, new: str) -> int:
+        volatile, renamed = self._run.volatile, self._run.tables[table].renamed
+        if not volatile and not renamed:
+            return _CHANGED
+        before, after = json.loads(old), json.loads(new)
+        if changed_fields(before, after, volatile, renamed):
+            return _CHANGED
+        return _SAME if renamed.keys().isdisjoint(before) else _RENAMED
+
+    def _ask(self, sql: str) -> sqlite3.Cursor:
+        return self._db.execute(sql, vars(self._run))
+
+
+def forget_earlier_parts(db: sqlite3.Connection, run: Run) -> None:
+    """Their rows are still on the stage. A run that others have overtaken goes after them."""
+    db.execute("DELETE FROM main.rows WHERE first_run = ? AND NOT good", [run.number])
+    overtaken = "SELECT 1 FROM runs WHERE series = ? AND number > ?"
+    if db.execute(overtaken, (run.series, run.number)).fetchone():
+        [(run.number,)] = db.execute("SELECT max(number) + 1 FROM runs")
+
+
+def prune(db: sqlite3.Connection, spider: str, before: float) -> None:
+    """Each series keeps its last run, its last good run and its current rows."""
+    old = """SELECT number FROM runs WHERE spider = ?1 AND ifnull(ended, started) < ?2
+        AND number NOT IN (SELECT max(number) FROM runs GROUP BY series
+            UNION SELECT max(number) FROM runs WHERE result = 'good' GROUP BY series)"""
+    for doomed in (
+        f"rows WHERE until_run IN ({old}) AND good",
+        f"rows WHERE first_run IN ({old}) AND NOT good",
+        f"runs WHERE number IN ({old})",
+    ):
+        db.execute(f"DELETE FROM main.{doomed}", (spider, before))
