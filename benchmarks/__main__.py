@@ -21,6 +21,7 @@ MODULES = {
     "exchanges": "exchanges",
     "year": "record",
     "million": "record",
+    "checks": "checks",
     "recompress": "history",
     "sites": "history",
     "incremental": "incremental",
@@ -35,7 +36,7 @@ def main() -> None:
         "names",
         nargs="*",
         metavar="NAME",
-        help=f"{', '.join(MODULES)} (default: compare real daily)",
+        help=f"{', '.join(MODULES)} (default: checks compare real daily)",
     )
     add("--countries", type=int, default=2000, help="default: %(default)s")
     add("--rounds", type=int, default=3, help="default: %(default)s")
@@ -52,12 +53,19 @@ def main() -> None:
     )
     add("--other-python", type=Path, metavar="PATH", help="for real: one that has another release")
     add("--changes", type=Path, metavar="FILE.csv", help="for incremental: page,change_days")
+    add(
+        "--tables",
+        type=Path,
+        default=Path(__file__).parents[2] / "shared/data/tables",
+        metavar="FOLDER",
+        help="for checks: keys.json, and the versions of each table in NAME.jsonl.xz",
+    )
     options = parser.parse_args()
     if unknown := set(options.names) - MODULES.keys():
         parser.error(f"there is no benchmark {min(unknown)!r}")
     # As pip does for Scrapy and for an installed crawlproj, whatever the environment says.
     compileall.compile_dir(Path(__file__).parent.parent / "crawlproj", quiet=1)
-    for name in options.names or ["compare", "real", "daily"]:
+    for name in options.names or ["checks", "compare", "real", "daily"]:
         print(f"\n## {name}\n", flush=True)
         getattr(importlib.import_module(f"benchmarks.{MODULES[name]}"), name)(options)
 

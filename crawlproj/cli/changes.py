@@ -35,6 +35,9 @@ def show_changes(settings: Settings, spider: str, opts: argparse.Namespace) -> i
     shown = 0
     with runs_file.reading(settings, at_leisure=True) as db:
         runs = runs_between(db, spider, given_arguments(opts), since, until)
+        oldest = db.execute("SELECT min(number) FROM runs WHERE spider = ?", [spider]).fetchone()[0]
+        if since is not None and runs and runs[0].number == oldest and runs[0].baseline:
+            say(f"The runs before run {oldest} have been pruned, so the changes begin there.")
         for run, heading, changes in _sections(db, runs, opts):
             for number, change in enumerate(changes):
                 shown += 1

@@ -34,5 +34,5 @@ def check_table(table: str | None, known: list[str], spider: str) -> str | None:
         return table
     if table == spider and "" in known:
         return ""
-    names = ", ".join(name or spider for name in known)
+    names = ", ".join(name or spider for name in dict.fromkeys(known))
     raise SetupError(f"These runs of {spider} have no table {table!r}. They have: {names}")

@@ -38,7 +38,10 @@ def show_rows(settings: Settings, spider: str, opts: argparse.Namespace) -> int:
         if (number := run_number(opts.as_of)) and number != last.number:
             raise SetupError(f"Run {number} is not one of {spider} with these arguments.")
         run = _good_run(db, last)
-        name = check_table(opts.table, Rows(db, run).tables, spider)
+        name = opts.table
+        if name is not None:
+            with_rows = Rows(db, run, history=opts.history).tables
+            name = check_table(name, with_rows + [n for n in run.tables if n], spider)
         rows = Rows(db, run, name, history=opts.history)
         if target:
             export(rows, *target, excel=read_flag(settings, "CSV_EXCEL", True))
@@ -47,12 +50,16 @@ def show_rows(settings: Settings, spider: str, opts: argparse.Namespace) -> int:
                 print(valid_json(row))
         else:
             _print_table(rows)
+        sql = "SELECT count(*) FROM runs WHERE spider = ? AND series != ? AND result = 'good'"
+        [(others,)] = db.execute(sql, (spider, run.series))
     shown = without_secrets(lasting(run.arguments, run.volatile_arguments)).items()
     arguments = "".join(f" -a {name}={value}" for name, value in shown)
     say(
         f"{count(rows.count, 'version' if opts.history else 'row')} of {spider}{arguments}, as of "
         f"run {run.number} of {timestamp(run.ended or 0)}{f': {target[0]}' if target else ''}"
     )
+    if others and not opts.arguments:
+        say(f"{count(others, 'good run')} with other arguments left out. -a chooses those.")
     return 0
 
 

@@ -40,12 +40,13 @@ def _cells(run: Run) -> list[str]:
     took = "" if run.ended is None else duration(run.ended - run.started)
     counts = run.fetched, run.cached, run.row_count, run.added, run.changed, run.gone
     cells = [f"{number:,}" if run.ended else "" for number in counts]
-    return [str(run.number), name, timestamp(run.started), run.result, took, *cells]
+    result = f"{run.result}, not delivered" if run.delivery in ("begun", "failed") else run.result
+    return [str(run.number), name, timestamp(run.started), result, took, *cells]
 
 
 def _described(run: Run) -> dict[str, Any]:
     described = asdict(run)
-    del described["crawl"]
+    del described["crawl"], described["code"]
     described["tables"] = {
         name or run.spider: {figure: table[figure] for figure in ("key", "rows", *_COUNTS)}
         for name, table in described["tables"].items()

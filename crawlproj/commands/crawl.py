@@ -16,18 +16,29 @@ class Command(crawl.Command):
         add = parser.add_argument
         add("--workers", type=int, metavar="N", help="run N local processes on REDIS_URL")
         add("--as-of", metavar="WHEN", help="crawl offline, with the pages as they were then")
-        add("--accept", action="store_true", help="take a fall in rows or fields as real")
-        add("--fail-on", choices=["stale"], help="exit with 1 if old copies stood in for the site")
+        add(
+            "--accept",
+            action="store_true",
+            help="take what the checks find, or lost pages, as real",
+        )
+        add(
+            "--fail-on",
+            action="append",
+            default=[],
+            choices=["stale", "unchecked"],
+            help="exit with 1 if old copies stood in for the site, or if there is no baseline",
+        )
         add(
             "--json", action="store_true", help="also print the summary as JSON, on standard output"
         )
 
     def process_options(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawlproj.cli.past import process_options
-        from crawlproj.run.record.verdict import ACCEPT
+        from crawlproj.run.record.verdict import ACCEPT, NEEDS_CHECKS
 
         assert self.settings is not None
         self.settings.set(ACCEPT, opts.accept, "cmdline")
+        self.settings.set(NEEDS_CHECKS, "unchecked" in opts.fail_on, "cmdline")
         process_options(self.settings, args, opts, super().process_options)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
@@ -38,7 +49,7 @@ class Command(crawl.Command):
         if len(args) != 1:
             raise UsageError(f"Name one spider. Got: {' '.join(args) or 'none'}")
         assert self.crawler_process
-        began, reporter = time.monotonic(), Reporter(opts.json, opts.fail_on == "stale")
+        began, reporter = time.monotonic(), Reporter(opts.json, "stale" in opts.fail_on)
         try:
             crawler = launch.create_crawler(self.crawler_process, args[0])
             launch.ensure_addon(crawler.settings)

@@ -8,8 +8,8 @@ from typing import Any
 from scrapy import Request, Spider
 from scrapy.utils.request import request_from_dict
 
-from crawlproj.frontier import values
-from crawlproj.frontier.values import Unencodable
+from crawlproj.utils import encoding
+from crawlproj.utils.encoding import Unencodable
 
 __all__ = ["Undecodable", "Unencodable", "dumps", "loads", "to_request"]
 
@@ -26,18 +26,18 @@ def dumps(fields: dict[str, Any]) -> bytes:
         raise Unencodable(f"the request's class, {fields['_class']}, can't be queued")
     kinds: set[str] = set()
     try:
-        encoded = {name: values.encode(v, name, kinds) for name, v in fields.items() if v}
+        encoded = {name: encoding.encode(v, name, kinds) for name, v in fields.items() if v}
     except RecursionError:
         raise Unencodable("the request's meta or cb_kwargs is nested too deeply") from None
     except (TypeError, AttributeError, LookupError) as error:  # Scrapy's engine would hang on it.
         raise Unencodable(f"the request's meta or cb_kwargs can't be queued: {error}") from None
-    version = 1 if kinds <= values.FIRST_KINDS else VERSION
+    version = 1 if kinds <= encoding.FIRST_KINDS else VERSION
     return json.dumps({"version": version, **encoded}, separators=(",", ":")).encode()
 
 
 def loads(data: bytes) -> dict[str, Any]:
     try:
-        fields = json.loads(data, object_hook=values.decode)
+        fields = json.loads(data, object_hook=encoding.decode)
         version = fields.pop("version")
     except (
         ValueError,
@@ -71,5 +71,5 @@ def _is_known_class(fields: dict[str, Any]) -> bool:
         return True
     with suppress(ValueError):
         module, _, name = str(fields["_class"]).rpartition(".")
-        return issubclass(values.loaded_class(f"{module}:{name}"), Request)
+        return issubclass(encoding.loaded_class(f"{module}:{name}"), Request)
     return False

@@ -1,12 +1,13 @@
 """Keeps a resumed crawl from overwriting the feeds that its earlier part wrote."""
 
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import Self
 
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
+from crawlproj.run.feeds import local_path
+from crawlproj.run.holding import holds_output
 from crawlproj.run.outcome import outcome_of
 from crawlproj.utils.blocking import LoopThread
 from crawlproj.utils.errors import SetupError
@@ -18,20 +19,18 @@ class ResumedFeeds:
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
+        if holds_output(crawler.settings):  # No part has written to them.
+            raise NotConfigured
         for uri, options in crawler.settings.getdict("FEEDS").items():
-            with suppress(KeyError, ValueError, TypeError, OSError):  # As with a time in its name.
-                path = Path(str(uri).removeprefix("file://") % _parameters(crawler))
-                is_at_risk = options.get("overwrite") and path.is_file() and path.stat().st_size
-                if is_at_risk and path.stat().st_mtime >= _resumed_since(crawler):
+            with suppress(OSError):
+                path = local_path(uri, crawler) if options.get("overwrite") else None
+                is_at_risk = path and path.is_file() and path.stat().st_size
+                if path and is_at_risk and path.stat().st_mtime >= _resumed_since(crawler):
                     raise SetupError(
                         f"This crawl resumes an earlier part, whose rows in {path} would be "
                         "overwritten. Use -o in place of -O, or another file."
                     )
         raise NotConfigured
-
-
-def _parameters(crawler: Crawler) -> dict[str, object]:
-    return {**vars(crawler.spider), "name": crawler.spidercls.name, "batch_id": 1}
 
 
 def _resumed_since(crawler: Crawler) -> float:

@@ -17,8 +17,11 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@＝＋－＠]")
 
 def serialized_row(item: Any) -> Row:
     """With each `Field(serializer=)` applied, as Scrapy's exporters do."""
-    row = row_of(item)
-    for name, serialize in _serializers(type(item)):  # type: ignore[arg-type]
+    return serialized(row_of(item), type(item))
+
+
+def serialized(row: Row, cls: type) -> Row:
+    for name, serialize in _serializers(cls):
         if row.get(name) is not None:
             row[name] = serialize(row[name])
     return row

@@ -11,14 +11,16 @@ from typing import Any, Self
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from crawlproj.pipelines.cells import cells_of, serialized_row
+from crawlproj.pipelines.cells import cells_of, serialized, serialized_row
 from crawlproj.pipelines.csv_file import header_of, write_csv
 from crawlproj.pipelines.spool import Spool
 from crawlproj.run.outcome import JOB_ROWS_FILE, OUTPUT_FAILED, abort, outcome_of
 from crawlproj.run.record.recorder import RunRecorder
 from crawlproj.run.rows import content_key, output_path, shared_path
-from crawlproj.run.tables.keys import key_of
+from crawlproj.run.tables.keys import MAIN_TABLE, Kind, key_of
 from crawlproj.run.tables.layout import layout_of
+from crawlproj.run.tables.reading import Rows
+from crawlproj.utils import runs_file
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import read_flag
 from crawlproj.utils.text import count
@@ -100,12 +102,13 @@ class CsvPipeline:
             # Of the workers that share a spool, the first to finish writes the file for all.
             with spool.locked():
                 if (note := spool.fact("published")) is None:
+                    self._add_kept_rows(spool)
                     note = self._write_all(
                         spool, self._outcome.why_partial(OUTPUT_FAILED if self._broken else reason)
                     )
                     if finished:
                         spool.remember("published", note)
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, sqlite3.Error, SetupError) as error:
             self._outcome.fail(
                 f"Can't write the rows to {self._path.parent}: {error}. "
                 "Any earlier file is untouched, and a rerun gets its pages from the cache."
@@ -121,16 +124,31 @@ class CsvPipeline:
                 with suppress(OSError):
                     leftover.unlink()
 
+    def _add_kept_rows(self, spool: Spool) -> None:
+        """A good run that lost pages has their rows from the record."""
+        run = self._outcome.run
+        if not run or not run.is_accepted or not any(t.kept for t in run.tables.values()):
+            return
+        with runs_file.reading(self._crawler.settings) as db:
+            for kept in Rows(db, run).versions(only_kept=True):
+                row = serialized(kept.row, self._layout.keys.classes.get(kept.kind, dict))
+                kind = Kind(kept.table, kept.kind, ())
+                spool.add(kind, kept.key, 0, cells_of(row, self._excel))
+        spool.flush()
+
     def _write_all(self, spool: Spool, why_partial: str) -> str:
         """Return the lines for the summary."""
         if not (tables := spool.tables()):
             untouched = f" {self._path} is unchanged." if self._path.exists() else ""
             return "" if self._outcome.shared else f"No rows were written.{untouched}"
-        if self._layout.keys.has_table_per_class and not why_partial:
+        has_table_per_class = self._layout.keys.has_table_per_class
+        if has_table_per_class and not why_partial and not self._layout.append_only:
             # The file of a class that has no item today must not keep its earlier rows.
             known = [*self._layout.keys.columns, *getattr(self._outcome.run, "tables", ())]
             tables = dict.fromkeys(known, 0) | tables
         lines = [self._write(spool, *pair, why_partial) for pair in tables.items()]
+        if has_table_per_class and MAIN_TABLE not in tables and self._path.exists():
+            lines.append(f"{self._path} is from an earlier crawl, and is no longer written.")
         return "\n".join(filter(None, lines))
 
     def _write(self, spool: Spool, table: str, number: int, why_partial: str) -> str:

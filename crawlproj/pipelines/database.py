@@ -40,6 +40,7 @@ class Keyed(NamedTuple):
 
 
 class DatabasePipeline(ABC):
+    is_database = True  # RUN_HOLD_OUTPUT holds it, and any subclass.
     setting: ClassVar[str]
     backend: ClassVar[str]
     id_field: ClassVar[str] = ""  # In which an item may bring an id of its own.

@@ -49,8 +49,9 @@ def export(rows: Rows, path: Path, kind: str, *, excel: bool) -> None:
 def _write_parquet(rows: Rows, path: Path) -> None:
     with path.open("wb") as file:
         exporter = ParquetExporter(file, time_columns=rows.time_columns)
+        empty = dict.fromkeys(rows.columns())
         for row in rows:
-            exporter.export_item(row)
+            exporter.export_item(empty | row)
         exporter.finish_exporting()
 
 

@@ -86,6 +86,9 @@ class Spool:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        if self._db.in_transaction:
+            yield
+            return
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             yield

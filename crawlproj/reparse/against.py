@@ -30,6 +30,7 @@ class Source:
     def __init__(self, name: object) -> None:
         self.name = str(name)
         self.ignored: list[str] = []  # Columns that somebody has added. `rows` finds them.
+        self.has_more = False  # Whether it has rows of earlier windows too.
 
     def row_of(self, item: Any) -> Row:
         raise NotImplementedError
@@ -136,6 +137,7 @@ class RunSource(Source):
     def __init__(self, run: Run, crawler: Crawler) -> None:
         super().__init__(f"run {run.number}")
         self._run, self._settings = run, crawler.settings
+        self.has_more = run.append_only
 
     def row_of(self, item: Any) -> Row:
         row = json.loads(rows.to_json(rows.row_of(item)))

@@ -19,11 +19,11 @@ from crawlproj.reparse import history, rows
 from crawlproj.reparse.launch import OFFLINE, leave_shared_queue
 from crawlproj.reparse.options import FILTERED, Options
 from crawlproj.run import launch
+from crawlproj.run.checks import rules
 from crawlproj.run.child import Child
 from crawlproj.run.feeds import check_feed_paths
 from crawlproj.run.outcome import Reports, Tally, outcome_of
 from crawlproj.run.progress import REFRESH_SECS
-from crawlproj.run.record import checks
 from crawlproj.run.record.runs import Run
 from crawlproj.run.rows import OUTPUT_LABEL
 from crawlproj.run.summary import Summary
@@ -54,11 +54,12 @@ def backfill(
     runs = [run for run in every if history.is_practice(crawler, run) == is_practice]
     writer = _writer(process, crawler, is_practice)
     check_feed_paths(writer)
+    left_out = {run.number: "it did not finish" for run in runs if run not in finished}
+    left_out |= {run.number: "it is stale" for run in runs if run.result == "stale"}
     with tempfile.TemporaryDirectory(prefix="crawlproj-") as folder:
-        files = [(run, Path(folder, str(run.number))) for run in runs if run in finished]
+        files = [(run, Path(folder, str(run.number))) for run in runs if run.number not in left_out]
         summaries = _replay_all(files, command, options.jobs or cores())
         replayed = [rows.as_replayed(run, path) for run, path in files]
-        left_out = {run.number: "it did not finish" for run in runs if run not in finished}
         for run in replayed:
             if cause := _why_left_out(run, summaries[run.number], replayed, crawler.settings):
                 left_out[run.number] = cause
@@ -91,11 +92,11 @@ def _why_left_out(
     if not run.row_count and not run.append_only:
         return "it gives no rows"
     good = [each for each in replayed if each.result == "good" and each.row_count]
-    before = [each for each in good if each.number < run.number][-checks.RECENT_RUNS :]
-    nearest, limits = before or good[: checks.RECENT_RUNS], checks.Limits.read(settings)
+    before = [each for each in good if each.number < run.number][-rules.RECENT_RUNS :]
+    nearest, limits = before or good[: rules.RECENT_RUNS], rules.Limits.read(settings)
     if not read_flag(settings, "RUN_CHECKS", True):
         return ""
-    falls = checks.falls(run.tables, nearest, limits, append_only=run.append_only)
+    falls = rules.falls(run.tables, nearest, limits, append_only=run.append_only)
     return "; ".join(map(str, falls))
 
 
@@ -195,7 +196,7 @@ def _take_report(writer: Crawler, run: Run, summary: Summary | None) -> None:
     outcome, name = outcome_of(writer), f"run {run.number}"
     if summary:
         lost = Tally(summary.lost.count, [f"{name}: {each}" for each in summary.lost.examples])
-        if run.result != "good" and lost.count:  # The run itself lost them.
+        if 0 < lost.count <= run.lost:  # The run itself lost them.
             summary.warnings.extend(lost)
             lost = Tally()
         outcome.merge(Reports(lost, Tally(), summary.warnings, summary.notes))

@@ -15,9 +15,10 @@ from crawlproj.cache import config, convert, policy
 from crawlproj.cache.entry import Entry
 from crawlproj.cache.exchanges.calls import call_of, callback_of, own_data_of
 from crawlproj.cache.exchanges.records import Call
-from crawlproj.run.losses import describe_bug, judge_answer
+from crawlproj.run.losses import judge_answer
 from crawlproj.run.outcome import outcome_of
 from crawlproj.utils import clock
+from crawlproj.utils.text import describe_bug
 
 _ALREADY_SAFE = {"verbatim_url": True}  # Spares the URL a second cleaning.
 NEEDS_A_REPLAY = "and that takes a replay: leave out --jobs or independent_pages"

@@ -9,8 +9,8 @@ from scrapy.exceptions import NotConfigured
 
 from crawlproj.reparse.options import options_of
 from crawlproj.run import rows
+from crawlproj.run.checks import rules
 from crawlproj.run.outcome import outcome_of
-from crawlproj.run.record import checks
 from crawlproj.run.record.stage import Stage
 from crawlproj.run.summary import Summary
 from crawlproj.run.tables.layout import layout_of
@@ -29,7 +29,7 @@ class LastRunCheck:
         self._crawler, self._outcome = crawler, outcome_of(crawler)
         self._options, self._layout = options_of(crawler), layout_of(crawler)
         runs, self._stage = self._options.runs, None
-        self._good = [run for run in runs if run.result == "good"][-checks.RECENT_RUNS :]
+        self._good = [run for run in runs if run.result == "good"][-rules.RECENT_RUNS :]
         if not runs or (last := runs[-1]).result == "good":
             return
         if last.reason != "finished":
@@ -61,9 +61,9 @@ class LastRunCheck:
 
     def _judge(self, stage: Stage) -> None:
         stage.flush(Summary(""))
-        limits, last = checks.Limits.read(self._crawler.settings), self._options.runs[-1]
+        limits, last = rules.Limits.read(self._crawler.settings), self._options.runs[-1]
         append_only = self._layout.append_only
-        if falls := checks.falls(stage.tables(), self._good, limits, append_only=append_only):
+        if falls := rules.falls(stage.tables(), self._good, limits, append_only=append_only):
             self._outcome.narrow(
                 f"the pages are those of run {last.number}, which is {last.result}"
             )

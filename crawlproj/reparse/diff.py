@@ -113,7 +113,7 @@ class DiffPipeline:
                 if not old:
                     yield Difference("added", new[0], [])
                 elif not new:
-                    if not self._outcome.narrowed:
+                    if not self._outcome.narrowed and not self.source.has_more:
                         yield Difference("gone", old[0], [])
                 elif changes := self._changes(new[0], old[1], new[1]):
                     yield Difference("changed", new[0], changes)

@@ -18,7 +18,7 @@ from crawlproj.reparse.options import OPTIONS, Options
 from crawlproj.reparse.replay import StartMiddleware
 from crawlproj.reparse.rows import RowsPipeline
 from crawlproj.run import launch
-from crawlproj.run.record.recorder import OFF_RECORD
+from crawlproj.run.record import OFF_RECORD
 from crawlproj.run.summary import Summary
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.pipelines import declared_outputs, listed_pipelines, set_pipelines

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from scrapy.crawler import Crawler
 
-from crawlproj.frontier import values
 from crawlproj.pipelines.spool import Spool
 from crawlproj.reparse.options import options_of
 from crawlproj.run import rows
@@ -16,6 +15,7 @@ from crawlproj.run.record.runs import Run, Table
 from crawlproj.run.record.stage import Stage
 from crawlproj.run.summary import Summary
 from crawlproj.run.tables.layout import layout_of
+from crawlproj.utils import encoding
 
 _FIGURES = "figures"
 
@@ -57,12 +57,12 @@ def as_replayed(run: Run, path: Path) -> Run:
 
 
 def load(cells: dict[str, str]) -> rows.Row:
-    return {name: json.loads(text, object_hook=values.decode) for name, text in cells.items()}
+    return {name: json.loads(text, object_hook=encoding.decode) for name, text in cells.items()}
 
 
 def _dump(value: Any) -> str:
     """So that a feed gets a date or a decimal as such."""
     try:
-        return json.dumps(values.encode(rows.plain(value), "", set()))
-    except values.Unencodable:
+        return json.dumps(encoding.encode(rows.plain(value), "", set()))
+    except encoding.Unencodable:
         return rows.to_json(value)

@@ -1,11 +1,10 @@
 """Gives any Scrapy project the summary, the record of runs and its checks."""
 
-from scrapy.extensions.feedexport import FeedExporter
 from scrapy.settings import BaseSettings
 
-from crawlproj.run.feeds import RealTimeFeedExporter, add_parquet
-from crawlproj.utils import clock
-from crawlproj.utils.settings import HAS_SUMMARY, add_components, replace_component
+from crawlproj.run import holding
+from crawlproj.run.feeds import add_parquet, watch_feeds
+from crawlproj.utils.settings import HAS_SUMMARY, add_components
 
 _COMPONENTS = {
     "DOWNLOADER_MIDDLEWARES": {"crawlproj.run.losses.LossMiddleware": 10},
@@ -25,6 +24,8 @@ class Addon:
         for name, components in _COMPONENTS.items():
             add_components(settings, name, components)
         add_parquet(settings)
-        if clock.is_set_back() and settings["FEEDS"]:
-            replace_component(settings, "EXTENSIONS", FeedExporter, RealTimeFeedExporter)
+        if settings["FEEDS"] or settings["FEED_URI"]:
+            watch_feeds(settings)
+        if holding.holds_output(settings):
+            holding.hold_pipelines(settings)
         settings.set(HAS_SUMMARY, True, "addon")

@@ -11,7 +11,7 @@ from twisted.python.failure import Failure
 
 from crawlproj.run import past
 from crawlproj.run.addon import Addon
-from crawlproj.run.feeds import check_feed_paths, judge_feeds
+from crawlproj.run.feeds import check_feed_paths
 from crawlproj.run.outcome import outcome_of
 from crawlproj.run.summary import Summary
 from crawlproj.utils.settings import FINAL_PRIORITY, GIVEN, IS_REPARSE, has_addon, load_spider
@@ -50,5 +50,4 @@ def run(process: CrawlerProcessBase, crawler: Crawler, arguments: dict[str, Any]
         failure.raiseException()
     if refusal := outcome_of(crawler).refusal:
         raise refusal
-    judge_feeds(crawler)
     return Summary.of(crawler)

@@ -1,9 +1,7 @@
 """Judges how each request ended, for any spider of the project."""
 
 import asyncio
-import traceback
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, Self
 
 from scrapy import Request, signals
@@ -27,7 +25,7 @@ from crawlproj.utils.scrapy_internals import (
     is_start_request,
     is_tool,
 )
-from crawlproj.utils.text import describe
+from crawlproj.utils.text import describe, describe_bug
 
 _GONE = (404, 410)
 
@@ -81,11 +79,12 @@ class LossMiddleware:
 
     def _record(self, recorder: RunRecorder, request: Request, result: Request | Response) -> None:
         if isinstance(result, Response):
-            recorder.take_answer(request, result.status, result.body)
+            recorder.take_answer(request, result.status, result.body, "stale" in result.flags)
         elif _is_redirect(request, result):
             reason = result.meta["redirect_reasons"][-1]  # A status, or "meta refresh".
             target = result.url.partition("?")[0].encode()
             recorder.take_answer(request, reason if isinstance(reason, int) else 302, target)
+            recorder.take_link(request, result)
 
     def _answered(self, request: Request, response: Response) -> None:
         cached = "cached" in response.flags
@@ -97,23 +96,26 @@ class LossMiddleware:
     def _failed(self, request: Request, error: BaseException) -> None:
         if isinstance(error, Forbidden):
             if is_start_request(request):
-                self._outcome.lose(request.url, "the start URL is forbidden by robots.txt")
+                self._outcome.lose(request.url, "the start URL is forbidden by robots.txt", request)
             else:
                 self._outcome.skip(request.url, str(error))
         elif is_dropped_on_purpose(error):
             return
         elif isinstance(error, DownloadCancelledError):
-            self._outcome.lose(request.url, "the page is larger than DOWNLOAD_MAXSIZE")
+            self._outcome.lose(request.url, "the page is larger than DOWNLOAD_MAXSIZE", request)
         elif isinstance(error, IgnoreRequest | HostGivenUp):
-            self._outcome.lose(request.url, str(error))
+            self._outcome.lose(request.url, str(error), request)
         else:
-            self._outcome.lose(request.url, describe(error))
+            self._outcome.lose(request.url, describe(error), request)
 
     def _spider_error(self, failure: Failure, response: object) -> None:
-        self._outcome.lose(url_of(response), f"the parser failed: {describe_bug(failure.value)}")
+        self._lose_page(response, f"the parser failed: {describe_bug(failure.value)}")
 
     def _item_error(self, failure: Failure, response: object) -> None:
-        self._outcome.lose(url_of(response), f"a pipeline failed: {describe_bug(failure.value)}")
+        self._lose_page(response, f"a pipeline failed: {describe_bug(failure.value)}")
+
+    def _lose_page(self, response: object, cause: str) -> None:
+        self._outcome.lose(url_of(response), cause, getattr(response, "request", None))
 
     def _closed(self, reason: str) -> None:
         self._outcome.closed(reason)
@@ -124,14 +126,14 @@ def judge_answer(crawler: Crawler, request: Request, response: Response) -> bool
     outcome, status = outcome_of(crawler), response.status
     is_wanted = 200 <= status < 300 or _is_handled(crawler, request, status)
     if "banned" in response.flags:
-        outcome.lose(request.url, "the page matches HTTPCACHE_BAN_PATTERNS")
+        outcome.lose(request.url, "the page matches HTTPCACHE_BAN_PATTERNS", request)
     elif is_wanted:
         pass
     elif status in _GONE and not is_start_request(request):
         outcome.skip(request.url, f"HTTP {status}")
     else:
         kept = " on every try" if is_transient(status) and request.meta.get("retry_times") else ""
-        outcome.lose(request.url, f"HTTP {status}{kept}")
+        outcome.lose(request.url, f"HTTP {status}{kept}", request)
     return is_wanted
 
 
@@ -150,16 +152,6 @@ def _is_handled(crawler: Crawler, request: Request, status: int) -> bool:
 
 def _is_redirect(request: Request, result: Request) -> bool:
     return bool(result.meta.get("redirect_times", 0) > request.meta.get("redirect_times", 0))
-
-
-def describe_bug(error: BaseException | None) -> str:
-    """An exception, and the line of the user's own code that it came from."""
-    if error is None:
-        return "unknown error"
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
-    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-    return describe(error) + place
 
 
 def url_of(source: object) -> str:

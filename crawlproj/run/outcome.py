@@ -1,13 +1,13 @@
 """What a run lost and wrote. It decides the exit code, since Scrapy calls any crawl `finished`."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from scrapy import signals
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider
 from scrapy.utils.defer import deferred_from_coro
@@ -65,7 +65,10 @@ class SharedCrawl:
 class Outcome:
     """Anyone may read the attributes. Only the methods, which say what happened, change them."""
 
-    def __init__(self, ignored: Collection[str] = ()) -> None:
+    def __init__(self, ignored: Collection[str] = (), warning_level: int = logging.INFO) -> None:
+        self.warning_level = warning_level  # In the log, for what the summary says too.
+        self._on_lost_page: Callable[[Request], None] | None = None
+        self._last_warning = 0
         self._ignored = ignored  # The parameters whose values are not to be shown.
         self.lost = Tally()  # Pages and items that the output lacks.
         self.skipped = Tally()  # Links that lead nowhere, or where we may not go.
@@ -83,14 +86,22 @@ class Outcome:
         self.refusal: SetupError | None = None
         self.is_reported = False  # Whether a command will print the summary.
 
-    def lose(self, url: str, cause: str) -> None:
+    def lose(self, url: str, cause: str, request: object = None) -> None:
+        """With the `request` of the page, the loss is one that RUN_MAX_LOST can allow."""
         self._add(self.lost, logging.INFO, url, cause)
+        if self._on_lost_page and isinstance(request, Request):
+            self._on_lost_page(request)
+
+    def tell_of_lost_pages(self, listener: Callable[[Request], None] | None) -> None:
+        self._on_lost_page = listener
 
     def skip(self, url: str, cause: str) -> None:
         self._add(self.skipped, logging.INFO, url, cause)
 
     def warn(self, url: str, cause: str) -> None:
-        self._add(self.warnings, logging.WARNING, url, cause)
+        if (said := hash((url, cause))) != self._last_warning:  # Each item of a page may give it.
+            self._last_warning = said
+            self._add(self.warnings, self.warning_level, url, cause)
 
     def note(self, topic: str, line: str) -> None:
         """Add a line to the summary, in place of any earlier one on the topic."""
@@ -109,10 +120,12 @@ class Outcome:
     def closed(self, reason: str) -> None:
         self.reason = reason
 
-    def recorded(self, run: Run, changes: str) -> None:
+    def recorded(self, run: Run, changes: str, remarks: list[str]) -> None:
         self.run = run
         if changes:
             self.note("changes", changes)
+        if remarks:
+            self.note("remarks", "\n".join(map(printable, remarks)))
         if run.result == "suspect":
             self.narrow("the run is suspect")
             self.note("findings", "\n".join(map(printable, run.findings)))
@@ -144,11 +157,11 @@ class Outcome:
         lost, self.lost = self.lost, Tally()
         return lost
 
-    def why_partial(self, reason: str) -> str:
+    def why_partial(self, reason: str, *, apart_from_losses: bool = False) -> str:
         """Why the rows on this machine are not all of the site's, if they are not."""
         if reason != "finished":
             return "the run did not reach its end"
-        if self.lost.count:
+        if self.lost.count and not apart_from_losses and not (self.run and self.run.is_accepted):
             return "pages were lost"
         if self.shared and self.shared.all_spools - {self.shared.spool}:
             return "workers with other output folders have the rest"
@@ -199,7 +212,10 @@ _outcomes: WeakKeyDictionary[Crawler, Outcome] = WeakKeyDictionary()
 def outcome_of(crawler: Crawler) -> Outcome:
     if crawler not in _outcomes:
         ignored = read_names(crawler.settings, "HTTPCACHE_IGNORED_PARAMETERS")
-        _outcomes[crawler] = Outcome({name.lower() for name in ignored})
+        _outcomes[crawler] = Outcome(
+            {name.lower() for name in ignored},
+            logging.WARNING if crawler.settings["LOG_FILE"] else logging.INFO,
+        )
         crawler.signals.connect(_outcomes[crawler].stop_if_refused, signals.spider_opened)
     return _outcomes[crawler]
 

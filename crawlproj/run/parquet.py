@@ -24,6 +24,8 @@ class ParquetExporter(BaseItemExporter):
     def __init__(self, file: IO[bytes], time_columns: Collection[str] = (), **options: Any) -> None:
         """`time_columns` have that type even if they are empty."""
         super().__init__(dont_fail=True, **options)
+        if getattr(file, "mode", "") == "ab" and file.tell():
+            raise ValueError(f"Rows can't be appended to the Parquet file {file.name}")
         self._file, self._waiting = file, tempfile.TemporaryFile()  # noqa: SIM115
         self._rows: list[dict[str, Any]] = []
         self._sizes: list[int] = []

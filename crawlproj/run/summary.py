@@ -48,6 +48,7 @@ class Summary:
     sent_again: int = 0  # POSTs that an earlier crawl had sent too.
     read_only_patterns: list[str] = field(default_factory=list)  # Those that would spare them.
     may_be_empty: bool = False
+    confirmed: int = 0  # Pages from the cache that the site has said are current.
 
     @classmethod
     def of(cls, crawler: Crawler) -> Self:
@@ -80,6 +81,7 @@ class Summary:
                 if name.startswith(f"{SENT_AGAIN}/")
             ],
             outcome.may_be_empty,
+            crawler.stats.get_value("httpcache/revalidate", 0),
         )
 
     @classmethod
@@ -95,6 +97,7 @@ class Summary:
                 total.counts[counter] += value
             total.not_reused = dict(Counter(total.not_reused) + Counter(worker.not_reused))
             total.sent_again += worker.sent_again
+            total.confirmed += worker.confirmed
             total.may_be_empty |= worker.may_be_empty
             total.read_only_patterns = [*{*total.read_only_patterns, *worker.read_only_patterns}]
             for tally in ("lost", "skipped", "warnings"):
@@ -127,8 +130,9 @@ class Summary:
     def exit_code(self) -> int:
         has_result = self.all_items > 0 or self.may_be_empty
         ended_well = has_result if self.reason == "finished" else self.reason in _LIMITS
-        is_suspect = self.run is not None and self.run["result"] == "suspect"
-        return int(not ended_well or is_suspect or bool(self.lost.count or self.errors))
+        result = self.run["result"] if self.run else None
+        has_lost = self.lost.count and result not in ("good", "stale")
+        return int(not ended_well or result == "suspect" or bool(has_lost or self.errors))
 
     def line(self) -> str:
         return (

@@ -7,8 +7,11 @@ import uuid
 from scrapy.crawler import Crawler
 
 from crawlproj.run.child import Child
+from crawlproj.run.holding import holds_output, on_undelivered
 from crawlproj.run.progress import REFRESH_SECS
+from crawlproj.run.record.runs import find_runs
 from crawlproj.run.summary import Summary
+from crawlproj.utils import runs_file
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import has_addon, read_as_of, server_url
 from crawlproj.utils.terminal import StatusLine
@@ -26,8 +29,12 @@ class Workers:
             raise SetupError("--workers needs REDIS_URL, for the queue that the workers share")
         if read_as_of(crawler.settings) is not None:
             raise SetupError("A crawl as of a date stays out of the shared queue. Drop --workers.")
-        if crawler.settings.getdict("FEEDS"):
-            raise SetupError("Workers would overwrite each other's -o or -O file. Use the CSV.")
+        if crawler.settings.getdict("FEEDS") and not holds_output(crawler.settings):
+            raise SetupError(
+                "Workers would overwrite each other's -o or -O file. Use the CSV, or set "
+                "RUN_HOLD_OUTPUT."
+            )
+        self._settings, self._began = crawler.settings, time.time()
         self._spider = crawler.spidercls.name
         self._command, self._group = ["crawl", *arguments], uuid.uuid4().hex
         self._running: list[Child] = []
@@ -52,6 +59,11 @@ class Workers:
             raise SetupError(summary.errors[0])
         if self._deaths:
             summary.notes["workers"] = f"{count(self._deaths, 'worker')} died on the way."
+            with runs_file.reading(self._settings) as db:
+                cut_off = "spider = ? AND delivery = 'begun' AND ended > ?"
+                summary.errors += map(
+                    on_undelivered, find_runs(db, cut_off, self._spider, self._began)
+                )
         return summary
 
     def _on_signal(self, *_: object) -> None:

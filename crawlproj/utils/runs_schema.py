@@ -4,7 +4,7 @@ import sqlite3
 
 VERSION = 2
 ROW_COLUMNS = """id, series, key, first_run, until_run, good, url, data, entry,
-    table_name, class, types, since, previous, is_change, is_gone"""
+    table_name, class, types, since, previous, is_change, is_gone, page, kept_in"""
 _RUNS_1 = """CREATE TABLE runs (
     number INTEGER PRIMARY KEY, spider TEXT NOT NULL, arguments TEXT NOT NULL,
     series INTEGER NOT NULL, crawl TEXT UNIQUE NOT NULL, started REAL NOT NULL, ended REAL,
@@ -20,6 +20,8 @@ _RUNS_2 = {
     "tables": ("TEXT", "'{}'"),
     "volatile_arguments": ("TEXT", "'[]'"),
     "append_only": ("INTEGER", "0"),
+    "code": ("TEXT", "''"),
+    "delivery": ("TEXT", "''"),
 }
 _PAGES = """CREATE TABLE pages (
     series INTEGER, name BLOB, digest INTEGER, items INTEGER, links INTEGER,
@@ -29,7 +31,8 @@ _ROWS = """CREATE TABLE rows_2 (
     good INTEGER NOT NULL, url TEXT NOT NULL, data TEXT NOT NULL, entry BLOB,
     id INTEGER PRIMARY KEY, table_name TEXT NOT NULL DEFAULT '', class TEXT NOT NULL DEFAULT '',
     types TEXT, since REAL NOT NULL DEFAULT 0, previous INTEGER,
-    is_change INTEGER NOT NULL DEFAULT 1, is_gone INTEGER NOT NULL DEFAULT 0)"""
+    is_change INTEGER NOT NULL DEFAULT 1, is_gone INTEGER NOT NULL DEFAULT 0,
+    page BLOB, kept_in INTEGER)"""
 _INDEXES = (
     "rows_by_first_run ON rows (first_run, key)",
     "rows_by_until_run ON rows (until_run, key) WHERE until_run NOT NULL",
@@ -42,7 +45,8 @@ _ROWS_OF_VERSION_1 = """SELECT new.rowid, new.series, key, first_run, until_run,
         FROM main.rows AS old WHERE old.series = new.series AND old.key = new.key AND old.good
         AND old.first_run <= runs.baseline ORDER BY old.first_run DESC LIMIT 1),
     1, good AND until_run NOT NULL AND NOT EXISTS (SELECT 1 FROM main.rows AS later
-        WHERE later.series = new.series AND later.key = new.key AND later.first_run = new.until_run)
+        WHERE later.series = new.series AND later.key = new.key
+        AND later.first_run = new.until_run), NULL, NULL
     FROM main.rows AS new JOIN main.runs ON runs.number = new.first_run"""
 
 
@@ -63,6 +67,7 @@ def bring_up_to_date(db: sqlite3.Connection) -> None:
         db.execute("ALTER TABLE rows_2 RENAME TO rows")
         for name, (kind, default) in _RUNS_2.items():
             db.execute(f"ALTER TABLE runs ADD {name} {kind} NOT NULL DEFAULT {default}")
+        db.execute("ALTER TABLE pages ADD parent BLOB")
         for index in _INDEXES:
             db.execute(f"CREATE INDEX {index}")
         db.execute(f"PRAGMA user_version = {VERSION}")

@@ -2,6 +2,8 @@
 
 import json
 import re
+import traceback
+from pathlib import Path
 
 # Greedy up to the last "@": passwords get pasted with "/", "?" and "@" left unescaped.
 _SERVER_PASSWORD = re.compile(r"^((?:[^:/]*://)?[^:/]*:)(?!//).*@", re.DOTALL)
@@ -37,6 +39,16 @@ def describe(error: BaseException) -> str:
     if len(message) > 240:
         message = message[:240] + "..."
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def describe_bug(error: BaseException | None) -> str:
+    """An exception, and the line of the user's own code that it came from."""
+    if error is None:
+        return "unknown error"
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return describe(error) + place
 
 
 def as_json(value: object) -> str:

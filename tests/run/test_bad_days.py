@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from crawlproj.run.record.checks import Limits, falls
+from crawlproj.run.checks.rules import Limits, falls
 from crawlproj.run.record.runs import Table
 from tests.support.shop import REFRESH, Shop
 from tests.support.site import Reply, links, redirect

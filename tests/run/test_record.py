@@ -71,7 +71,10 @@ def test_a_volatile_field_is_no_change(shop, key):
 def test_only_runs_with_the_same_arguments_are_compared_and_no_secret_is_kept(shop, project):
     shop.crawl(size="big", password="hunter2")
     shop.prices = {0: 10}
-    assert "is the first" in shop.crawl(size="small", **REFRESH).err
+    assert (
+        "was not checked, since its arguments are not those of run 1: size was (empty)"
+        in shop.crawl(size="small", **REFRESH).err
+    )
     assert "Run 3 is suspect" in shop.crawl(size="big", password="hunter3", code=1).err
     assert shop.news("-a", "size=small", "-a", f"start_url={shop.site.url}") == [("added", "0")]
     assert b"hunter" not in (project.folder / "output/runs.sqlite").read_bytes()

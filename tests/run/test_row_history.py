@@ -149,6 +149,39 @@ def test_windows_add_up_and_survive_another_key(tmp_path):
     assert (counts(run), rows_of(record, run)[1:]) == ((0, 1, 0), SHOP[1:])
 
 
+@pytest.mark.parametrize("key", ["sku", {Product: "sku", Review: "sku"}])
+def test_classes_that_come_and_go_in_windows_stay_apart(tmp_path, key):
+    record = Record(tmp_path, item_key=key, append_only=True)
+    windows = [Product("a", 1), Product("b", 1)], [], [Review("b", 1)], [Product("c", 1)]
+    for window in (*windows, [Review("a", 1)], [Product("a", 1)]):
+        run = record.run(window)
+    found = [(row["sku"], "price" in row) for row in rows_of(record, run)]
+    assert sorted(found) == [("a", False), ("a", True), ("b", False), ("b", True), ("c", True)]
+
+
+def test_a_key_that_is_renamed_between_windows_gives_no_row_twice(tmp_path):
+    record = Record(tmp_path, item_key="id", append_only=True)
+    record.run(SHOP[:2])
+    record.attributes["item_key"] = "number"
+    record.run(renamed(SHOP[2:3], id="number"))
+    run = record.run(renamed(SHOP[:1], id="number"))
+    assert (run.result, [row["sku"] for row in rows_of(record, run)]) == (
+        "good",
+        ["s1", "s2", "s3"],
+    )
+
+
+def test_a_history_stays_whole_across_a_new_table_and_a_new_name(tmp_path):
+    record = Record(tmp_path, UNCHECKED, item_key="sku")
+    for price in (1, 2):
+        record.run([{"sku": "a", "cost": price}])
+    record.attributes["item_key"] = {Product: "sku"}
+    record.run([Product("a", 2)])
+    run = record.run([Product("a", 3)])
+    history = rows_of(record, run, table="Product", history=True)
+    assert [(row["price"], row["first_run"]) for row in history] == [(1, 1), (2, 2), (3, 4)]
+
+
 def test_the_row_that_keeps_a_key_does_not_depend_on_the_order(tmp_path):
     rivals = [{"id": 1, "size": "S"}, {"id": 1, "size": "L"}, {"id": 1}, {"id": 1, "size": "S"}]
     kept = set()

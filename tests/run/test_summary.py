@@ -20,7 +20,8 @@ def test_a_good_crawl_is_quiet_and_sums_itself_up(project, site):
     first, *rest = result.err.splitlines()
     assert first.startswith("countries: 4 pages fetched, 0 from the cache, 2 items, 0 failures, in")
     output = f"Output: output{os.sep}countries.csv (2 rows)"
-    assert rest == ["1 link skipped:", f"  {site.url}/view/2: HTTP 404", output]
+    unchecked = "Run 1 was not checked, since it is the first run of countries."
+    assert rest == ["1 link skipped:", f"  {site.url}/view/2: HTTP 404", unchecked, output]
     assert "DEBUG: Crawled (200)" in project.crawl("countries", site, "-L", "DEBUG").err
 
 

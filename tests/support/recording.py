@@ -9,7 +9,7 @@ from scrapy.settings import Settings
 from crawlproj.run.outcome import Tally
 from crawlproj.run.record.runs import begin_run
 from crawlproj.run.record.stage import Page, Stage
-from crawlproj.run.record.verdict import Ending, Judge
+from crawlproj.run.record.verdict import ACCEPT, Ending, Judge
 from crawlproj.run.summary import Summary
 from crawlproj.run.tables.layout import Layout
 from crawlproj.utils import runs_file
@@ -21,17 +21,19 @@ class _Crawler:
 
 
 class Record:
-    """`attributes` are the spider's. Each run has one page, which has always changed."""
+    """`attributes` are the spider's. Each run has one page, which has changed if it was fetched."""
 
     def __init__(self, folder, settings=(), **attributes):
         self.settings = Settings({"OUTPUT_DIR": str(folder), **dict(settings)})
         self.path, self.attributes = runs_file.runs_path(self.settings), attributes
+        self.code, self._digest = "first", uuid.uuid4().int >> 96
 
-    def run(self, items, *, is_whole=True):
+    def run(self, items, *, is_whole=True, accept=False, fetched=1):
         layout = Layout(_Crawler(self.settings, self.attributes))
         layout.volatile = frozenset(self.attributes.get("volatile_fields", ()))
         crawl = uuid.uuid4().hex
-        page = Page(b"page", "http://shop.invalid/", None, 200, uuid.uuid4().int >> 96)
+        self._digest += fetched
+        page = Page(b"page", "http://shop.invalid/", None, 200, self._digest)
         with closing(runs_file.connect(self.path, create=True)) as db:
             db.execute("PRAGMA synchronous = OFF")
             stage = Stage(db, None, layout)
@@ -41,9 +43,12 @@ class Record:
                 stage.add_row(layout.place(item), page)
                 if stage.is_full:
                     stage.flush(Summary(""))
-            stage.flush(Summary(""))
-            ending = Ending("finished", is_whole, Tally(), layout, False)
-            return asyncio.run(Judge(self.settings).conclude(db, stage, crawl, ending))
+            figures = Summary("")
+            figures.counts["fetched"] = fetched
+            stage.flush(figures)
+            ending = Ending("finished", is_whole, Tally(), layout, self.code)
+            self.settings[ACCEPT] = accept
+            return asyncio.run(Judge(self.settings).conclude(db, stage, crawl, ending)).run
 
     def reading(self):
         return runs_file.reading(self.settings)

@@ -44,7 +44,7 @@ class Counts:
         is_transient = policy.is_transient(response.status)
         if not (lookup.old and is_transient):
             self.add("invalidate" if lookup.old else "firsthand")
-        if is_transient or not (cause := await self._why_not_reused(lookup)):
+        if is_transient or not (cause := await self._why_not_reused(request, lookup)):
             return
         is_action = lookup.step.kind in steps.ACTIONS
         self.add(f"not_reused/{'action' if is_action else cause}")
@@ -61,13 +61,23 @@ class Counts:
         if self._patterns and not self._crawler.settings[HAS_SUMMARY]:
             logger.info("%s", advice(self._stats.get_value(SENT_AGAIN), list(self._patterns)))
 
-    async def _why_not_reused(self, lookup: Lookup) -> str:
-        """Empty if the cache had no copy of the page, or an expired one."""
-        if lookup.cause or lookup.found.entry or self._began_empty:
+    async def _why_not_reused(self, request: Request, lookup: Lookup) -> str:
+        """Empty if the cache had no fresh copy of the page."""
+        rules = self._cache.rules
+        if rules.refresh or request.meta.get("cache_refresh"):
+            return ""
+        own = request.meta.get("cache_expiration_secs")
+        seconds, _ = policy.lifetime(rules, request.url, None if own is None else float(own))
+        fresh_since = time.time() - seconds
+        if entry := lookup.found.entry:
+            return lookup.cause if entry.validated >= fresh_since else ""
+        if self._began_empty:
             return lookup.cause
-        address = lookup.address
-        others = await self._cache.starting_with(address.family)
-        if not (earlier := [info for info in others if info.stored < self._started]):
+        others = await self._cache.starting_with(lookup.address.family)
+        fresh = [info for info in others if info.validated >= fresh_since]
+        if lookup.cause:
+            return lookup.cause if fresh or not others else ""
+        if not (earlier := [info for info in fresh if info.stored < self._started]):
             return ""
         return "variant" if any(policy.is_lasting(info.status) for info in earlier) else "failure"
 

@@ -1,1 +1,13 @@
-"""The record of runs: their rows as they change, and the checks that catch a bad day."""
+"""The record of runs: what a crawl stages, and the verdict that puts it on record."""
+
+from scrapy.settings import BaseSettings
+
+from crawlproj.utils.scrapy_internals import is_tool
+from crawlproj.utils.settings import read_as_of
+
+OFF_RECORD = "_RUN_OFF_RECORD"
+
+
+def is_recorded(settings: BaseSettings) -> bool:
+    """A look at the past or at one page says nothing about the site today."""
+    return not (settings[OFF_RECORD] or is_tool(settings) or read_as_of(settings) is not None)

@@ -1,8 +1,7 @@
 """Compares the staged pages with the last good run's."""
 
-import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from crawlproj.run.record.runs import Run
@@ -10,9 +9,23 @@ from crawlproj.utils.secrets import scrubbed
 
 _PAGES = """FROM stage.pages AS new
     LEFT JOIN main.pages AS old ON old.series = :series AND old.name = new.name"""
-_IS_CHANGED = "old.digest IS NOT new.digest"
+_IS_CHANGED = "old.digest IS NOT new.digest AND new.status"
 _GIVES_FAR_LESS = """old.digest != new.digest AND (new.status >= 300 OR url LIKE '%/robots.txt'
     OR new.items * 2 < old.items OR new.links * 2 < old.links)"""
+_LOSS = "old.items - new.items + old.links - new.links"
+_SPIDERS_PAGES = "stage.pages WHERE status / 100 != 3 AND url NOT LIKE '%/robots.txt'"
+# A lost page that the last good run did not have may be one of its pages under a new URL. So the
+# nearest page above it that the run did have stands for it.
+_MISSED = """WITH RECURSIVE
+    above (name) AS (SELECT page FROM stage.losses
+        UNION SELECT new.parent FROM above JOIN stage.pages AS new USING (name)
+        WHERE name NOT IN (SELECT name FROM temp.earlier)),
+    below (name) AS (SELECT name FROM above
+        UNION SELECT name FROM temp.earlier WHERE parent IS NULL
+        UNION SELECT earlier.name FROM below JOIN temp.earlier ON earlier.parent = below.name
+        WHERE earlier.name NOT IN (SELECT name FROM stage.pages))
+    INSERT INTO temp.missed SELECT name FROM below
+    WHERE name IN (SELECT page FROM stage.losses) OR name NOT IN (SELECT name FROM stage.pages)"""
 
 
 class Culprit(NamedTuple):
@@ -28,9 +41,27 @@ class Pages:
 
     def __init__(self, db: sqlite3.Connection, run: Run) -> None:
         self._db, self._run = db, run
+        self._ask("CREATE TABLE temp.missed (name PRIMARY KEY) WITHOUT ROWID")
 
     def has_changed_pages(self) -> bool:
         return bool(self._ask(f"SELECT 1 {_PAGES} WHERE {_IS_CHANGED} LIMIT 1").fetchone())
+
+    def stale_share(self) -> float:
+        [(share,)] = self._ask(f"SELECT avg(ifnull(is_stale, 0)) FROM {_SPIDERS_PAGES}")
+        return float(share or 0)
+
+    def lost_share(self) -> float | None:
+        """None if the run has lost something that is no page of it, such as a queued request."""
+        [(losses, lost)] = self._ask("SELECT count(*), count(DISTINCT page) FROM stage.losses")
+        [(pages,)] = self._ask(f"SELECT count(*) FROM {_SPIDERS_PAGES}")
+        return lost / max(pages, 1) if losses >= self._run.lost else None
+
+    def find_missed(self) -> None:
+        """Put the lost pages into `temp.missed`, with those that only they had led to."""
+        self._ask("CREATE TABLE temp.earlier AS SELECT * FROM main.pages WHERE series = :series")
+        self._ask("CREATE INDEX temp.earlier_by_parent ON earlier (parent)")
+        self._ask(_MISSED)
+        self._ask("DROP TABLE temp.earlier")
 
     def doubted_pages(self, *, all_changed: bool) -> Iterator[tuple[bytes, str]]:
         """The cache's keys and the URLs of those that the next run must ask for again."""
@@ -38,44 +69,33 @@ class Pages:
         sql = f"SELECT entry, url {_PAGES} WHERE entry NOT NULL AND (doubted OR ({changed}))"
         return self._ask(sql)
 
-    def pages_that_gave_less(self, number: int) -> list[Culprit]:
-        loss = "old.items - new.items + old.links - new.links"
-        return self._culprits(f"{_IS_CHANGED} ORDER BY {loss} DESC, url LIMIT {number}")
+    def that_gave_less(self, number: int) -> list[Culprit]:
+        """If none did, any that have changed."""
+        found = self._culprits(f"{_IS_CHANGED} AND {_LOSS} > 0 ORDER BY {_LOSS} DESC, url", number)
+        return found or self._culprits(f"{_IS_CHANGED} ORDER BY url", number)
 
-    def pages_that_lack(self, field: str, number: int) -> list[Culprit]:
-        """Changed pages whose rows don't have `field`. Those of rows that had it come first."""
-        self._db.execute("CREATE TABLE temp.lacking (url PRIMARY KEY, had)")
-        self._ask(
-            """INSERT OR REPLACE INTO temp.lacking
-            SELECT new.url, instr(old.data, :quoted) > 0 FROM stage.items AS new
-            LEFT JOIN temp.links ON new_id = new.rowid LEFT JOIN main.rows AS old ON id = old_id
-            WHERE NOT instr(char(10) || filled || char(10), char(10) || :field || char(10))""",
-            field=field,
-            quoted=json.dumps(field, ensure_ascii=False) + ":",
-        )
-        had = "(SELECT had FROM temp.lacking WHERE url = new.url)"
-        found = self._culprits(f"{_IS_CHANGED} ORDER BY {had} DESC, url LIMIT {number}")
-        self._db.execute("DROP TABLE temp.lacking")
-        return found
+    def named(self, names: Iterable[bytes]) -> list[Culprit]:
+        return [page for name in names for page in self._culprits("new.name = :name", 1, name=name)]
 
     def file(self) -> None:
-        """Make them the pages that later runs are compared with."""
+        """Make them the pages that later runs are compared with. Missed ones stay as they were."""
         self._ask(
-            """DELETE FROM main.pages
-            WHERE series = :series AND name NOT IN (SELECT name FROM stage.pages)"""
+            """DELETE FROM main.pages WHERE series = :series
+            AND name NOT IN (SELECT name FROM stage.pages) AND name NOT IN temp.missed"""
         )
         self._ask(
             f"""INSERT OR REPLACE INTO main.pages
-            SELECT :series, new.name, new.digest, new.items, new.links {_PAGES}
-            WHERE (old.digest, old.items, old.links) IS NOT (new.digest, new.items, new.links)"""
+            SELECT :series, new.name, new.digest, new.items, new.links, new.parent {_PAGES}
+            WHERE (old.digest, old.items, old.links, old.parent)
+                    IS NOT (new.digest, new.items, new.links, new.parent)
+                AND (old.name IS NULL OR new.name NOT IN temp.missed)"""
         )
 
-    def _culprits(self, condition: str) -> list[Culprit]:
+    def _culprits(self, condition: str, number: int, **values: object) -> list[Culprit]:
         counts = "ifnull(old.items, 0), new.items, ifnull(old.links, 0), new.links"
-        found = self._ask(f"SELECT url, entry, status, {counts} {_PAGES} WHERE {condition}")
+        sql = f"SELECT url, entry, status, {counts} {_PAGES} WHERE {condition} LIMIT {number}"
+        found = self._ask(sql, **values)
         return [Culprit(scrubbed(row[0]), row[1], row[2], row[3:5], row[5:]) for row in found]
 
     def _ask(self, sql: str, **values: object) -> sqlite3.Cursor:
-        return self._db.execute(
-            sql, values | {"series": self._run.series, "number": self._run.number}
-        )
+        return self._db.execute(sql, values | {"series": self._run.series})

@@ -2,9 +2,11 @@
 
 import asyncio
 import hashlib
+import logging
 import uuid
 import zlib
 from collections.abc import AsyncIterator
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -17,23 +19,28 @@ from scrapy.http import Response
 
 from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.cache.session.logins import is_login
-from crawlproj.run import rows
+from crawlproj.run import holding, rows
+from crawlproj.run.checks import wording
+from crawlproj.run.checks.code import checksum_of
 from crawlproj.run.outcome import JOB_STAGE_FILE, Tally, abort, outcome_of
-from crawlproj.run.record import findings
+from crawlproj.run.record import is_recorded
 from crawlproj.run.record.arguments import arguments_of
 from crawlproj.run.record.runs import Run, begin_run
 from crawlproj.run.record.stage import Page, Stage
-from crawlproj.run.record.verdict import Ending, Judge, main_class_fact
+from crawlproj.run.record.verdict import Ending, Judge, Verdict, main_class_fact
 from crawlproj.run.summary import Summary
 from crawlproj.run.tables.layout import layout_of
 from crawlproj.utils import runs_file
 from crawlproj.utils.arguments import declared_names
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.scrapy_internals import is_start_request, is_tool, item_pipelines
+from crawlproj.utils.scrapy_internals import is_start_request, item_pipelines, spider_middlewares
 from crawlproj.utils.secrets import scrubbed, without_secrets
-from crawlproj.utils.settings import has_addon, read_as_of, server_url
+from crawlproj.utils.settings import has_addon, server_url
+from crawlproj.utils.text import printable
 
-OFF_RECORD = "_RUN_OFF_RECORD"
+logger = logging.getLogger(__name__)
+
+_PARENT = "_run_parent"  # A meta key.
 
 
 class RunRecorder:
@@ -42,7 +49,7 @@ class RunRecorder:
     is_built_in = True
 
     def __init__(self, crawler: Crawler) -> None:
-        if not is_recorded(crawler):
+        if not is_recorded(crawler.settings):
             raise NotConfigured
         self._crawler, self._outcome = crawler, outcome_of(crawler)
         self._judge, self._path = Judge(crawler.settings), runs_file.runs_path(crawler.settings)
@@ -50,10 +57,12 @@ class RunRecorder:
         self._volatile_arguments = declared_names(crawler.spider, "volatile_arguments")
         self._pages: WeakKeyDictionary[Request, Page] = WeakKeyDictionary()
         self._stage: Stage | None = None
-        self._verdict: asyncio.Task[Run | None] | None = None
+        self._opened: Stage | None = None  # The same, but it stays past the verdict.
+        self._verdict: asyncio.Task[Verdict | None] | None = None
+        self._holds_output = holding.holds_output(crawler.settings)
         self._is_broken = False
         crawler.signals.connect(self._take_item, signals.item_scraped)
-        crawler.signals.connect(self.conclude, signals.spider_closed)
+        crawler.signals.connect(self._close, signals.spider_closed)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -77,32 +86,34 @@ class RunRecorder:
                 outcome.keeps_rows_in(str(stage.fact("id", own)))
             self._arguments = without_secrets(arguments_of(spider))
             self._begin()
-            self._stage = stage
+            self._stage = self._opened = stage
+            self._code = checksum_of(_own_classes(self._crawler))
+            outcome.tell_of_lost_pages(self._take_loss)
+            holding.prepare(self._crawler, self._db, stage)
             if self._cache and self._cache.recorder:
                 self._cache.recorder.join(self._crawl)
 
-    def take_answer(self, request: Request, status: int, content: bytes) -> None:
+    def take_answer(
+        self, request: Request, status: int, content: bytes, is_stale: bool = False
+    ) -> None:
         """`content` is the body or, for a redirect, where it leads."""
-        if not self._stage:
-            return
-        if self._cache and (known := self._cache.page_of(request)):
-            name, url, entry = known
-        else:
-            name, entry = self._crawler.request_fingerprinter.fingerprint(request)[:8], None
-            url = scrubbed(request.url)
-        if is_login(request):  # Its token and its answer differ every time.
-            name, content = hashlib.sha256(url.encode()).digest()[:8], b""
-        digest = status << 32 | (zlib.crc32(content) if status < 400 else 0)
-        page = self._pages[request] = Page(name, url, entry, status, digest)
-        self._stage.add_page(page)
-        self._flush_if_full()
+        if self._stage:
+            page = self._pages[request] = self._new_page(request)
+            page.status, page.is_stale = status, is_stale
+            page.digest = status << 32 | (zlib.crc32(content) if status < 400 else 0)
+            self._stage.add_page(page)
+            self._flush_if_full()
+
+    def take_link(self, request: Request, link: Request) -> None:
+        if page := self._pages.get(request):
+            link.meta[_PARENT] = page.name.hex()
 
     def take_output(self, request: Request, items: int, links: int, *, is_form: bool) -> None:
         """Its items are counted later, if the pipelines keep them."""
         if self._stage and (page := self._pages.get(request)):
             page.links += links
-            if is_form and not items:  # Its token differs every time.
-                page.digest = page.status << 32
+            if not items and (is_form or is_login(request)):  # Its token differs every time.
+                page.digest = page.status << 32 | page.links
             page.doubted |= not items + page.links and is_start_request(request)
             self._stage.add_page(page)
 
@@ -117,20 +128,38 @@ class RunRecorder:
 
     def flush(self) -> None:
         if self._stage:
-            own = Summary.of(self._crawler)
-            kept = Summary("", own.counts, Tally(), own.skipped, own.warnings)
-            kept.not_reused = own.not_reused
             with runs_file.explained(self._path):
-                self._stage.flush(kept)
+                self._stage.flush(self._figures())
 
     async def conclude(self, reason: str) -> Run | None:
         """Whoever must know the result first, as the CSV does, may ask before the signal has."""
         self._verdict = self._verdict or asyncio.create_task(self._conclude(reason))
-        return await self._verdict
+        verdict = await self._verdict
+        return verdict.run if verdict else None
 
     @cached_property
     def _cache(self) -> CacheMiddleware | None:
         return self._crawler.get_downloader_middleware(CacheMiddleware)
+
+    def _figures(self) -> Summary:
+        own = Summary.of(self._crawler)
+        kept = Summary("", own.counts, Tally(), own.skipped, own.warnings)
+        kept.not_reused, kept.confirmed = own.not_reused, own.confirmed
+        return kept
+
+    def _new_page(self, request: Request) -> Page:
+        if self._cache and (known := self._cache.page_of(request)):
+            name, url, entry = known
+        else:
+            name, entry = self._crawler.request_fingerprinter.fingerprint(request)[:8], None
+            url = scrubbed(request.url)
+            if is_login(request):  # Its token differs every time.
+                name = hashlib.sha256(url.encode()).digest()[:8]
+        return Page(name, url, entry, 0, 0, parent=bytes.fromhex(request.meta.get(_PARENT, "")))
+
+    def _take_loss(self, request: Request) -> None:
+        if self._stage:
+            self._stage.add_loss(self._pages.get(request) or self._new_page(request))
 
     def _begin(self) -> None:
         name = rows.spider_name(self._crawler)
@@ -168,6 +197,8 @@ class RunRecorder:
             page.items += 1
             self._stage.add_page(page)
         self._stage.add_row(self._layout.place(item), page)
+        if self._holds_output:
+            holding.hold(self._crawler, self._stage, item, getattr(response, "url", "start()"))
         self._flush_if_full()
 
     def _flush_if_full(self) -> None:
@@ -178,49 +209,75 @@ class RunRecorder:
                 self._is_broken = True
                 abort(self._crawler, str(error))
 
-    async def _conclude(self, reason: str) -> Run | None:
-        if not (stage := self._stage):
+    async def _conclude(self, reason: str) -> Verdict | None:
+        stage, self._stage, outcome = self._stage, None, self._outcome
+        if not stage:
             return None
         try:
             with runs_file.explained(self._path):
-                if self._outcome.refusal:
+                if outcome.refusal:
                     self._db.execute(
                         "DELETE FROM runs WHERE crawl = ? AND ended IS NULL", [self._crawl]
                     )
                     return None
-                self.flush()
+                stage.flush(self._figures())
                 if self._crawler.settings["JOBDIR"]:
                     stage.note("open", False)
                 self._begin()  # Another crawl may have pruned it by now.
-                run = await self._judge.conclude(self._db, stage, self._crawl, self._ending(reason))
-                if rivalry := stage.rivalry():
-                    self._outcome.note("keys", "\n".join(rivalry))
+                verdict = await self._judge.conclude(
+                    self._db, stage, self._crawl, self._ending(reason)
+                )
         except SetupError as error:
-            self._outcome.fail(str(error))
-            self._outcome.narrow("the run could not be checked")
+            outcome.fail(str(error))
+            outcome.narrow("the run could not be checked")
             return None
-        finally:
-            self._stage = None
-            self._db.close()
-        if reason == "finished":
-            stage.delete()
-        self._outcome.recorded(run, findings.changes_line(run))
-        return run
+        outcome.recorded(verdict.run, wording.changes_line(verdict.run), verdict.notes)
+        self._announce(verdict.run)
+        return verdict
+
+    async def _close(self, reason: str) -> None:
+        await self.conclude(reason)
+        self._outcome.tell_of_lost_pages(None)
+        if not self._opened:
+            return
+        with closing(self._db):
+            if self._verdict and (verdict := self._verdict.result()):
+                if self._holds_output and verdict.is_own:
+                    await holding.release(self._crawler, self._db, verdict.run, self._opened)
+                if reason == "finished":
+                    self._opened.delete()
+
+    def _announce(self, run: Run) -> None:
+        """A log file is all that Scrapyd keeps of a crawl."""
+        self._crawler.stats.set_value("run/result", run.result)
+        level = self._outcome.warning_level
+        if run.result == "good" and self._crawler.settings["LOG_LEVEL"] in ("INFO", "DEBUG"):
+            level = logging.INFO
+        lines = run.findings or [f"Run {run.number} is {run.result}."]
+        logger.log(level, "%s", "\n".join(map(printable, lines)))
 
     def _ending(self, reason: str) -> Ending:
         outcome, settings = self._outcome, self._crawler.settings
-        is_whole = self._is_whole and not outcome.why_partial(reason)
-        others = [p for p in item_pipelines(self._crawler) if not _is_ours(p)]
+        is_whole = self._is_whole and not outcome.why_partial(reason, apart_from_losses=True)
+        others = [p for p in item_pipelines(self._crawler) if not _is_ours(type(p))]
         databases = any(server_url(settings, name) for name in ("MONGO_URL", "MYSQL_URL"))
         writes_more = bool(others or databases or settings.getdict("FEEDS"))
-        return Ending(reason, is_whole, outcome.lost, self._layout, writes_more)
+        return Ending(
+            reason,
+            is_whole,
+            outcome.lost,
+            self._layout,
+            self._code,
+            writes_more,
+            self._holds_output,
+        )
 
 
 class OutputCounter:
     """A spider middleware, next to the spider, that counts what each page gave."""
 
     def __init__(self, crawler: Crawler) -> None:
-        if not is_recorded(crawler):
+        if not is_recorded(crawler.settings):
             raise NotConfigured
         self._crawler = crawler
 
@@ -240,6 +297,8 @@ class OutputCounter:
             async for value in result:
                 if isinstance(value, Request):
                     links, is_form = links + 1, is_form or is_login(value)
+                    if self._recorder and response.request:
+                        self._recorder.take_link(response.request, value)
                 elif value is not None:
                     items += 1
                 yield value
@@ -248,11 +307,12 @@ class OutputCounter:
                 self._recorder.take_output(response.request, items, links, is_form=is_form)
 
 
-def is_recorded(crawler: Crawler) -> bool:
-    """A look at the past or at one page says nothing about the site today."""
-    settings = crawler.settings
-    return not (settings[OFF_RECORD] or is_tool(settings) or read_as_of(settings) is not None)
+def _own_classes(crawler: Crawler) -> list[type]:
+    """Those whose code decides how a value is written."""
+    components = [*item_pipelines(crawler), *spider_middlewares(crawler)]
+    spider, *bases = type(crawler.spider).__mro__
+    return [spider, *(cls for cls in (*bases, *map(type, components)) if not _is_ours(cls))]
 
 
-def _is_ours(pipeline: object) -> bool:
-    return type(pipeline).__module__.startswith("crawlproj.")
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("crawlproj.")

@@ -12,7 +12,7 @@ from crawlproj.utils.errors import SetupError
 from crawlproj.utils.runs_file import checked, from_json
 from crawlproj.utils.secrets import without_secrets
 
-Result = Literal["good", "suspect", "partial", "unfinished"]
+Result = Literal["good", "suspect", "stale", "partial", "unfinished"]
 
 
 @dataclass
@@ -28,6 +28,10 @@ class Table:
     changed: int = 0
     gone: int = 0
     renamed: dict[str, str] = field(default_factory=dict)  # Since the baseline.
+    kept: int = 0  # Rows of lost pages, which stay as they were. `rows` is without them.
+    shares: dict[str, dict[str, float]] = field(default_factory=dict)  # By measure and field.
+    # The fields that an edit of the spider has changed a lot. "" stands for the rows.
+    rewritten: list[str] = field(default_factory=list)
 
     def filled(self) -> set[str]:
         return {name for name, rows in self.fields.items() if rows}
@@ -66,6 +70,8 @@ class Run:
     tables: dict[str, Table]
     volatile_arguments: list[str]
     append_only: bool
+    code: str  # A checksum of the spider's code.
+    delivery: str  # Of held items: "begun", "done" or "failed". Empty if none were due.
 
     @classmethod
     def of(cls, row: tuple[Any, ...]) -> Self:
@@ -74,6 +80,11 @@ class Run:
             counts = run.added, run.changed, run.gone
             run.tables = {"": Table(None, {}, run.row_count, run.fields, *counts)}
         return run
+
+    @property
+    def is_accepted(self) -> bool:
+        """Whether it counts as whole, whatever it lost."""
+        return self.result in ("good", "stale")
 
     def has_arguments(self, given: Mapping[str, str]) -> bool:
         """Whether these name the run. They may leave its volatile ones out."""
@@ -96,8 +107,20 @@ def _read(cell: object, kind: Any) -> Any:
 
 def _table(said: dict[str, Any]) -> Table:
     kinds = {name: type(value) for name, value in vars(Table(key=[])).items()}
-    known = {name: value for name, value in said.items() if name in kinds}
-    return Table(**{name: checked(value, kinds[name]) for name, value in known.items()})
+    known = {name: v for name, v in said.items() if name in kinds and v is not None}
+    table = Table(**{name: checked(value, kinds[name]) for name, value in known.items()})
+    for fields_or_shares in (table.fields, *table.shares.values()):
+        for number in checked(fields_or_shares, dict).values():
+            checked(number, int | float)
+    return table
+
+
+def recent_good_runs(db: sqlite3.Connection, series: int, number: int) -> list[Run]:
+    """Up to `number`, oldest first, without those that only read the cache again."""
+    good = "series = ?1 AND result = 'good'"
+    last = f"(SELECT max(number) FROM runs WHERE {good})"
+    has_news = f"(fetched + added + changed + gone > 0 OR number = {last})"
+    return find_runs(db, f"{good} AND {has_news}", series, last=number)
 
 
 def find_runs(

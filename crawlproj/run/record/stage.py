@@ -6,7 +6,8 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +28,17 @@ _BUFFERED_SIZE = 4_000_000
 _TABLES = (
     "classes (table_name, class, key, UNIQUE (table_name, class))",
     "names (table_name, class, name, is_nested, UNIQUE (table_name, class, name))",
-    "pages (name PRIMARY KEY, url, entry, status, digest, items, links, doubted) WITHOUT ROWID",
+    """pages (name PRIMARY KEY, url, entry, status, digest, items, links, doubted, parent, is_stale)
+        WITHOUT ROWID""",
+    "losses (page)",
+    "held (item)",
     "counts (process PRIMARY KEY, fetched, cached, summary)",
 )
-_ADD_PAGE = """INSERT INTO stage.pages VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+_ADD_PAGE = """INSERT INTO stage.pages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (name) DO UPDATE SET
     entry = excluded.entry, status = excluded.status, digest = excluded.digest,
     items = max(items, excluded.items), links = max(links, excluded.links),
-    doubted = excluded.doubted"""
+    doubted = excluded.doubted, is_stale = excluded.is_stale"""
 _COUNT = "INSERT OR REPLACE INTO stage.counts VALUES (?, ?, ?, ?)"
 
 
@@ -45,11 +49,16 @@ class Page:
     name: bytes  # The same in every run.
     url: str
     entry: bytes | None  # Its key in the cache.
-    status: int
+    status: int  # 0 if no answer came.
     digest: int
     items: int = 0
     links: int = 0
     doubted: bool = False  # Whatever it used to give.
+    parent: bytes = b""  # The name of the page that first led to it.
+    is_stale: bool = False
+
+
+_cells_of = attrgetter(*(field.name for field in fields(Page)))
 
 
 class Stage:
@@ -64,6 +73,8 @@ class Stage:
         self._rows: list[tuple[Any, ...]] = []
         self._keyless_rows: list[tuple[Any, ...]] = []
         self._pages: dict[bytes, Page] = {}
+        self._losses: list[tuple[bytes]] = []
+        self._held: list[tuple[str]] = []
         self._names: dict[Kind, dict[str, bool]] = {}  # Each with whether it is a nested field's.
         self._buffered_size = 0
         self._counts: tuple[object, ...] = ()
@@ -74,7 +85,7 @@ class Stage:
                 raise SetupError(f"{path} was written by a newer release of crawlproj")
             for table in _TABLES:
                 db.execute(f"CREATE TABLE IF NOT EXISTS stage.{table}")
-            self._items = Items(db, "stage", ["url", "filled", "types", "entry"])
+            self._items = Items(db, "stage", ["url", "filled", "types", "entry", "page"])
             if version == 1:
                 self._migrate()
 
@@ -108,9 +119,10 @@ class Stage:
             placed.rank,
             storable(data),
             storable(page.url) if page else "",
-            storable("\n".join([*filled, *_inner(filled, names)])),
+            storable("\n".join(dict.fromkeys([*filled, *_inner(filled, names)]))),
             storable(values.as_stored(types)) if types else "",
             page.entry if page else None,
+            page.name if page else None,
         )
         is_counted = key is None and self._counts_repeats
         (self._keyless_rows if is_counted else self._rows).append(staged)
@@ -118,6 +130,18 @@ class Stage:
 
     def add_page(self, page: Page) -> None:
         self._pages[page.name] = page
+
+    def add_loss(self, page: Page) -> None:
+        self.add_page(page)
+        self._losses.append((page.name,))
+
+    def hold(self, item: str) -> None:
+        self._held.append((item,))
+        self._buffered_size += len(item)
+
+    def held_items(self) -> Iterator[str]:
+        """In the order in which they came."""
+        return (item for (item,) in self._db.execute("SELECT item FROM stage.held ORDER BY rowid"))
 
     @property
     def is_full(self) -> bool:
@@ -145,29 +169,19 @@ class Stage:
             self._items.add(self._rows)
             for row in self._keyless_rows:
                 self._items.add_counted(row)
-            db.executemany(
-                _ADD_PAGE,
-                [
-                    (p.name, p.url, p.entry, p.status, p.digest, p.items, p.links, p.doubted)
-                    for p in pages
-                ],
-            )
+            db.executemany(_ADD_PAGE, map(_cells_of, pages))
+            db.executemany("INSERT INTO stage.losses VALUES (?)", self._losses)
+            db.executemany("INSERT INTO stage.held VALUES (?)", self._held)
         self._rows, self._keyless_rows, self._pages = [], [], {}
-        self._buffered_size, self._counts = 0, counts
+        self._losses, self._held, self._buffered_size, self._counts = [], [], 0, counts
 
-    def remarks(self) -> list[str]:
-        """Those of all processes and parts together."""
+    def summary(self) -> Summary:
+        """The figures of all processes and parts together."""
         texts = self._db.execute("SELECT summary FROM stage.counts")
-        return Summary.of_workers("", [Summary.from_json(text) for (text,) in texts]).remarks()
+        return Summary.of_workers("", [Summary.from_json(text) for (text,) in texts])
 
     def rivalry(self) -> list[str]:
         return self._items.rivalry()
-
-    def page_counts(self) -> tuple[int, int]:
-        """Those fetched, and those from the cache."""
-        sql = "SELECT total(fetched), total(cached) FROM stage.counts"
-        [(fetched, cached)] = self._db.execute(sql)
-        return int(fetched), int(cached)
 
     def tables(self) -> dict[str, Table]:
         db = self._db
@@ -176,9 +190,9 @@ class Stage:
             tables.setdefault(name, Table(json.loads(key))).classes[kind] = []
         filled: Counter[tuple[str, str]] = Counter()
         sql = "SELECT table_name, filled, count(*) FROM stage.items GROUP BY 1, 2"
-        for name, fields, rows in db.execute(sql):
+        for name, names, rows in db.execute(sql):
             tables.setdefault(name, Table([])).rows += rows
-            filled.update({(name, field): rows for field in fields.split("\n")})
+            filled.update({(name, field): rows for field in names.split("\n")})
         for name, kind, field, is_nested in db.execute("SELECT * FROM stage.names ORDER BY rowid"):
             table = tables.setdefault(name, Table([]))
             table.fields[field] = filled[name, field]
@@ -204,8 +218,10 @@ class Stage:
             )
 
     def _migrate(self) -> None:
-        self._items.take_over("data, url, filled, NULL, entry", "stage.rows")
+        self._items.take_over("data, url, filled, NULL, entry, NULL", "stage.rows")
         for statement in (
+            "ALTER TABLE stage.pages ADD parent",
+            "ALTER TABLE stage.pages ADD is_stale",
             "INSERT INTO stage.names SELECT '', NULL, name, 0 FROM stage.fields ORDER BY rowid",
             "DROP TABLE stage.rows",
             "DROP TABLE stage.fields",
@@ -220,14 +236,16 @@ class Stage:
             yield
 
 
-def _inner(fields: Row, names: dict[str, bool], prefix: str = "") -> Iterator[str]:
+def _inner(row: Row, names: dict[str, bool], prefix: str = "") -> Iterator[str]:
     """The filled fields of nested items, as `outer.inner`. New ones are added to `names`."""
-    for outer, value in fields.items():
-        if type(value) is dict:
-            for inner in value:
+    for outer, value in row.items():
+        for nested in value if type(value) is list else (value,):
+            if type(nested) is not dict:
+                continue
+            for inner in nested:
                 name = f"{prefix}{outer}.{inner}"
                 if len(names) < _MOST_FIELDS:
                     names.setdefault(name, True)
-                if name in names and is_filled(value[inner]):
+                if name in names and is_filled(nested[inner]):
                     yield name
-            yield from _inner(value, names, f"{prefix}{outer}.")
+            yield from _inner(nested, names, f"{prefix}{outer}.")

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import NamedTuple
 
 from scrapy.settings import BaseSettings
 
@@ -15,20 +16,26 @@ from crawlproj.cache.entry import Entry, Ref
 from crawlproj.cache.errors import CacheError
 from crawlproj.cache.storage import Storage
 from crawlproj.cache.stores import make_store
+from crawlproj.run.checks import rules, wording
+from crawlproj.run.checks.review import review
 from crawlproj.run.outcome import Tally
-from crawlproj.run.record import checks, findings
 from crawlproj.run.record.pages import Pages
-from crawlproj.run.record.runs import Run, Table, find_runs, save_run
+from crawlproj.run.record.runs import Run, Table, find_runs, recent_good_runs, save_run
 from crawlproj.run.record.stage import Stage
+from crawlproj.run.summary import Summary
 from crawlproj.run.tables import history
 from crawlproj.run.tables.history import History
+from crawlproj.run.tables.keys import is_defined
 from crawlproj.run.tables.layout import Layout
 from crawlproj.utils.secrets import scrubbed
 from crawlproj.utils.settings import read_flag, read_number
+from crawlproj.utils.text import count
 
 logger = logging.getLogger(__name__)
 
 ACCEPT = "_RUN_ACCEPT"
+NEEDS_CHECKS = "_RUN_FAILS_UNCHECKED"
+_FEW_LOSSES = 0.1  # Up to that share of the pages, the summary suggests RUN_MAX_LOST.
 
 
 @dataclass
@@ -36,32 +43,52 @@ class Ending:
     """How the crawl ended."""
 
     reason: str
-    is_whole: bool  # It lost nothing, and all of its rows are on this stage.
+    is_whole: bool  # Apart from any lost pages, all of its rows are on this stage.
     lost: Tally
     layout: Layout
-    has_other_outputs: bool
+    code: str = ""
+    has_other_outputs: bool = False
+    holds_output: bool = False
+
+
+class Verdict(NamedTuple):
+    run: Run
+    notes: list[str]  # For the summary.
+    is_own: bool = True  # False if another worker was first.
 
 
 class Judge:
     def __init__(self, settings: BaseSettings) -> None:
-        self._settings, self._limits = settings, checks.Limits.read(settings)
+        self._settings, self._limits = settings, rules.Limits.read(settings)
         self._checks = read_flag(settings, "RUN_CHECKS", True)
         self._accepts = read_flag(settings, ACCEPT)
+        self._needs_checks = read_flag(settings, NEEDS_CHECKS) and not self._accepts
         self._history_secs = read_number(settings, "RUN_HISTORY_SECS")
 
-    async def conclude(self, db: sqlite3.Connection, stage: Stage, crawl: str, end: Ending) -> Run:
+    async def conclude(
+        self, db: sqlite3.Connection, stage: Stage, crawl: str, end: Ending
+    ) -> Verdict:
         with db:
             db.execute("BEGIN IMMEDIATE")
             [run] = find_runs(db, "crawl = ?", crawl)
-            if run.reason == "finished":  # Another worker was first.
-                return run
+            if run.reason == "finished":
+                return Verdict(run, [], is_own=False)
             history.forget_earlier_parts(db, run)
-            like = "series = ? AND result = 'good'"
-            recent = find_runs(db, like, run.series, last=checks.RECENT_RUNS)
-            baseline = recent[-1] if recent else None
-            _fill_in(run, stage, baseline, end)
+            recent = recent_good_runs(db, run.series, rules.RECENT_RUNS)
+            baseline, figures = recent[-1] if recent else None, stage.summary()
+            _fill_in(run, stage, figures, baseline, end)
             rows, pages = History(db, run, baseline), Pages(db, run)
-            is_bad_day = self._judge(run, recent, pages, end)
+            notes = stage.rivalry() + wording.on_keys(run, end.layout.keys)
+            lost_share = pages.lost_share() if run.lost and end.is_whole else None
+            self._weigh_losses(run, lost_share, rows, pages, end)
+            is_bad_day = end.reason == "finished" and self._check(
+                db, run, recent, pages, end, notes
+            )
+            if run.result == "good" and pages.stale_share() > 0.5:
+                run.result = "stale"
+            notes += _remarks(run, figures, lost_share)
+            run.remarks = figures.remarks() + notes
+            run.delivery = "begun" if end.holds_output and run.result == "good" else ""
             if self._checks and not self._accepts:
                 await self._distrust(pages.doubted_pages(all_changed=is_bad_day))
             rows.file()
@@ -70,22 +97,57 @@ class Judge:
             save_run(db, run)
             if self._history_secs:
                 history.prune(db, run.spider, time.time() - self._history_secs)
-        return run
+        return Verdict(run, notes)
 
-    def _judge(self, run: Run, recent: list[Run], pages: Pages, end: Ending) -> bool:
-        """Give `run` its result. Return whether its changed pages are to be doubted."""
-        is_finished, has_rows = end.reason == "finished", run.row_count or run.append_only
-        run.result = "good" if is_finished and end.is_whole and has_rows else "partial"
-        if not (is_finished and self._checks) or self._accepts:
+    def _weigh_losses(
+        self, run: Run, lost_share: float | None, rows: History, pages: Pages, end: Ending
+    ) -> None:
+        """Make the run good or partial, ahead of its checks."""
+        is_allowed = lost_share is not None and (self._accepts or lost_share <= self._limits.lost)
+        has_rows = run.row_count or (run.append_only and not run.lost)
+        is_good = end.is_whole and has_rows and (is_allowed or not run.lost)
+        run.result = "good" if is_good else "partial"
+        if is_good and run.lost and not run.append_only:
+            pages.find_missed()
+            rows.keep_missed_rows()
+
+    def _check(
+        self,
+        db: sqlite3.Connection,
+        run: Run,
+        recent: list[Run],
+        pages: Pages,
+        end: Ending,
+        notes: list[str],
+    ) -> bool:
+        """Return whether the run's changed pages are to be doubted."""
+        if run.result == "good" and not (recent and self._checks):
+            why = wording.why_unchecked(db, run) if self._checks else "RUN_CHECKS is False"
+            if self._needs_checks:
+                run.result = "suspect"
+                run.findings = [
+                    f"Run {run.number} is suspect, as --fail-on unchecked is given:",
+                    f"  it was not checked, since {why}.",
+                    "If its rows are right, add --accept.",
+                ]
+            elif self._checks:
+                notes.append(f"Run {run.number} was not checked, since {why}.")
+        if not self._checks:
             return False
-        falls = checks.falls(run.tables, recent, self._limits, append_only=run.append_only)
-        if (has_rows and not falls) or not pages.has_changed_pages():
+        has_changed = pages.has_changed_pages()
+        faults, rewrites = review(db, run, recent, self._limits, has_changed_pages=has_changed)
+        if rewrites and run.result == "good":
+            notes.append(wording.on_rewrites(run, rewrites))
+        is_empty = has_changed and not run.row_count and not run.append_only
+        if self._accepts or not (faults or is_empty):
             return False
-        # Lost pages explain fewer rows, but not emptier ones.
-        if falls := [fall for fall in falls if end.is_whole or fall.field]:
+        # Lost pages explain fewer rows, but not other ones.
+        is_whole = run.result == "good" or (end.is_whole and not run.lost)
+        if faults := [each for each in faults if is_whole or not each.is_about_rows]:
             run.result = "suspect"
-            run.findings = findings.accusation(run, falls, pages)
-            run.findings += findings.advice(run, has_other_outputs=end.has_other_outputs)
+            run.findings = wording.explanation(db, run, faults, pages) + wording.advice(
+                run, has_other_outputs=end.has_other_outputs, is_held=end.holds_output
+            )
         return bool(recent)
 
     async def _distrust(self, pages: Iterator[tuple[bytes, str]]) -> None:
@@ -103,22 +165,41 @@ class Judge:
             )
 
 
-def _fill_in(run: Run, stage: Stage, baseline: Run | None, end: Ending) -> None:
-    run.ended, run.reason = time.time(), end.reason
+def _fill_in(run: Run, stage: Stage, figures: Summary, baseline: Run | None, end: Ending) -> None:
+    run.ended, run.reason, run.code = time.time(), end.reason, end.code
     run.volatile, run.append_only = sorted(end.layout.volatile), end.layout.append_only
     run.baseline = baseline.number if baseline else None
-    run.fetched, run.cached = stage.page_counts()
+    run.fetched, run.cached = figures.counts["fetched"], figures.counts["cached"]
     run.lost, run.failures = end.lost.count, list(map(scrubbed, end.lost.examples))
-    run.remarks, run.tables, run.gone = stage.remarks() + stage.rivalry(), stage.tables(), 0
+    run.tables, run.gone = stage.tables(), 0
     before = baseline.tables if baseline else {}
     if end.layout.keys.has_table_per_class:  # A class that has no item today still has its table.
-        run.tables |= {name: Table([]) for name in before if name and name not in run.tables}
+        for name, table in before.items():
+            if name and name not in run.tables and all(map(is_defined, table.classes)):
+                run.tables[name] = Table(table.key, table.classes)
     fields: Counter[str] = Counter()
     for name, table in run.tables.items():
         fields.update(table.fields)
         if (main := stage.fact(main_class_fact(name), None)) in table.classes:
             table.classes = {str(main): []} | table.classes
     run.row_count, run.fields = sum(table.rows for table in run.tables.values()), dict(fields)
+
+
+def _remarks(run: Run, figures: Summary, lost_share: float | None) -> list[str]:
+    lines = []
+    if lost_share and (run.is_accepted or (run.result == "partial" and lost_share <= _FEW_LOSSES)):
+        lines.append(wording.on_losses(run, lost_share))
+    if run.result == "stale":
+        lines.append(
+            f"Run {run.number} is stale: most of its pages are expired copies, so it is no "
+            "observation of the site."
+        )
+    if run.cached and not (run.fetched or run.lost or figures.confirmed or figures.counts["stale"]):
+        lines.append(
+            f"Nothing was downloaded: the cache had a fresh copy of {count(run.cached, 'page')}. "
+            "To ask the site again, set a shorter HTTPCACHE_EXPIRATION_SECS."
+        )
+    return lines
 
 
 def main_class_fact(table: str) -> str:

@@ -89,7 +89,7 @@ def net_changes(
     db: sqlite3.Connection, runs: Sequence[Run], key: str | None = None, table: str | None = None
 ) -> Iterator[Change]:
     """From before the first of these good runs of one series, to the end of the last."""
-    last, renamed = runs[-1], _renamed_in(runs)
+    last, renamed = runs[-1], renamed_in(runs)
     span = {"series": last.series, "first": runs[0].baseline or 0, "last": last.number}
 
     def last_key(table: str, stored_key: str, data: str) -> str:
@@ -146,7 +146,7 @@ def _test_for(key: str | None, table: str | None) -> str:
     return " AND ".join(test for test, value in tests.items() if value is not None) or "1"
 
 
-def _renamed_in(runs: Sequence[Run]) -> dict[str, dict[str, str]]:
+def renamed_in(runs: Sequence[Run]) -> dict[str, dict[str, str]]:
     """For each table, the last name of each field that was renamed."""
     renamed: dict[str, dict[str, str]] = {}
     for run in runs:

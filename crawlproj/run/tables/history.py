@@ -20,12 +20,14 @@ _SAME, _RENAMED, _CHANGED = range(3)
 
 
 class History:
-    """Use it within one transaction, once `run.tables` has the staged figures."""
+    """Use it once on a connection, in one transaction, when `run.tables` has been filled in."""
 
     def __init__(self, db: sqlite3.Connection, run: Run, baseline: Run | None) -> None:
         self._db, self._run, self._matcher = db, run, Matcher(db, run, baseline)
         self._matcher.link()
         db.create_function("difference", 3, self._difference, deterministic=True)
+        db.create_function("scrubbed", 1, scrubbed, deterministic=True)
+        db.execute("CREATE TABLE temp.kept (id INTEGER PRIMARY KEY)")
         db.execute("CREATE TABLE temp.news (new_id INTEGER PRIMARY KEY, old_id, difference)")
         self._ask(
             f"""INSERT INTO temp.news SELECT new.rowid, old.id, CASE WHEN old.id IS NULL
@@ -34,31 +36,44 @@ class History:
             LEFT JOIN main.rows AS old ON old.id = links.old_id WHERE old.data IS NOT new.data"""
         )
 
+    def keep_missed_rows(self) -> None:
+        """Those of the pages in `temp.missed` are not gone. Version 1 knew only a page's URL."""
+        self._ask(
+            f"""INSERT INTO temp.kept SELECT id FROM main.rows AS old WHERE {HOLDS} AND {UNLINKED}
+            AND (page IN temp.missed OR page IS NULL AND url NOT IN (
+                SELECT scrubbed(url) FROM stage.pages WHERE name NOT IN temp.missed))"""
+        )
+        for name, kept in self._ask(
+            "SELECT table_name, count(*) FROM temp.kept JOIN main.rows USING (id) GROUP BY 1"
+        ):
+            if name in self._run.tables:
+                self._run.tables[name].kept = kept
+            self._run.row_count += kept
+
     def file(self) -> None:
         """Only a good run ends the rows before it."""
         run, is_good = self._run, self._run.result == "good"
-        self._db.create_function("scrubbed", 1, scrubbed, deterministic=True)
         self._ask(f"DELETE FROM temp.news WHERE difference < {_RENAMED if is_good else _CHANGED}")
         self._count()
         if is_good:
             end = "UPDATE main.rows SET until_run = :number"
             self._ask(f"{end} WHERE id IN (SELECT old_id FROM temp.news)")
+            self._move_classes()
             self._follow_links()
-            if run.append_only:
-                self._rekey_leftovers()
-            else:
+            if not run.append_only:
                 self._end_leftovers()
+            self._rekey_leftovers()
+        if run.is_accepted:
+            self._ask("UPDATE main.rows SET kept_in = :number WHERE id IN temp.kept")
         self._ask(
             f"""INSERT INTO main.rows ({ROW_COLUMNS})
             SELECT NULL, :series, key, :number, {"NULL, 1" if is_good else ":number + 1, 0"},
                 scrubbed(url), data, entry, table_name, class, types, :ended, old_id,
-                difference = {_CHANGED}, 0
+                difference = {_CHANGED}, 0, page, NULL
             FROM temp.news JOIN stage.items AS new ON new.rowid = news.new_id"""
         )
         run.added = sum(table.added for table in run.tables.values())
         run.changed = sum(table.changed for table in run.tables.values())
-        self._ask("DROP TABLE temp.news")
-        self._ask("DROP TABLE temp.links")
 
     def _count(self) -> None:
         for name, added, changed in self._ask(
@@ -68,9 +83,26 @@ class History:
         ):
             self._run.tables[name].added, self._run.tables[name].changed = added, changed
 
+    def _move_classes(self) -> None:
+        """A class that has a new name or table takes its past along."""
+        if not self._matcher.is_reshaped:
+            return
+        classes = {kind for table in self._run.tables.values() for kind in table.classes}
+        moves = self._ask(
+            f"""SELECT new.table_name, new.class, old.table_name, old.class FROM {PAIRS}
+            GROUP BY old.table_name, old.class HAVING count(DISTINCT new.class) = 1"""
+        )
+        for move in moves.fetchall():
+            if move[:2] != move[2:] and (move[1] == move[3] or move[3] not in classes):
+                self._db.execute(
+                    "UPDATE main.rows SET table_name = ?, class = ? WHERE table_name = ? "
+                    "AND class = ? AND series = ? AND until_run NOT NULL",
+                    (*move, self._run.series),
+                )
+
     def _follow_links(self) -> None:
-        """A row that stays as it is takes today's key, table, class and types."""
-        columns = ("key", "table_name", "class", "types")
+        """A row that stays as it is takes today's key, table, class, types and page."""
+        columns = ("key", "table_name", "class", "types", "page")
         old, new = (", ".join(f"{side}.{name}" for name in columns) for side in ("old", "new"))
         self._ask(
             f"""UPDATE main.rows SET ({", ".join(columns)}) = (SELECT {new} FROM temp.links
@@ -82,7 +114,7 @@ class History:
     def _end_leftovers(self) -> None:
         self._run.gone = self._ask(
             f"""UPDATE main.rows AS old SET until_run = :number, is_gone = 1
-            WHERE {HOLDS} AND {UNLINKED}"""
+            WHERE {HOLDS} AND {UNLINKED} AND id NOT IN temp.kept"""
         ).rowcount
         for name, gone in self._ask(
             "SELECT table_name, count(*) FROM main.rows WHERE until_run = :number AND is_gone "
@@ -92,15 +124,17 @@ class History:
                 self._run.tables[name].gone = gone
 
     def _rekey_leftovers(self) -> None:
-        """They stay, so a later run must find them under today's key."""
+        """Those that stay, so that a later run finds them under today's key."""
         if not self._matcher.is_reshaped:
             return
         self._ask("CREATE TABLE temp.keys (id INTEGER PRIMARY KEY, key TEXT, table_name, class)")
-        for each in self._matcher.leftovers():
+        for each in self._matcher.leftovers(is_final=True):
             if table := self._run.tables.get(each.table):
                 row = {table.renamed.get(name, name): value for name, value in each.row.items()}
                 key = key_of(row, table.key or ())
-                if key is None:
+                if key is None and table.key:  # Its key's field has had another name.
+                    key = each.key
+                elif key is None:
                     repeat = each.key[21:] if is_key_by_content(each.key) else ""
                     key = key_by_content(as_stored(row)) + repeat
                 place = each.id, str(key), each.table, each.kind

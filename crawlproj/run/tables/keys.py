@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -33,6 +34,7 @@ class Keys:
         self._shared: Key | None = None  # The key of every class, if they share one table.
         self._by_table: dict[str, Key] = {}
         self.columns: dict[str, list[str]] = {}  # Of the tables that are declared.
+        self.classes: dict[str, type] = {}  # Those that items have had, by path.
         self.kind_of = cache(self._kind_of)
         if not isinstance(declared, Mapping):
             self._shared = _read_key(declared, source)
@@ -59,11 +61,24 @@ class Keys:
 
     def _kind_of(self, cls: type) -> Kind:
         name = "" if cls is dict else f"{cls.__module__}.{cls.__qualname__}"
+        self.classes[name] = cls
         if self._shared is not None:
             return Kind(MAIN_TABLE, name, self._shared)
         bases = [base.__name__ for base in cls.__mro__ if base.__name__ in self._by_table]
         table = MAIN_TABLE if cls is dict and not bases else re.sub(r"\W", "_", cls.__name__)
         return Kind(table, name, self._by_table[bases[0]] if bases else ())
+
+
+def is_defined(kind: str) -> bool:
+    """Whether the project still has the class of that path. Nothing is imported."""
+    parts = kind.split(".")
+    for split in range(1, len(parts)):
+        found: object = sys.modules.get(".".join(parts[:split]))
+        for name in parts[split:]:
+            found = getattr(found, "__dict__", {}).get(name)
+        if isinstance(found, type):
+            return True
+    return not kind or "<locals>" in parts
 
 
 def read_keys(crawler: Crawler) -> Keys:

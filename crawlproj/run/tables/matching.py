@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from crawlproj.run.record.runs import Run, Table
 from crawlproj.run.rows import Row
-from crawlproj.run.tables.keys import key_of
+from crawlproj.run.tables.keys import is_defined, key_of
 from crawlproj.run.tables.values import as_stored, without
 
 HOLDS = "old.series = :series AND old.until_run IS NULL"
@@ -27,6 +27,7 @@ class Candidate(NamedTuple):
     kind: str
     key: str
     row: Row  # Without its volatile fields.
+    has_class: bool  # Version 1 recorded none.
 
 
 Mark = Callable[[Candidate], object]  # Two rows match if theirs are equal, and not None.
@@ -45,7 +46,11 @@ class Matcher:
         for table in self._before.values():
             if not table.classes.keys().isdisjoint(self._run.tables[name].classes):
                 return table
-        return self._before.get(name) or next(iter(self._before.values()), None)
+        fields = self._run.tables[name].fields.keys()
+        left = [table for old, table in self._before.items() if old not in self._run.tables]
+        return self._before.get(name) or max(
+            left, key=lambda table: len(fields & table.fields.keys()), default=None
+        )
 
     @property
     def is_reshaped(self) -> bool:
@@ -70,20 +75,31 @@ class Matcher:
                 same = "new.table_name = :name AND old.table_name = :name AND old.class = new.class"
                 db.execute(f"{by_key} WHERE {same}", self._series | {"name": name})
         if self.is_reshaped:
-            db.execute(f"{by_key} WHERE old.data = new.data", self._series)
+            if not self._run.append_only:
+                db.execute(f"{by_key} WHERE old.data = new.data", self._series)
             marks = {name: self._marks(name) for name in self._run.tables}
             for step in range(2):
                 self._link_by({name: pair[step] for name, pair in marks.items()})
         for name, table in self._run.tables.items():
             table.renamed = self._renamed(name)
 
-    def leftovers(self) -> Iterator[Candidate]:
-        """The current rows that no staged row continues, in the table and class of today."""
-        sql = f"SELECT id, table_name, class, key, data FROM main.rows AS old WHERE {HOLDS}"
-        for each in self._candidates(f"{sql} AND {UNLINKED}"):
-            if self._old_classes and each.kind in self._homes:
+    def leftovers(self, *, is_final: bool) -> Iterator[Candidate]:
+        """The current rows that no staged row continues, in the table and class of today.
+
+        A class that is new may be one that had another name. Where a wrong guess `is_final`, the
+        old class must be gone from the code, and the new one must have all of the row's fields.
+        """
+        sql = "SELECT id, table_name, class, key, data, types NOT NULL FROM main.rows AS old"
+        for each in self._candidates(f"{sql} WHERE {HOLDS} AND {UNLINKED}"):
+            if each.has_class and each.kind in self._homes:
                 yield each._replace(table=self._homes[each.kind])
-            elif new := [kind for kind in self._homes if kind not in self._old_classes]:
+                continue
+            new = [k for k in self._homes if not each.has_class or k not in self._old_classes]
+            if is_final and each.has_class and is_defined(each.kind):
+                new = []
+            elif is_final:
+                new = [kind for kind in new if each.row.keys() <= set(self._columns(kind))]
+            if new:
                 kind = max(new, key=lambda kind: likeness(each.row, self._columns(kind)))
                 yield each._replace(table=self._homes[kind], kind=kind)
             else:
@@ -104,9 +120,10 @@ class Matcher:
             others = [as_stored(v) for field, v in each.row.items() if field not in common]
             return shared_part(each), sorted(others)
 
-        for key in (now.key, before.key):
-            if key and (common.issuperset(key) or now.key == before.key):
-                return all_values, lambda each: key_of(each.row, key or ())  # noqa: B023
+        if now.key and (now.key == before.key or common.issuperset(now.key)):
+            return all_values, lambda each: key_of(each.row, now.key or ())
+        if before.key and now.filled().issuperset(before.key):
+            return all_values, lambda each: key_of(each.row, before.key or ())
         if now.key and before.key != []:  # The key's field has another name.
             return all_values, lambda each: each.key
         # A wrong pair would cost a row, where rows add up.
@@ -119,9 +136,9 @@ class Matcher:
 
         db = self._db
         db.execute("CREATE TABLE temp.marks (mark, id, PRIMARY KEY (mark, id)) WITHOUT ROWID")
-        olds = ((text_of(each), each.id) for each in self.leftovers())
+        olds = ((text_of(each), each.id) for each in self.leftovers(is_final=self._run.append_only))
         db.executemany("INSERT OR IGNORE INTO temp.marks VALUES (?, ?)", olds)
-        unlinked = """SELECT rowid, table_name, class, key, data FROM stage.items AS new
+        unlinked = """SELECT rowid, table_name, class, key, data, 1 FROM stage.items AS new
             WHERE NOT EXISTS (SELECT 1 FROM temp.links WHERE new_id = new.rowid)"""
         for each in self._candidates(unlinked):
             sql = "SELECT mark, id FROM temp.marks WHERE mark = ? LIMIT 1"
@@ -131,8 +148,9 @@ class Matcher:
         db.execute("DROP TABLE temp.marks")
 
     def _candidates(self, sql: str) -> Iterator[Candidate]:
-        for number, table, kind, key, data in self._db.execute(sql, self._series):
-            yield Candidate(number, table, kind, key, without(json.loads(data), self._run.volatile))
+        for *place, data, has_class in self._db.execute(sql, self._series):
+            row = without(json.loads(data), self._run.volatile)
+            yield Candidate._make([*place, row, has_class])
 
     def _renamed(self, name: str) -> dict[str, str]:
         """A field that has gone is renamed if a new one has its value in most of the rows."""

@@ -3,20 +3,24 @@
 import sqlite3
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from crawlproj.run.record.runs import Run, find_runs
-from crawlproj.run.rows import Row
+from crawlproj.run.rows import Row, is_filled
+from crawlproj.run.tables.changes import renamed_in
 from crawlproj.run.tables.values import restored
 from crawlproj.utils.runs_file import checked, from_json
 
 _OWN_COLUMNS = ("table", "first_run", "last_run", "valid_from", "valid_to")
+_ROWS_FOR_TYPES = 1000
 
 
 class Version(NamedTuple):
     table: str
+    kind: str
     key: str
-    row: Row  # As the item had it, with its fields in their order.
+    row: Row  # As the item had it, with the names that its fields have in the chosen run.
     first_run: int
     until_run: int | None
     since: float
@@ -28,45 +32,56 @@ class Rows:
     def __init__(
         self, db: sqlite3.Connection, run: Run, table: str | None = None, *, history: bool = False
     ) -> None:
-        self._db, self._run, self._table, self._history = db, run, table, history
+        self._db, self._run, self._history = db, run, history
+        self._chosen = {"series": run.series, "number": run.number, "table": table}
         runs = find_runs(
             db, "series = ? AND result = 'good' AND number <= ?", run.series, run.number
         )
         self._runs = {each.number: each for each in runs}
-        self.tables = list(dict.fromkeys(name for each in runs[::-1] for name in each.tables))
-        tables = [t for each in runs[::-1] for n, t in each.tables.items() if table in (None, n)]
-        names = dict.fromkeys(name for each in tables for name in each.columns())
+        self._renaming = [r for r in runs if any(each.renamed for each in r.tables.values())]
+        tables = [pair for each in runs[::-1] for pair in each.tables.items()]
+        tables.sort(key=lambda pair: table not in (None, pair[0]))
+        names = dict.fromkeys(name for _, each in tables for name in each.columns())
         self._order = {name: place for place, name in enumerate(names)}
-        self._has_tables = table is None and len(self.tables if history else run.tables) > 1
         self._own = {name: f"_{name}" if name in names else name for name in _OWN_COLUMNS}
         self.time_columns = [self._own["valid_from"], self._own["valid_to"]]
         self.count = 0  # Of the last reading.
+        self._renamed_since = cache(self._find_renamed_since)
 
-    def versions(self) -> Iterator[Version]:
-        """In the order of tables, keys and time."""
-        holds = "1" if self._history else "(until_run IS NULL OR until_run > :number)"
-        for table, key, data, types, first_run, until_run, since in self._db.execute(
-            f"""SELECT table_name, key, data, types, first_run, until_run, since FROM rows
-            WHERE series = :series AND good AND first_run <= :number AND {holds}
-                AND table_name = ifnull(:table, table_name)
+    @cached_property
+    def tables(self) -> list[str]:
+        """Those that have rows. A class that gets a table of its own takes its past along."""
+        sql = f"SELECT DISTINCT table_name {self._source()} ORDER BY 1"
+        return [checked(name, str) for (name,) in self._db.execute(sql, self._chosen)]
+
+    def versions(self, *, only_kept: bool = False) -> Iterator[Version]:
+        """In the order of tables, keys and time. A run has kept the rows of its lost pages."""
+        last, last_id = None, None
+        for *cells, number, renames in self._db.execute(
+            f"""SELECT table_name, class, key, data, types, first_run, until_run, since, id,
+                CASE WHEN NOT is_change THEN previous END
+            {self._source()} {"AND kept_in = :number" if only_kept else ""}
             ORDER BY table_name, key, class, first_run""",
-            {"series": self._run.series, "number": self._run.number, "table": self._table},
+            self._chosen,
         ):
-            yield Version(
-                checked(table, str),
-                checked(key, str),
-                self._row(data, types, first_run),
-                checked(first_run, int),
-                checked(until_run, int | None),
-                checked(since, float),
-            )
+            version = self._version(*cells)
+            if last and renames == last_id:
+                version = version._replace(first_run=last.first_run, since=last.since)
+            elif last:
+                yield last
+            last, last_id = version, number
+        if last:
+            yield last
 
     def __iter__(self) -> Iterator[Row]:
         """Our columns go around the items' fields, with `_` in front if a field has the name."""
         self.count = 0
+        has_tables = self._chosen["table"] is None and (
+            len(self._run.tables) > 1 or len(self.tables) > 1
+        )
         for version in self.versions():
             self.count += 1
-            row: Row = {self._own["table"]: version.table} if self._has_tables else {}
+            row: Row = {self._own["table"]: version.table or self._run.spider} if has_tables else {}
             row |= version.row
             if self._history:
                 end = self._runs.get(version.until_run or 0)
@@ -86,13 +101,35 @@ class Rows:
         fields = self._in_order({name: None for name in names if name not in own})
         return [name for name in (own[0], *fields, *own[1:]) if name in names]
 
-    def _row(self, data: object, types: object, first_run: int) -> Row:
+    def _source(self) -> str:
+        holds = "1" if self._history else "(until_run IS NULL OR until_run > :number)"
+        return f"""FROM rows WHERE series = :series AND good AND first_run <= :number AND {holds}
+            AND table_name = ifnull(:table, table_name)"""
+
+    def _version(self, *cells: object) -> Version:
+        table, kind, key = (checked(cell, str) for cell in cells[:3])
+        row, types, first_run = from_json(cells[3]), cells[4], checked(cells[5], int)
         if types is None:  # Version 1 kept neither types nor empty fields.
             tables = self._runs.get(first_run, self._run).tables.values()
-            empty = dict.fromkeys(name for table in tables for name in table.columns())
-            return self._in_order(empty | from_json(data))
-        row = from_json(data)
-        return self._in_order(restored(row, from_json(types)) if types else row)
+            empty = dict.fromkeys(name for each in tables for name in each.columns())
+            row = empty | restored(row, {name: self._later_types.get(name) for name in row})
+        elif types:
+            row = restored(row, from_json(types))
+        if names := self._renamed_since(table, first_run):
+            row = {names.get(name, name): value for name, value in row.items()}
+        times = checked(cells[6], int | None), checked(cells[7], float)
+        return Version(table, kind, key, self._in_order(row), first_run, *times)
+
+    def _find_renamed_since(self, table: str, first_run: int) -> dict[str, str]:
+        return renamed_in([run for run in self._renaming if run.number > first_run]).get(table, {})
+
+    @cached_property
+    def _later_types(self) -> Row:
+        """The types that the fields have had since version 1."""
+        sql = "SELECT types FROM rows WHERE series = :series AND until_run IS NULL AND types != ''"
+        found = self._db.execute(f"{sql} LIMIT {_ROWS_FOR_TYPES}", self._chosen)
+        pairs = (pair for (types,) in found for pair in from_json(types).items())
+        return {name: types for name, types in pairs if is_filled(types)}
 
     def _in_order(self, row: Row) -> Row:
         last = len(self._order)

@@ -89,7 +89,7 @@ def encode(value: Any, place: str, kinds: set[str]) -> Any:
             of=_name_of(kind, place),
         )
     raise Unencodable(
-        f"{place} holds a {kind.__name__}, which can't be queued. Use items, numbers, text, bytes, "
+        f"{place} holds a {kind.__name__}, which can't be stored. Use items, numbers, text, bytes, "
         "dates, lists, sets and dicts"
     )
 
