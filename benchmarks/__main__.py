@@ -22,6 +22,8 @@ MODULES = {
     "year": "record",
     "million": "record",
     "checks": "checks",
+    "fleet": "fleet",
+    "state": "fleet",
     "recompress": "history",
     "sites": "history",
     "incremental": "incremental",
@@ -39,6 +41,7 @@ def main() -> None:
         help=f"{', '.join(MODULES)} (default: checks compare real daily)",
     )
     add("--countries", type=int, default=2000, help="default: %(default)s")
+    add("--spiders", type=int, default=200, help="for fleet (default: %(default)s)")
     add("--rounds", type=int, default=3, help="default: %(default)s")
     practice = [sys.executable, "-m", "crawlproj", "practice"]
     add("--site", type=shlex.split, default=practice, help="a command to use as `scrapy practice`")

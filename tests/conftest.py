@@ -134,6 +134,11 @@ def mysql(servers):
 
 
 @pytest.fixture
+def s3(servers):
+    return servers(services.S3)
+
+
+@pytest.fixture
 def redis(servers):
     from redis import Redis
 

@@ -4,6 +4,7 @@ import importlib
 import re
 import shlex
 import subprocess
+import sys
 from datetime import UTC, datetime
 from string import Template
 
@@ -31,7 +32,7 @@ def run_examples(project, name):
     A `console` block is run. If the paragraph before a block names a file such as `folder/x.py`,
     a `python` block is saved as that file, and a `diff` block is an edit of it.
     """
-    assert page(name).count("\n$ ") > 5
+    assert page(name).count("\n$ ") > 4
     # The spiders that a reader saves in the package are found in the project's folder.
     with (project.folder / "local/settings.py").open("a") as settings:
         saved = str(project.folder / "crawlproj/spiders")
@@ -105,6 +106,17 @@ def test_the_rows_examples_lead_to_a_charts_data(project, monkeypatch):
     assert [population for _, population in names["chart"]] == [16_249_798, 16_250_798]
 
 
+def test_the_fleet_examples_run(project):
+    run_examples(project, "fleet.md")
+
+
+def test_the_deployment_script_runs(project):
+    script = project.write("nightly.py", blocks("deployment.md", "python")[-1])
+    environment = project.environment | {"STATS_FILE": str(project.folder / "stats")}
+    subprocess.run([sys.executable, script], cwd=project.folder, env=environment, check=True)
+    assert [run["row_count"] for run in project.run("runs", "--json").json] == [252]
+
+
 def test_the_history_examples_run(project, monkeypatch, capsys):
     run_examples(project, "history.md")
     monkeypatch.setenv("CRAWLPROJ_HTTPCACHE_URL", f"sqlite:///{project.cache_file}")
@@ -133,7 +145,7 @@ def test_the_notebook_example_works(tmp_path, monkeypatch, capsys):
 def test_the_reference_has_every_setting_meta_key_stat_and_public_name():
     settings = set(
         re.findall(
-            r'"((?:HTTPCACHE|OUTPUT|CSV|BACKOFF|REDIS|BLOOM|MONGO|MYSQL|RUN|PRACTICE)_[A-Z_]+)"',
+            r'"((?:HTTPCACHE|OUTPUT|CSV|BACKOFF|REDIS|BLOOM|MONGO|MYSQL|RUN|STATE|PRACTICE)_[A-Z_]+)"',
             SOURCE,
         )
     )
@@ -141,7 +153,7 @@ def test_the_reference_has_every_setting_meta_key_stat_and_public_name():
         re.findall(r'"((?:httpcache|pages|politeness|backoff|proxies|bloom|reparse)/\w+)"', SOURCE)
     )
     meta = set(re.findall(r'meta(?:\.\w+\(|\[)"(cache_\w+)"', SOURCE))
-    modules = "cache", "spiders", "items", "pipelines", "addon"
+    modules = "cache", "spiders", "items", "pipelines", "addon", "run"
     public = {
         name
         for module in modules

@@ -13,7 +13,7 @@ from crawlproj.cache.query.filters import parse_pattern
 from crawlproj.cli import cleaning, history, listing, page, transfer
 from crawlproj.cli.context import Context
 from crawlproj.cli.filters import add_filter_options, typed
-from crawlproj.cli.frame import exit_code_of
+from crawlproj.cli.frame import exit_code_with_state
 from crawlproj.utils.settings import read_when
 from crawlproj.utils.terminal import say
 
@@ -86,7 +86,9 @@ def add_subcommands(parser: argparse.ArgumentParser) -> None:
 
 def run_subcommand(settings: Settings, opts: argparse.Namespace) -> int:
     """Return the exit code."""
-    return exit_code_of(lambda: asyncio.run(_run(settings, opts)))
+    writes = opts.work in (cleaning.rm, cleaning.clear, cleaning.prune, transfer.import_)
+    writes = (writes and not vars(opts).get("dry_run")) or vars(opts).get("repair", False)
+    return exit_code_with_state(settings, lambda: asyncio.run(_run(settings, opts)), writes=writes)
 
 
 async def _run(settings: Settings, opts: argparse.Namespace) -> int:

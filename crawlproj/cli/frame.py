@@ -1,13 +1,34 @@
 """Turns the ways in which a command can end into a message and an exit code."""
 
 import io
-import os
 import sys
 from collections.abc import Callable
 
+from scrapy.settings import BaseSettings
+
 from crawlproj.cache.errors import CacheDamaged, CacheError
-from crawlproj.cli.summary import report_error
+from crawlproj.cli.summary import drop_output, report_error
+from crawlproj.run.state import carried_state, fetch_state
 from crawlproj.utils.errors import SetupError
+
+
+def exit_code_with_state(
+    settings: BaseSettings,
+    work: Callable[[], int],
+    report: Callable[[Exception | str], int] = report_error,
+    *,
+    writes: bool = False,
+) -> int:
+    """For a command that reads the record of runs or the cache, which STATE_URL may hold."""
+
+    def with_state() -> int:
+        if writes:
+            with carried_state(settings):
+                return work()
+        fetch_state(settings)
+        return work()
+
+    return exit_code_of(with_state, report)
 
 
 def exit_code_of(
@@ -24,7 +45,7 @@ def exit_code_of(
         return report(error)
     except KeyboardInterrupt:
         return report("Interrupted.")
-    except BrokenPipeError:  # As with `| head`. Python would complain again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:
+        drop_output()
         return 0
     return code

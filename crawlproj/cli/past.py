@@ -8,6 +8,7 @@ from scrapy.settings import Settings
 
 from crawlproj.run.feeds import add_parquet, drop_project_feeds
 from crawlproj.run.past import find_run, set_clock
+from crawlproj.run.state import fetch_state
 from crawlproj.utils.errors import SetupError
 
 _AS_OF = "HTTPCACHE_AS_OF"
@@ -34,4 +35,5 @@ def process_options(
         # Now, since a spider's module may read the clock as it loads. The spider's own settings
         # may yet choose another run, and any error is reported then.
         with suppress(SetupError):
+            fetch_state(settings)
             set_clock(settings, find_run(settings, args[0], opts.spargs or None))

@@ -5,6 +5,7 @@ import argparse
 from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
 
+from crawlproj.run.state import fetch_state
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import read_as_of
 
@@ -28,6 +29,7 @@ class StoredCopy(ScrapyCommand):
         if not getattr(opts, "output", None) and not getattr(opts, "overwrite_output", None):
             self.settings.set("FEEDS", {}, "cmdline")  # One page's items would replace a crawl's.
         try:
+            fetch_state(self.settings)
             read_as_of(self.settings)
         except SetupError as error:
             raise UsageError(str(error), print_help=False) from None

@@ -21,7 +21,7 @@ class Command(ScrapyCommand):
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawlproj.cli.browse import browse
-        from crawlproj.cli.frame import exit_code_of
+        from crawlproj.cli.frame import exit_code_with_state
 
         if args:
             raise UsageError(f"Unknown arguments: {' '.join(args)}")
@@ -29,4 +29,4 @@ class Command(ScrapyCommand):
             raise UsageError(f"--port must be from 1 to 65535, not {opts.port}")
         settings = self.settings
         assert settings is not None
-        self.exitcode = exit_code_of(lambda: browse(settings, opts))
+        self.exitcode = exit_code_with_state(settings, lambda: browse(settings, opts))

@@ -34,10 +34,12 @@ class Command(ScrapyCommand):
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawlproj.cli.changes import show_changes
-        from crawlproj.cli.frame import exit_code_of
+        from crawlproj.cli.frame import exit_code_with_state
 
         if len(args) != 1:
             raise UsageError(f"Name one spider. Got: {' '.join(args) or 'none'}")
         settings = self.settings
         assert settings is not None
-        self.exitcode = exit_code_of(lambda: show_changes(settings, args[0], opts))
+        self.exitcode = exit_code_with_state(
+            settings, lambda: show_changes(settings, args[0], opts)
+        )

@@ -1,8 +1,6 @@
-"""`scrapy crawl`, with a summary, an honest exit code and `--workers`."""
+"""`scrapy crawl`, with a summary, an honest exit code, `--workers` and `--all`."""
 
 import argparse
-import sys
-import time
 
 from scrapy.commands import crawl
 from scrapy.exceptions import UsageError
@@ -14,6 +12,8 @@ class Command(crawl.Command):
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
         add = parser.add_argument
+        add("--all", action="store_true", help="run every spider, each in a process of its own")
+        add("--jobs", type=int, metavar="N", help="with --all, N at a time (default: one a core)")
         add("--workers", type=int, metavar="N", help="run N local processes on REDIS_URL")
         add("--as-of", metavar="WHEN", help="crawl offline, with the pages as they were then")
         add(
@@ -39,27 +39,31 @@ class Command(crawl.Command):
         assert self.settings is not None
         self.settings.set(ACCEPT, opts.accept, "cmdline")
         self.settings.set(NEEDS_CHECKS, "unchecked" in opts.fail_on, "cmdline")
+        # Scrapy would load every spider for it, and fail on a broken module.
+        self.requires_crawler_process = not _runs_all(opts)
         process_options(self.settings, args, opts, super().process_options)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
-        from crawlproj.cache import SetupError
-        from crawlproj.cli.summary import Reporter
-        from crawlproj.run import launch
+        if _runs_all(opts):
+            from crawlproj.cli.fleet import crawl_all
+            from crawlproj.cli.frame import exit_code_of
+
+            if args:
+                raise UsageError(f"--all runs every spider, so name none. Got: {' '.join(args)}")
+            settings = self.settings
+            assert settings is not None
+            self.exitcode = exit_code_of(lambda: crawl_all(settings, opts))
+            return
+        from crawlproj.cli.crawl import crawl_one
 
         if len(args) != 1:
-            raise UsageError(f"Name one spider. Got: {' '.join(args) or 'none'}")
+            raise UsageError(f"Name one spider, or give --all. Got: {' '.join(args) or 'none'}")
+        if opts.jobs is not None and not opts.all:
+            raise UsageError("--jobs goes with --all. For one spider there is --workers.")
         assert self.crawler_process
-        began, reporter = time.monotonic(), Reporter(opts.json, "stale" in opts.fail_on)
-        try:
-            crawler = launch.create_crawler(self.crawler_process, args[0])
-            launch.ensure_addon(crawler.settings)
-            if opts.workers is None or this_worker():
-                summary = launch.run(self.crawler_process, crawler, opts.spargs)
-            else:
-                from crawlproj.run.workers import Workers
+        self.exitcode = crawl_one(self.crawler_process, args[0], opts)
 
-                # Scrapy has taken the command's name out of `sys.argv`.
-                summary = Workers(crawler, sys.argv[1:]).run(opts.workers)
-            self.exitcode = reporter.report(summary, time.monotonic() - began)
-        except SetupError as error:
-            self.exitcode = reporter.refuse(args[0], error)
+
+def _runs_all(opts: argparse.Namespace) -> bool:
+    """Each spider's process gets the same options."""
+    return opts.all and not this_worker()

@@ -40,12 +40,14 @@ class Command(BaseRunSpiderCommand):
         process_options(self.settings, args, opts, super().process_options, is_reparse=True)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
-        from crawlproj.cli.frame import exit_code_of
+        from crawlproj.cli.frame import exit_code_with_state
         from crawlproj.cli.reparse import run_reparse
         from crawlproj.cli.summary import Reporter
 
         if len(args) != 1:
             raise UsageError(f"Name one spider. Got: {' '.join(args) or 'none'}")
-        assert self.crawler_process
+        assert self.crawler_process and self.settings is not None
         work = partial(run_reparse, self.crawler_process, args[0], opts)
-        self.exitcode = exit_code_of(work, partial(Reporter(opts.json).refuse, args[0]))
+        self.exitcode = exit_code_with_state(
+            self.settings, work, partial(Reporter(opts.json).refuse, args[0])
+        )

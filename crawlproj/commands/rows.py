@@ -32,11 +32,11 @@ class Command(ScrapyCommand):
         )
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
-        from crawlproj.cli.frame import exit_code_of
+        from crawlproj.cli.frame import exit_code_with_state
         from crawlproj.cli.rows import show_rows
 
         if len(args) != 1:
             raise UsageError(f"Name one spider. Got: {' '.join(args) or 'none'}")
         settings = self.settings
         assert settings is not None
-        self.exitcode = exit_code_of(lambda: show_rows(settings, args[0], opts))
+        self.exitcode = exit_code_with_state(settings, lambda: show_rows(settings, args[0], opts))

@@ -20,11 +20,13 @@ class Command(ScrapyCommand):
         parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
-        from crawlproj.cli.frame import exit_code_of
+        from crawlproj.cli.frame import exit_code_with_state
         from crawlproj.cli.runs import list_runs
 
         if len(args) > 1:
             raise UsageError(f"Name one spider, or none. Got: {' '.join(args)}")
         settings = self.settings
         assert settings is not None
-        self.exitcode = exit_code_of(lambda: list_runs(settings, *args, as_json=opts.json))
+        self.exitcode = exit_code_with_state(
+            settings, lambda: list_runs(settings, *args, as_json=opts.json)
+        )

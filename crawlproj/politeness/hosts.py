@@ -19,10 +19,10 @@ from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
+from crawlproj.politeness.local_clock import SLOW_SECS, LocalClock
 from crawlproj.utils import scrapy_internals
-from crawlproj.utils.settings import read_number
+from crawlproj.utils.settings import HOST_CLOCK, read_number
 
-SLOW_SECS = 600
 # How long a request that was let out of the queue may take to reach the throttle. It never does if
 # the page has been cached in the meantime.
 OFFER_SECS = 0.05
@@ -104,7 +104,8 @@ class Hosts:
         self._most_silent = _SILENT_PER_REQUEST * crawler.settings.getint("CONCURRENT_REQUESTS")
         self._closed = False
         self._stopped = False
-        self.shared_clock: SharedClock | None = None
+        clock = crawler.settings[HOST_CLOCK]
+        self.shared_clock: SharedClock | None = LocalClock(clock) if clock else None
         # The requests that our scheduler handed out. Only they can be handed back.
         self.scheduled: WeakSet[Request] = WeakSet()
         self.tried_alone: WeakSet[Request] = WeakSet()  # These go back only if the crawl stops.

@@ -4,7 +4,7 @@ from scrapy.settings import BaseSettings
 
 from crawlproj.run import holding
 from crawlproj.run.feeds import add_parquet, watch_feeds
-from crawlproj.utils.settings import HAS_SUMMARY, add_components
+from crawlproj.utils.settings import HAS_SUMMARY, HOST_CLOCK, add_components
 
 _COMPONENTS = {
     "DOWNLOADER_MIDDLEWARES": {"crawlproj.run.losses.LossMiddleware": 10},
@@ -15,6 +15,7 @@ _COMPONENTS = {
     },
     "EXTENSIONS": {"crawlproj.run.progress.Progress": 0},
 }
+_THROTTLE = {"crawlproj.politeness.throttle.ThrottleMiddleware": 950}
 
 
 class Addon:
@@ -23,6 +24,8 @@ class Addon:
     def update_settings(self, settings: BaseSettings) -> None:
         for name, components in _COMPONENTS.items():
             add_components(settings, name, components)
+        if settings[HOST_CLOCK]:
+            add_components(settings, "DOWNLOADER_MIDDLEWARES", _THROTTLE)
         add_parquet(settings)
         if settings["FEEDS"] or settings["FEED_URI"]:
             watch_feeds(settings)

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 from crawlproj.run.summary import Summary
@@ -11,15 +12,17 @@ from crawlproj.utils.workers import WORKER_VARIABLE, Worker
 
 
 class Child:
-    def __init__(self, arguments: list[str], worker: Worker) -> None:
+    def __init__(
+        self, arguments: list[str], worker: Worker, on_end: Callable[[], None] | None = None
+    ) -> None:
         self.summary: Summary | None = None
         self.process = subprocess.Popen(
             [sys.executable, "-m", "scrapy", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {WORKER_VARIABLE: f"{worker.group} {worker.speaks}"},
+            env=os.environ | {WORKER_VARIABLE: worker.as_variable()},
         )
-        self._reader = threading.Thread(target=self._read, args=[worker.group], daemon=True)
+        self._reader = threading.Thread(target=self._read, args=[worker.group, on_end], daemon=True)
         self._reader.start()
 
     def has_ended(self) -> bool:
@@ -34,7 +37,7 @@ class Child:
         assert self.process.stdin
         self.process.stdin.close()
 
-    def _read(self, mark: str) -> None:
+    def _read(self, mark: str, on_end: Callable[[], None] | None) -> None:
         assert self.process.stdout
         with self.process.stdout as lines:
             for line in lines:
@@ -44,3 +47,6 @@ class Child:
                         self.summary = Summary.from_json(report.decode())
                     sys.stdout.buffer.write(printed)
                     sys.stdout.flush()
+        if on_end:
+            self.process.wait()
+            on_end()

@@ -18,6 +18,7 @@ from crawlproj.run import feeds
 from crawlproj.run.checks.wording import program
 from crawlproj.run.outcome import outcome_of
 from crawlproj.run.record import OFF_RECORD, is_recorded
+from crawlproj.run.record.presence import running_crawls
 from crawlproj.run.record.runs import Run, find_runs
 from crawlproj.run.record.stage import Stage
 from crawlproj.utils import encoding, scrapy_internals
@@ -29,6 +30,7 @@ from crawlproj.utils.pipelines import (
     path_of,
     set_pipelines,
 )
+from crawlproj.utils.runs_file import runs_path
 from crawlproj.utils.settings import FINAL_PRIORITY, read_flag
 from crawlproj.utils.text import count, describe, describe_bug
 
@@ -65,7 +67,8 @@ def prepare(crawler: Crawler, db: sqlite3.Connection, stage: Stage) -> None:
         )
     later = "SELECT 1 FROM runs AS later WHERE spider = ?1 AND later.started > runs.ended AND ended"
     for run in find_runs(db, f"spider = ?1 AND delivery = 'begun' AND NOT EXISTS ({later})", name):
-        outcome.note("undelivered", on_undelivered(run))
+        if run.crawl not in running_crawls(runs_path(settings)):
+            outcome.note("undelivered", on_undelivered(run))
     pipelines = map(type, scrapy_internals.item_pipelines(crawler))
     own = [path_of(cls) for cls in pipelines if not is_ours(cls)]
     if holds and own and declared_outputs(settings) is None:

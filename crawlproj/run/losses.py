@@ -20,12 +20,13 @@ from crawlproj.run.record.recorder import RunRecorder
 from crawlproj.utils.scrapy_internals import (
     download_task,
     is_dropped_on_purpose,
+    is_forbidden_by_scrapy,
     is_from_scrapy_itself,
     is_robots_txt,
     is_start_request,
     is_tool,
 )
-from crawlproj.utils.text import describe, describe_bug
+from crawlproj.utils.text import describe, describe_bug, name_bug
 
 _GONE = (404, 410)
 
@@ -96,9 +97,12 @@ class LossMiddleware:
     def _failed(self, request: Request, error: BaseException) -> None:
         if isinstance(error, Forbidden):
             if is_start_request(request):
-                self._outcome.lose(request.url, "the start URL is forbidden by robots.txt", request)
+                cause = "forbidden by robots.txt"
+                self._outcome.lose(request.url, f"the start URL is {cause}", request, cause)
             else:
                 self._outcome.skip(request.url, str(error))
+        elif is_forbidden_by_scrapy(error):
+            self._outcome.skip(request.url, "forbidden by robots.txt")
         elif is_dropped_on_purpose(error):
             return
         elif isinstance(error, DownloadCancelledError):
@@ -106,16 +110,17 @@ class LossMiddleware:
         elif isinstance(error, IgnoreRequest | HostGivenUp):
             self._outcome.lose(request.url, str(error), request)
         else:
-            self._outcome.lose(request.url, describe(error), request)
+            self._outcome.lose(request.url, describe(error), request, type(error).__name__)
 
     def _spider_error(self, failure: Failure, response: object) -> None:
-        self._lose_page(response, f"the parser failed: {describe_bug(failure.value)}")
+        self._lose_page(response, "the parser failed", failure.value)
 
     def _item_error(self, failure: Failure, response: object) -> None:
-        self._lose_page(response, f"a pipeline failed: {describe_bug(failure.value)}")
+        self._lose_page(response, "a pipeline failed", failure.value)
 
-    def _lose_page(self, response: object, cause: str) -> None:
-        self._outcome.lose(url_of(response), cause, getattr(response, "request", None))
+    def _lose_page(self, response: object, what: str, error: BaseException | None) -> None:
+        request, cause = getattr(response, "request", None), f"{what}: {describe_bug(error)}"
+        self._outcome.lose(url_of(response), cause, request, name_bug(error))
 
     def _closed(self, reason: str) -> None:
         self._outcome.closed(reason)
@@ -133,7 +138,7 @@ def judge_answer(crawler: Crawler, request: Request, response: Response) -> bool
         outcome.skip(request.url, f"HTTP {status}")
     else:
         kept = " on every try" if is_transient(status) and request.meta.get("retry_times") else ""
-        outcome.lose(request.url, f"HTTP {status}{kept}", request)
+        outcome.lose(request.url, f"HTTP {status}{kept}", request, f"HTTP {status}")
     return is_wanted
 
 

@@ -67,7 +67,7 @@ class Outcome:
 
     def __init__(self, ignored: Collection[str] = (), warning_level: int = logging.INFO) -> None:
         self.warning_level = warning_level  # In the log, for what the summary says too.
-        self._on_lost_page: Callable[[Request], None] | None = None
+        self._on_lost_page: Callable[[Request, str], None] | None = None
         self._last_warning = 0
         self._ignored = ignored  # The parameters whose values are not to be shown.
         self.lost = Tally()  # Pages and items that the output lacks.
@@ -86,13 +86,16 @@ class Outcome:
         self.refusal: SetupError | None = None
         self.is_reported = False  # Whether a command will print the summary.
 
-    def lose(self, url: str, cause: str, request: object = None) -> None:
-        """With the `request` of the page, the loss is one that RUN_MAX_LOST can allow."""
+    def lose(self, url: str, cause: str, request: object = None, kind: str = "") -> None:
+        """With the `request` of the page, the loss is one that RUN_MAX_LOST can allow.
+
+        `kind` is what the cause has in common with like ones, if that is not all of it.
+        """
         self._add(self.lost, logging.INFO, url, cause)
         if self._on_lost_page and isinstance(request, Request):
-            self._on_lost_page(request)
+            self._on_lost_page(request, printable(scrubbed(kind or cause, self._ignored)))
 
-    def tell_of_lost_pages(self, listener: Callable[[Request], None] | None) -> None:
+    def tell_of_lost_pages(self, listener: Callable[[Request, str], None] | None) -> None:
         self._on_lost_page = listener
 
     def skip(self, url: str, cause: str) -> None:

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import Self
 
 from scrapy import signals
@@ -20,6 +21,7 @@ from crawlproj.utils.terminal import StatusLine, say
 from crawlproj.utils.workers import tell_parent, this_worker
 
 REFRESH_SECS = 0.2
+CLOSING = "closing"  # In place of a close reason, in a report before the last.
 
 
 class Progress:
@@ -47,6 +49,8 @@ class Progress:
             self._timer.stop()
         self._line.clear()
         outcome = outcome_of(self._crawler)
+        if (worker := this_worker()) and worker.is_in_fleet:  # Its last work is no overrun.
+            tell_parent(replace(Summary.of(self._crawler), reason=CLOSING).to_json())
         for name in ("lost", "skipped", "warnings"):
             self._crawler.stats.set_value(f"pages/{name}", getattr(outcome, name).count)
 

@@ -13,7 +13,8 @@ from crawlproj.run.outcome import EXAMPLES, Tally, outcome_of
 from crawlproj.utils.text import count
 
 # Stopping at a limit that the user has set loses nothing.
-_LIMITS = {f"closespider_{limit}" for limit in ("itemcount", "pagecount", "timeout")}
+LIMITS = {f"closespider_{limit}" for limit in ("itemcount", "pagecount", "timeout")}
+LACKS_ARGUMENT = "lacks an argument"  # In place of a close reason, from a child process.
 _COUNTERS = {
     "fetched": "pages/fetched",
     "cached": "pages/cached",
@@ -129,7 +130,7 @@ class Summary:
     @property
     def exit_code(self) -> int:
         has_result = self.all_items > 0 or self.may_be_empty
-        ended_well = has_result if self.reason == "finished" else self.reason in _LIMITS
+        ended_well = has_result if self.reason == "finished" else self.reason in LIMITS
         result = self.run["result"] if self.run else None
         has_lost = self.lost.count and result not in ("good", "stale")
         return int(not ended_well or result == "suspect" or bool(has_lost or self.errors))

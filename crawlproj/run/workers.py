@@ -1,8 +1,12 @@
 """Runs several workers of a shared crawl as child processes, and reports on them as one."""
 
+import os
 import signal
+import sys
+import threading
 import time
 import uuid
+from dataclasses import replace
 
 from scrapy.crawler import Crawler
 
@@ -10,13 +14,13 @@ from crawlproj.run.child import Child
 from crawlproj.run.holding import holds_output, on_undelivered
 from crawlproj.run.progress import REFRESH_SECS
 from crawlproj.run.record.runs import find_runs
-from crawlproj.run.summary import Summary
+from crawlproj.run.summary import LACKS_ARGUMENT, Summary
 from crawlproj.utils import runs_file
-from crawlproj.utils.errors import SetupError
+from crawlproj.utils.errors import MissingArgument, SetupError
 from crawlproj.utils.settings import has_addon, read_as_of, server_url
 from crawlproj.utils.terminal import StatusLine
 from crawlproj.utils.text import count
-from crawlproj.utils.workers import Worker
+from crawlproj.utils.workers import Worker, tell_parent, this_worker
 
 _RESTARTS_PER_WORKER = 10
 
@@ -47,14 +51,19 @@ class Workers:
         line = StatusLine()
         for name in (signal.SIGINT, signal.SIGTERM):
             signal.signal(name, self._on_signal)
+        if this_worker():  # `--all` closes this pipe to stop it.
+            threading.Thread(target=self._stop_with_parent, daemon=True).start()
         for _ in range(number):
             self._start()
         while self._running:
             time.sleep(REFRESH_SECS)
             self._tend(number * _RESTARTS_PER_WORKER)
             line.show(f"{self._summary().line()}, {count(len(self._running), 'worker')}")
+            tell_parent(replace(self._summary(), reason=None).to_json())
         summary = self._summary()
         line.clear()
+        if summary.reason == LACKS_ARGUMENT:
+            raise MissingArgument(summary.errors[0])
         if summary.errors and not summary.reason:
             raise SetupError(summary.errors[0])
         if self._deaths:
@@ -66,11 +75,15 @@ class Workers:
                 )
         return summary
 
+    def _stop_with_parent(self) -> None:
+        os.read(sys.stdin.fileno(), 1)
+        self._stops = self._stops or 1
+
     def _on_signal(self, *_: object) -> None:
         self._stops += 1
 
     def _start(self) -> None:
-        is_first = not self._running and not self._ended
+        is_first = not (self._running or self._ended or this_worker())
         self._running.append(Child(self._command, Worker(self._group, speaks=is_first)))
 
     def _tend(self, restarts: int) -> None:

@@ -23,7 +23,7 @@ from crawlproj.spiders import practice, traps
 from crawlproj.spiders.known_links import KnownLinks
 from crawlproj.spiders.sitemaps import links_of_sitemap, read_announced_sitemaps
 from crawlproj.spiders.start_urls import checked_url, read_url_list
-from crawlproj.utils.errors import SetupError
+from crawlproj.utils.errors import MissingArgument
 from crawlproj.utils.scrapy_internals import is_start_request
 from crawlproj.utils.settings import read_pattern
 from crawlproj.utils.sites import site_of
@@ -91,7 +91,7 @@ class BaseSpider(Spider):
         unknown = [name for name in self.arguments if not hasattr(type(self), name)]
         if unknown or self.practice_path is None:
             hint = f", and has no argument {unknown[0]!r}" if unknown else ""
-            raise SetupError(f"The spider {self.name} needs -a start_url=URL{hint}")
+            raise MissingArgument(f"The spider {self.name} needs -a start_url=URL{hint}")
         self.is_practice = True
         return [practice.ORIGIN + self.practice_path]
 

@@ -10,7 +10,7 @@ from crawlproj.items import Page
 from crawlproj.parsing.title import page_title
 from crawlproj.spiders.base import BaseSpider
 from crawlproj.utils.arguments import declared_names, lasting
-from crawlproj.utils.errors import SetupError
+from crawlproj.utils.errors import MissingArgument, SetupError
 from crawlproj.utils.scrapy_internals import is_start_request
 from crawlproj.utils.settings import read_pattern
 
@@ -37,7 +37,7 @@ class SiteSpider(BaseSpider):
 
     def read_start_urls(self) -> list[str]:
         if self.urls is None and self.start_url is None:
-            raise SetupError("The spider site needs -a start_url=URL or -a urls=FILE")
+            raise MissingArgument("The spider site needs -a start_url=URL or -a urls=FILE")
         return super().read_start_urls()
 
     def request(self, url: str) -> Request:

@@ -10,6 +10,10 @@ class SetupError(Exception):
     """A setting, argument, file or server is wrong, so the work can't start."""
 
 
+class MissingArgument(SetupError):
+    """A spider can't start without an argument."""
+
+
 class DatabaseError(Exception):
     """A database refused an operation."""
 

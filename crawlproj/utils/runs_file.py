@@ -89,6 +89,12 @@ def reading(settings: BaseSettings, *, at_leisure: bool = False) -> Iterator[sql
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[sqlite3.Connection]:
+    with closing(connect(path, create=True)) as db, explained(path):
+        yield db
+
+
+@contextmanager
 def explained(path: Path) -> Iterator[None]:
     try:
         yield

@@ -22,6 +22,8 @@ _RUNS_2 = {
     "append_only": ("INTEGER", "0"),
     "code": ("TEXT", "''"),
     "delivery": ("TEXT", "''"),
+    "cause": ("TEXT", "''"),
+    "blamed": ("TEXT", "'[]'"),
 }
 _PAGES = """CREATE TABLE pages (
     series INTEGER, name BLOB, digest INTEGER, items INTEGER, links INTEGER,
@@ -38,6 +40,7 @@ _INDEXES = (
     "rows_by_until_run ON rows (until_run, key) WHERE until_run NOT NULL",
     "current_rows ON rows (series, key) WHERE until_run IS NULL",
     "runs_by_series ON runs (series)",
+    "runs_by_spider ON runs (spider)",
 )
 _ROWS_OF_VERSION_1 = """SELECT new.rowid, new.series, key, first_run, until_run, good, url, data,
     entry, '', '', NULL, ifnull(runs.ended, 0.0),

@@ -135,6 +135,11 @@ def is_redirect_limit(error: BaseException) -> bool:
     return "max redirections" in str(error)
 
 
+def is_forbidden_by_scrapy(error: BaseException) -> bool:
+    """By Scrapy's own robots middleware."""
+    return type(error) is IgnoreRequest and str(error) == "Forbidden by robots.txt"
+
+
 def is_dropped_on_purpose(error: BaseException) -> bool:
     """Scrapy gives up on a page with the same exception that a middleware uses to drop one."""
     gave_up = is_redirect_limit(error) or "DOWNLOAD_MAXSIZE" in str(error)

@@ -21,6 +21,7 @@ from crawlproj.utils.times import parse_age, parse_moment
 FINAL_PRIORITY = SETTINGS_PRIORITIES["cmdline"] + 1
 HAS_SUMMARY = "_HAS_SUMMARY"  # The run add-on is there to name what was lost.
 GIVEN = "_SPIDER_ARGUMENTS"  # Our commands pass on what `-a` gave.
+HOST_CLOCK = "_HOST_CLOCK"  # The file through which the spiders of `--all` take turns.
 IS_REPARSE = "_IS_REPARSE"
 NAMED_RUN = "_NAMED_RUN"  # Keeps a run's id, once its number has been replaced by its time.
 RECORDED_OUTPUTS = "_RECORDED_OUTPUTS"  # The pipelines that have changed no item in any run.

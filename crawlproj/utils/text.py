@@ -45,10 +45,22 @@ def describe_bug(error: BaseException | None) -> str:
     """An exception, and the line of the user's own code that it came from."""
     if error is None:
         return "unknown error"
+    frame = _own_frame(error)
+    return describe(error) + (
+        f" ({Path(frame.filename).name}, line {frame.lineno})" if frame else ""
+    )
+
+
+def name_bug(error: BaseException | None) -> str:
+    """As in "KeyError in parse_item"."""
+    frame = _own_frame(error) if error else None
+    return type(error).__name__ + (f" in {frame.name}" if frame else "")
+
+
+def _own_frame(error: BaseException) -> traceback.FrameSummary | None:
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
-    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-    return describe(error) + place
+    return own[-1] if own else None
 
 
 def as_json(value: object) -> str:

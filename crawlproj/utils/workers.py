@@ -11,11 +11,15 @@ WORKER_VARIABLE = "CRAWLPROJ_WORKER"
 class Worker(NamedTuple):
     group: str  # Shared by those that one process started. It also marks their reports.
     speaks: bool  # One worker prints the notices for all.
+    is_in_fleet: bool = False  # Then it has a crawl of its own, as one spider of `--all`.
+
+    def as_variable(self) -> str:
+        return " ".join(map(str, self))
 
 
 def this_worker() -> Worker | None:
-    group, _, speaks = os.environ.get(WORKER_VARIABLE, "").partition(" ")
-    return Worker(group, speaks == "True") if group else None
+    group, *flags = os.environ.get(WORKER_VARIABLE, "").split(" ")
+    return Worker(group, *(flag == "True" for flag in flags)) if group else None
 
 
 def tell_parent(report: str) -> None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.soak.trial import Trial
-from tests.support.services import Mongo, Mysql, Redis
+from tests.support.services import S3, Mongo, Mysql, Redis
 
 _CONTEXT = multiprocessing.get_context("fork")
 # The jobs inherit these.
@@ -31,7 +31,7 @@ class Totals:
 class Servers(ExitStack):
     """One job's own. Each starts when a trial first asks for it."""
 
-    KINDS = {"mongodb": Mongo, "mysql": Mysql, "redis": Redis}
+    KINDS = {"mongodb": Mongo, "mysql": Mysql, "redis": Redis, "s3": S3}
 
     def __init__(self, folder):
         super().__init__()

@@ -17,7 +17,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 _VARIABLE = "SOAK_TRIPWIRE"
-_WATCHED = ("/cache/stor", "/run/record/", "/utils/files", "/utils/runs_file")
+_WATCHED = (
+    "/cache/stor",
+    "/run/record/",
+    "/run/tables/",
+    "/run/state/",
+    "/utils/files",
+    "/utils/runs_file",
+)
 
 
 class Tripwire:

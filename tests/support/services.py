@@ -1,8 +1,9 @@
-"""Runs real MongoDB, MySQL and Redis servers on free loopback ports, for tests and for trying out.
+"""Runs real MongoDB, MySQL, Redis and S3 servers on free loopback ports.
 
-`python -m tests.support.services` starts all three and prints their URLs.
+`python -m tests.support.services` starts the first three for you to try, and prints their URLs.
 """
 
+import json
 import os
 import shutil
 import signal
@@ -163,6 +164,49 @@ class Redis(Service):
     def is_ready(self, line: socket.socket) -> bool:
         line.sendall(b"PING\r\n")
         return line.recv(100).startswith(b"+PONG")
+
+
+class S3(Service):
+    """SeaweedFS. Its keys are dummies."""
+
+    program, package = "weed", "seaweedfs"
+    KEYS = {"AWS_ACCESS_KEY_ID": "dummy-key-id", "AWS_SECRET_ACCESS_KEY": "dummy-secret-key"}
+
+    def __init__(self, folder: Path, *, durable: bool = True) -> None:
+        super().__init__(folder, durable=durable)
+        parts = (
+            f"{part}.port{end}" for part in ("master", "volume", "filer") for end in ("", ".grpc")
+        )
+        self._ports = {name: free_port() for name in (*parts, "s3.port.grpc")}
+
+    def url(self, database: str = "crawlproj") -> str:
+        return f"s3://state/{database}"
+
+    def environment(self) -> dict[str, str]:
+        return self.KEYS | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}"}
+
+    def command(self) -> list[str]:
+        key, secret = self.KEYS.values()
+        user = {"name": "tests", "credentials": [{"accessKey": key, "secretKey": secret}]}
+        (config := self.folder / "s3.json").write_text(
+            json.dumps({"identities": [user | {"actions": ["Admin", "Read", "Write", "List"]}]})
+        )
+        options = self._ports | {"s3.port": self.port, "s3.config": config, "s3.port.iceberg": 0}
+        options |= {"ip": "127.0.0.1", "ip.bind": "127.0.0.1", "master.telemetry": "false"}
+        options |= {"dir": self.folder, "master.volumeSizeLimitMB": 1000, "volume.max": 30}
+        options |= {"volume.minFreeSpace": "1MiB", "volume.preStopSeconds": 0}
+        return [self.path, "server", "-s3", *(f"-{name}={v}" for name, v in options.items())]
+
+    def is_ready(self, line: socket.socket) -> bool:
+        """An administrator's first write creates the bucket."""
+        from obstore.exceptions import BaseError
+        from obstore.store import S3Store
+
+        options = {name.lower(): value for name, value in self.environment().items()}
+        store = S3Store("state", config=options, client_options={"allow_http": True})
+        with suppress(BaseError):
+            return bool(store.put("ready", b"yes"))
+        return False
 
 
 def free_port() -> int:

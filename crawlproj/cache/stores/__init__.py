@@ -40,6 +40,12 @@ def make_store(url: str) -> Store:
     )
 
 
+def sqlite_path(url: str) -> Path | None:
+    """The file of a SQLite cache. None for any other kind."""
+    scheme, _, rest = url.partition("://")
+    return _path(url, rest) if scheme.lower() == "sqlite" else None
+
+
 def _path(url: str, rest: str) -> Path:
     """`scheme:///a/b` is `/a/b` in a browser and `a/b` in SQLAlchemy: see whether `/a` exists."""
     path = unquote(rest.partition("?")[0]).removeprefix("/")

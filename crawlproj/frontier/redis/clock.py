@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from crawlproj.frontier.redis.server import RedisAway, Server
-from crawlproj.politeness.hosts import SLOW_SECS
+from crawlproj.politeness.local_clock import SLOW_SECS
 
 _OUTAGE_WAIT_SECS = 0.5
 # A host with no delay at all has no turns to share out, so one answer from Redis holds this long.

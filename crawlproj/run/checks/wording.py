@@ -12,7 +12,7 @@ from crawlproj.cache.policy import is_lasting
 from crawlproj.run.checks import sampling
 from crawlproj.run.checks.rules import Finding
 from crawlproj.run.checks.sampling import Example
-from crawlproj.run.record.pages import Culprit, Pages
+from crawlproj.run.record.pages import NAMED, Culprit, Pages, blamed
 from crawlproj.run.record.runs import Run, last_run
 from crawlproj.run.tables.items import is_key_by_content
 from crawlproj.run.tables.keys import Keys
@@ -20,7 +20,7 @@ from crawlproj.utils.arguments import lasting
 from crawlproj.utils.secrets import HIDDEN, without_secrets
 from crawlproj.utils.text import as_json, count, cut, differing, printable
 
-_NAMED_PAGES = _SHOWN_ROWS = _EXPLAINED = 3
+_SHOWN_ROWS = _EXPLAINED = 3
 _LISTED = 20
 
 
@@ -43,7 +43,10 @@ def changes_line(run: Run) -> str:
 def explanation(
     db: sqlite3.Connection, run: Run, findings: list[Finding], pages: Pages
 ) -> list[str]:
-    """Each finding, some with rows before and after, and the pages that those rows came from."""
+    """Each finding, some with rows before and after, and the pages that those rows came from.
+
+    Those pages are noted in `run` too.
+    """
     lines = [
         f"Run {run.number} is suspect: pages changed, and this is unlike the recent good runs:"
     ]
@@ -55,10 +58,11 @@ def explanation(
             lines += [f"    {_example(each, finding)}" for each in shown]
             own = [] if finding.check == "rows" else pages.named(names)
             if not own and finding.is_about_rows:
-                own = pages.that_gave_less(_NAMED_PAGES)
+                own = pages.that_gave_less()
             culprits += [page for page in own if page not in culprits]
     if findings[_LISTED:]:
         lines.append(f"  and {len(findings) - _LISTED:,} more")
+    run.blamed = blamed(culprits)
     if culprits:
         lines += ["Pages to blame:", *(f"  {page.url}{_symptom(page)}" for page in culprits)]
     if stored := next((page for page in culprits if page.entry), None):
@@ -140,7 +144,7 @@ def _first_ones(examples: Iterable[Example]) -> tuple[list[Example], list[bytes]
             shown.append(each)
         if each.page:
             pages[each.page] = None
-        if len(pages) == _NAMED_PAGES:
+        if len(pages) == NAMED:
             break
     return shown, list(pages)
 

@@ -2,11 +2,12 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from crawlproj.run.record.runs import Run
 from crawlproj.utils.secrets import scrubbed
 
+NAMED = 3  # Of the pages to blame.
 _PAGES = """FROM stage.pages AS new
     LEFT JOIN main.pages AS old ON old.series = :series AND old.name = new.name"""
 _IS_CHANGED = "old.digest IS NOT new.digest AND new.status"
@@ -36,12 +37,18 @@ class Culprit(NamedTuple):
     links: tuple[int, int]
 
 
+def blamed(pages: Iterable[Culprit]) -> list[list[Any]]:
+    """As they go on record."""
+    return [[page.url, page.entry.hex() if page.entry else "", page.status] for page in pages]
+
+
 class Pages:
     """Use it within one transaction."""
 
     def __init__(self, db: sqlite3.Connection, run: Run) -> None:
         self._db, self._run = db, run
         self._ask("CREATE TABLE temp.missed (name PRIMARY KEY) WITHOUT ROWID")
+        self._ask("CREATE TABLE temp.doubted (entry, url)")
 
     def has_changed_pages(self) -> bool:
         return bool(self._ask(f"SELECT 1 {_PAGES} WHERE {_IS_CHANGED} LIMIT 1").fetchone())
@@ -63,13 +70,26 @@ class Pages:
         self._ask(_MISSED)
         self._ask("DROP TABLE temp.earlier")
 
-    def doubted_pages(self, *, all_changed: bool) -> Iterator[tuple[bytes, str]]:
-        """The cache's keys and the URLs of those that the next run must ask for again."""
+    def doubt(self, *, all_changed: bool) -> None:
+        """Choose those that the next run must ask for again."""
         changed = _IS_CHANGED if all_changed else _GIVES_FAR_LESS
         sql = f"SELECT entry, url {_PAGES} WHERE entry NOT NULL AND (doubted OR ({changed}))"
-        return self._ask(sql)
+        self._ask(f"INSERT INTO temp.doubted {sql}")
 
-    def that_gave_less(self, number: int) -> list[Culprit]:
+    def doubted(self) -> Iterator[tuple[bytes, str]]:
+        """Their keys in the cache, and their URLs. This needs no lock on the record."""
+        return self._ask("SELECT * FROM temp.doubted")
+
+    def commonest_loss(self) -> tuple[str, int, int] | None:
+        """Its cause, the pages that it has cost, and the number of all pages."""
+        pages = f"(SELECT count(*) FROM {_SPIDERS_PAGES})"
+        sql = f"SELECT cause, count(DISTINCT page), {pages} FROM stage.losses GROUP BY 1"
+        return next(self._ask(f"{sql} ORDER BY 2 DESC, 1 LIMIT 1"), None)
+
+    def lost_ones(self, number: int = NAMED) -> list[Culprit]:
+        return self._culprits("new.name IN (SELECT page FROM stage.losses) ORDER BY url", number)
+
+    def that_gave_less(self, number: int = NAMED) -> list[Culprit]:
         """If none did, any that have changed."""
         found = self._culprits(f"{_IS_CHANGED} AND {_LOSS} > 0 ORDER BY {_LOSS} DESC, url", number)
         return found or self._culprits(f"{_IS_CHANGED} ORDER BY url", number)

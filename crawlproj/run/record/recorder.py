@@ -6,7 +6,7 @@ import logging
 import uuid
 import zlib
 from collections.abc import AsyncIterator
-from contextlib import closing
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -25,9 +25,11 @@ from crawlproj.run.checks.code import checksum_of
 from crawlproj.run.outcome import JOB_STAGE_FILE, Tally, abort, outcome_of
 from crawlproj.run.record import is_recorded
 from crawlproj.run.record.arguments import arguments_of
+from crawlproj.run.record.presence import Presence
 from crawlproj.run.record.runs import Run, begin_run
 from crawlproj.run.record.stage import Page, Stage
 from crawlproj.run.record.verdict import Ending, Judge, Verdict, main_class_fact
+from crawlproj.run.state.files import check_is_carried
 from crawlproj.run.summary import Summary
 from crawlproj.run.tables.layout import layout_of
 from crawlproj.utils import runs_file
@@ -72,6 +74,7 @@ class RunRecorder:
         spider, outcome = self._crawler.spider, self._outcome
         assert spider
         with outcome.opening(), runs_file.explained(self._path):
+            check_is_carried(self._crawler.settings)
             self._db = runs_file.connect(self._path, create=True)
             stage = Stage(
                 self._db, self._stage_path(), self._layout, is_shared=bool(outcome.shared)
@@ -84,6 +87,7 @@ class RunRecorder:
             self._check_job(stage, is_new=self._crawl == own)
             if outcome.shared and not outcome.shared.spool:
                 outcome.keeps_rows_in(str(stage.fact("id", own)))
+            self._presence = Presence(self._path, self._crawl)
             self._arguments = without_secrets(arguments_of(spider))
             self._begin()
             self._stage = self._opened = stage
@@ -157,9 +161,9 @@ class RunRecorder:
                 name = hashlib.sha256(url.encode()).digest()[:8]
         return Page(name, url, entry, 0, 0, parent=bytes.fromhex(request.meta.get(_PARENT, "")))
 
-    def _take_loss(self, request: Request) -> None:
+    def _take_loss(self, request: Request, cause: str) -> None:
         if self._stage:
-            self._stage.add_loss(self._pages.get(request) or self._new_page(request))
+            self._stage.add_loss(self._pages.get(request) or self._new_page(request), cause)
 
     def _begin(self) -> None:
         name = rows.spider_name(self._crawler)
@@ -232,6 +236,8 @@ class RunRecorder:
             outcome.narrow("the run could not be checked")
             return None
         outcome.recorded(verdict.run, wording.changes_line(verdict.run), verdict.notes)
+        if verdict.is_overtaken:
+            outcome.narrow("a later run has ended first")
         self._announce(verdict.run)
         return verdict
 
@@ -240,7 +246,9 @@ class RunRecorder:
         self._outcome.tell_of_lost_pages(None)
         if not self._opened:
             return
-        with closing(self._db):
+        with ExitStack() as closing:
+            closing.callback(self._db.close)
+            closing.callback(self._presence.end)
             if self._verdict and (verdict := self._verdict.result()):
                 if self._holds_output and verdict.is_own:
                     await holding.release(self._crawler, self._db, verdict.run, self._opened)

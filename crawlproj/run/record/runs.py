@@ -10,7 +10,7 @@ from typing import Any, Literal, Self, get_args, get_origin
 from crawlproj.utils.arguments import lasting
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.runs_file import checked, from_json
-from crawlproj.utils.secrets import without_secrets
+from crawlproj.utils.secrets import scrubbed, without_secrets
 
 Result = Literal["good", "suspect", "stale", "partial", "unfinished"]
 
@@ -72,6 +72,8 @@ class Run:
     append_only: bool
     code: str  # A checksum of the spider's code.
     delivery: str  # Of held items: "begun", "done" or "failed". Empty if none were due.
+    cause: str  # In a few words, why it is not good, or why the crawl failed all the same.
+    blamed: list[list[Any]]  # Pages, each as its URL, its cache key in hex, and its status.
 
     @classmethod
     def of(cls, row: tuple[Any, ...]) -> Self:
@@ -99,7 +101,8 @@ def _read(cell: object, kind: Any) -> Any:
     if kind == dict[str, Table]:
         return {name: _table(said) for name, said in from_json(cell, dict, dict).items()}
     if (container := get_origin(kind)) in (dict, list):
-        return from_json(cell, container, get_args(kind)[-1])
+        element = get_args(kind)[-1]
+        return from_json(cell, container, get_origin(element) or element)
     if kind is bool:
         return bool(cell)
     return checked(cell, str if kind is Result else kind)
@@ -187,6 +190,12 @@ def begin_run(
             VALUES (?, ?, ?, ?, ?, coalesce(?, (SELECT max(series) + 1 FROM runs), 1))""",
             (spider, _as_text(arguments), json.dumps(volatile), crawl, time.time(), series),
         )
+
+
+def note_cause(db: sqlite3.Connection, number: int, cause: str, *, replace: bool = False) -> None:
+    """For a crawl that has failed in a way which its run does not tell."""
+    sql = "UPDATE runs SET cause = ? WHERE number = ? AND (cause = '' OR ?)"
+    db.execute(sql, (scrubbed(cause), number, replace))
 
 
 def save_run(db: sqlite3.Connection, run: Run) -> None:

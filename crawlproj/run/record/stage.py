@@ -30,7 +30,7 @@ _TABLES = (
     "names (table_name, class, name, is_nested, UNIQUE (table_name, class, name))",
     """pages (name PRIMARY KEY, url, entry, status, digest, items, links, doubted, parent, is_stale)
         WITHOUT ROWID""",
-    "losses (page)",
+    "losses (page, cause)",
     "held (item)",
     "counts (process PRIMARY KEY, fetched, cached, summary)",
 )
@@ -73,7 +73,7 @@ class Stage:
         self._rows: list[tuple[Any, ...]] = []
         self._keyless_rows: list[tuple[Any, ...]] = []
         self._pages: dict[bytes, Page] = {}
-        self._losses: list[tuple[bytes]] = []
+        self._losses: list[tuple[bytes, str]] = []
         self._held: list[tuple[str]] = []
         self._names: dict[Kind, dict[str, bool]] = {}  # Each with whether it is a nested field's.
         self._buffered_size = 0
@@ -131,9 +131,9 @@ class Stage:
     def add_page(self, page: Page) -> None:
         self._pages[page.name] = page
 
-    def add_loss(self, page: Page) -> None:
+    def add_loss(self, page: Page, cause: str) -> None:
         self.add_page(page)
-        self._losses.append((page.name,))
+        self._losses.append((page.name, cause))
 
     def hold(self, item: str) -> None:
         self._held.append((item,))
@@ -170,7 +170,7 @@ class Stage:
             for row in self._keyless_rows:
                 self._items.add_counted(row)
             db.executemany(_ADD_PAGE, map(_cells_of, pages))
-            db.executemany("INSERT INTO stage.losses VALUES (?)", self._losses)
+            db.executemany("INSERT INTO stage.losses VALUES (?, ?)", self._losses)
             db.executemany("INSERT INTO stage.held VALUES (?)", self._held)
         self._rows, self._keyless_rows, self._pages = [], [], {}
         self._losses, self._held, self._buffered_size, self._counts = [], [], 0, counts

@@ -16,11 +16,11 @@ from crawlproj.cache.entry import Entry, Ref
 from crawlproj.cache.errors import CacheError
 from crawlproj.cache.storage import Storage
 from crawlproj.cache.stores import make_store
-from crawlproj.run.checks import rules, wording
+from crawlproj.run.checks import causes, rules, wording
 from crawlproj.run.checks.review import review
 from crawlproj.run.outcome import Tally
-from crawlproj.run.record.pages import Pages
-from crawlproj.run.record.runs import Run, Table, find_runs, recent_good_runs, save_run
+from crawlproj.run.record.pages import Pages, blamed
+from crawlproj.run.record.runs import Run, Table, find_runs, last_run, recent_good_runs, save_run
 from crawlproj.run.record.stage import Stage
 from crawlproj.run.summary import Summary
 from crawlproj.run.tables import history
@@ -55,6 +55,7 @@ class Verdict(NamedTuple):
     run: Run
     notes: list[str]  # For the summary.
     is_own: bool = True  # False if another worker was first.
+    is_overtaken: bool = False
 
 
 class Judge:
@@ -68,35 +69,47 @@ class Judge:
     async def conclude(
         self, db: sqlite3.Connection, stage: Stage, crawl: str, end: Ending
     ) -> Verdict:
-        with db:
+        with db:  # Nothing may be awaited here: another crawler of this process may want the lock.
             db.execute("BEGIN IMMEDIATE")
             [run] = find_runs(db, "crawl = ?", crawl)
             if run.reason == "finished":
-                return Verdict(run, [], is_own=False)
+                return Verdict(run, [], is_own=False, is_overtaken=bool(_overtaker(db, run)))
             history.forget_earlier_parts(db, run)
-            recent = recent_good_runs(db, run.series, rules.RECENT_RUNS)
-            baseline, figures = recent[-1] if recent else None, stage.summary()
-            _fill_in(run, stage, figures, baseline, end)
-            rows, pages = History(db, run, baseline), Pages(db, run)
-            notes = stage.rivalry() + wording.on_keys(run, end.layout.keys)
-            lost_share = pages.lost_share() if run.lost and end.is_whole else None
-            self._weigh_losses(run, lost_share, rows, pages, end)
-            is_bad_day = end.reason == "finished" and self._check(
-                db, run, recent, pages, end, notes
-            )
-            if run.result == "good" and pages.stale_share() > 0.5:
-                run.result = "stale"
-            notes += _remarks(run, figures, lost_share)
-            run.remarks = figures.remarks() + notes
-            run.delivery = "begun" if end.holds_output and run.result == "good" else ""
-            if self._checks and not self._accepts:
-                await self._distrust(pages.doubted_pages(all_changed=is_bad_day))
-            rows.file()
-            if run.result == "good":
-                pages.file()
+            pages = Pages(db, run)
+            if later := _overtaker(db, run):
+                verdict = _put_aside(run, later, stage, end)
+            else:
+                verdict = self._judge(db, run, stage, pages, end)
+            run.cause = causes.cause_of(run, pages, stage.summary())
             save_run(db, run)
             if self._history_secs:
                 history.prune(db, run.spider, time.time() - self._history_secs)
+        await self._distrust(pages.doubted())
+        return verdict
+
+    def _judge(
+        self, db: sqlite3.Connection, run: Run, stage: Stage, pages: Pages, end: Ending
+    ) -> Verdict:
+        recent = recent_good_runs(db, run.series, rules.RECENT_RUNS)
+        baseline, figures = recent[-1] if recent else None, stage.summary()
+        _fill_in(run, stage, figures, baseline, end)
+        rows, notes = History(db, run, baseline), stage.rivalry()
+        notes += wording.on_keys(run, end.layout.keys)
+        lost_share = pages.lost_share() if run.lost and end.is_whole else None
+        self._weigh_losses(run, lost_share, rows, pages, end)
+        is_bad_day = end.reason == "finished" and self._check(db, run, recent, pages, end, notes)
+        if run.result == "good" and pages.stale_share() > 0.5:
+            run.result = "stale"
+        notes += _remarks(run, figures, lost_share)
+        run.remarks = figures.remarks() + notes
+        run.delivery = "begun" if end.holds_output and run.result == "good" else ""
+        if self._checks and not self._accepts:
+            pages.doubt(all_changed=is_bad_day)
+        if run.result == "partial":
+            run.blamed = blamed(pages.lost_ones() or pages.that_gave_less())
+        rows.file()
+        if run.result == "good":
+            pages.file()
         return Verdict(run, notes)
 
     def _weigh_losses(
@@ -165,8 +178,25 @@ class Judge:
             )
 
 
+def _overtaker(db: sqlite3.Connection, run: Run) -> Run | None:
+    """A run that began later, and has put its rows in place already."""
+    later = "series = ? AND number > ? AND result = 'good'"
+    return last_run(db, later, run.series, run.number)
+
+
+def _put_aside(run: Run, later: Run, stage: Stage, end: Ending) -> Verdict:
+    """Its rows may be the older ones, so they go neither on record nor into the CSV."""
+    _fill_in(run, stage, figures := stage.summary(), None, end)
+    run.result = "stale" if end.is_whole and not run.lost else "partial"
+    run.added = run.changed = 0
+    note = f"Run {run.number} is {run.result}: run {later.number} began later, and ended first."
+    run.remarks, run.cause = [*figures.remarks(), note], f"overtaken by run {later.number}"
+    return Verdict(run, [note], is_overtaken=True)
+
+
 def _fill_in(run: Run, stage: Stage, figures: Summary, baseline: Run | None, end: Ending) -> None:
     run.ended, run.reason, run.code = time.time(), end.reason, end.code
+    run.cause, run.blamed = "", []
     run.volatile, run.append_only = sorted(end.layout.volatile), end.layout.append_only
     run.baseline = baseline.number if baseline else None
     run.fetched, run.cached = figures.counts["fetched"], figures.counts["cached"]

@@ -160,11 +160,8 @@ class History:
 
 
 def forget_earlier_parts(db: sqlite3.Connection, run: Run) -> None:
-    """Their rows are still on the stage. A run that others have overtaken goes after them."""
+    """Their rows are still on the stage."""
     db.execute("DELETE FROM main.rows WHERE first_run = ? AND NOT good", [run.number])
-    overtaken = "SELECT 1 FROM runs WHERE series = ? AND number > ?"
-    if db.execute(overtaken, (run.series, run.number)).fetchone():
-        [(run.number,)] = db.execute("SELECT max(number) + 1 FROM runs")
 
 
 def prune(db: sqlite3.Connection, spider: str, before: float) -> None:

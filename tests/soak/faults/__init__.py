@@ -1,6 +1,6 @@
 """The scenarios. Each is given a trial and a variant, and returns how many faults it caused."""
 
-from tests.soak.faults import damage, disks, kills, servers, sites, tripped
+from tests.soak.faults import damage, disks, kills, servers, sites, state, tripped
 from tests.soak.trial import BACKENDS
 
 _ON_EVERY_BACKEND = (
@@ -21,6 +21,8 @@ _ON_LOCAL_BACKENDS = (damage.damage_files, disks.fill_the_caches_disk, disks.lim
 SCENARIOS = [
     *((scenario, backend) for scenario in _ON_EVERY_BACKEND for backend in BACKENDS),
     *((scenario, backend) for scenario in _ON_LOCAL_BACKENDS for backend in BACKENDS[:2]),
+    *((state.kill_carrying_the_state, where) for where in ("file", "s3")),
+    *((state.upset_the_bucket, fault) for fault in ("killed", "frozen")),
     *(
         (servers.upset_a_server, f"{server} {fault}")
         for server in ("mongodb", "mysql", "redis")

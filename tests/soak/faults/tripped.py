@@ -40,7 +40,7 @@ def kill_an_upgrade(trial, backend):
             if stores.with_store(trial.cache, version) == 1:
                 kills += _trip_a_crawl(trial, wire)
         trial.finish()
-        assert stores.with_store(trial.cache, version) == 2
+        assert stores.with_store(trial.cache, version) == 3
         assert any(entry.ended for entry in trial.history.known.values())
     return kills
 

@@ -1,0 +1,96 @@
+"""How each spider of a project is doing, from the record of runs."""
+
+import sqlite3
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median_high
+
+from scrapy.settings import Settings
+
+from crawlproj.run.checks import causes
+from crawlproj.run.checks.rules import RECENT_RUNS
+from crawlproj.run.record.presence import running_crawls
+from crawlproj.run.record.runs import Run, find_runs, last_run
+from crawlproj.run.summary import LIMITS
+from crawlproj.utils import runs_file
+from crawlproj.utils.spiders import Found, missing_arguments, settings_of
+
+NEVER_RUN, SKIPPED, BROKEN = "never run", "skipped", "broken"
+_WORST_FIRST = (BROKEN, "unfinished", "suspect", "partial", "stale", NEVER_RUN, SKIPPED, "good")
+
+
+@dataclass
+class Status:
+    spider: str
+    result: str
+    cause: str = ""
+    is_failing: bool = False
+    is_running: bool = False
+    run: Run | None = None  # The last one that is over.
+    last_good: Run | None = None
+    usual_rows: int | None = None
+    failing_since: float | None = None
+
+    @property
+    def rank(self) -> tuple[bool, int, str]:
+        place = _WORST_FIRST.index(self.result) if self.result in _WORST_FIRST else 0
+        return not self.is_failing, place, self.spider
+
+
+def statuses(settings: Settings, found: Found) -> list[Status]:
+    """The worst first. Outside a project, those of the spiders on record."""
+    by_record: defaultdict[Path, list[str]] = defaultdict(list)
+    own = {name: settings_of(cls, settings) for name, cls in found.spiders.items()}
+    for name, each in own.items():
+        by_record[runs_file.runs_path(each)].append(name)
+    listed = [Status(name, BROKEN, cause, True) for name, cause in found.broken.items()]
+    for path, names in (by_record or {runs_file.runs_path(settings): []}).items():
+        running = running_crawls(path)
+        with runs_file.reading(own[names[0]] if names else settings) as db:
+            recorded = (name for (name,) in db.execute("SELECT DISTINCT spider FROM runs"))
+            listed += [status_of(db, name, running) for name in names or list(recorded)]
+    for status in listed:
+        cls = found.spiders.get(status.spider)
+        if status.result == NEVER_RUN and cls and (missing := missing_arguments(cls, {})):
+            status.cause = needs(missing)
+    return sorted(listed, key=lambda status: status.rank)
+
+
+def status_of(db: sqlite3.Connection, spider: str, running: set[str]) -> Status:
+    latest = find_runs(db, "spider = ?", spider, last=len(running) + 1)
+    is_running = any(run.crawl in running for run in latest)
+    if not (over := [run for run in latest if run.crawl not in running]):
+        return Status(spider, "unfinished" if is_running else NEVER_RUN, is_running=is_running)
+    run = over[-1]
+    status = Status(spider, run.result, _cause(run), is_failing(run), is_running, run)
+    status.last_good = last_run(db, "spider = ? AND result = 'good'", spider)
+    if good := status.last_good:
+        sql = """SELECT row_count FROM runs WHERE series = ? AND result = 'good'
+            ORDER BY number DESC LIMIT ?"""
+        counts = db.execute(sql, (good.series, RECENT_RUNS))
+        status.usual_rows = median_high(runs_file.checked(rows, int) for (rows,) in counts)
+    if status.is_failing:
+        sql = f"""SELECT min(started) FROM runs WHERE spider = ?1 AND number > (
+            SELECT ifnull(max(number), 0) FROM runs WHERE spider = ?1 AND number < ?2 AND (
+                result = 'stale' OR result = 'good' AND cause = ''
+                OR reason IN ({", ".join(map(repr, LIMITS))}) AND NOT lost))"""
+        [(status.failing_since,)] = db.execute(sql, (spider, run.number))
+    return status
+
+
+def is_failing(run: Run) -> bool:
+    """Whether the crawl ended with exit code 1, or never ended."""
+    if run.result == "good":
+        return bool(run.cause) or run.delivery in ("begun", "failed")
+    return run.result != "stale" and not (run.reason in LIMITS and not run.lost)
+
+
+def needs(arguments: list[str]) -> str:
+    return "needs " + " ".join(f"-a {name}=..." for name in arguments)
+
+
+def _cause(run: Run) -> str:
+    if run.cause or run.result != "good":
+        return run.cause or causes.from_lines(run)
+    return "its items were not all delivered" if is_failing(run) else ""
