@@ -14,6 +14,7 @@ from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.misc import load_object
 from twisted.python.failure import Failure
 
+from crawlproj.cache.middleware.pipelines import CLOSE_ERROR
 from crawlproj.run import feeds
 from crawlproj.run.checks.wording import program
 from crawlproj.run.outcome import outcome_of
@@ -21,6 +22,7 @@ from crawlproj.run.record import OFF_RECORD, is_recorded
 from crawlproj.run.record.presence import running_crawls
 from crawlproj.run.record.runs import Run, find_runs
 from crawlproj.run.record.stage import Stage
+from crawlproj.run.summary import Summary
 from crawlproj.utils import encoding, scrapy_internals
 from crawlproj.utils.pipelines import (
     declared_outputs,
@@ -65,7 +67,8 @@ def prepare(crawler: Crawler, db: sqlite3.Connection, stage: Stage) -> None:
         outcome.fail(
             "RUN_HOLD_OUTPUT differs between the parts of this crawl, so outputs lack items."
         )
-    later = "SELECT 1 FROM runs AS later WHERE spider = ?1 AND later.started > runs.ended AND ended"
+    later = "SELECT 1 FROM runs AS later WHERE spider = ?1 AND later.started > runs.ended"
+    later += " AND result = 'good'"
     for run in find_runs(db, f"spider = ?1 AND delivery = 'begun' AND NOT EXISTS ({later})", name):
         if run.crawl not in running_crawls(runs_path(settings)):
             outcome.note("undelivered", on_undelivered(run))
@@ -102,6 +105,7 @@ async def release(crawler: Crawler, db: sqlite3.Connection, run: Run, stage: Sta
     for error in errors and [*errors, on_undelivered(run)]:
         outcome.fail(error)
     run.delivery = "failed" if errors else "done"
+    crawler.stats.set_value("run/delivery", run.delivery)
     db.execute("UPDATE runs SET delivery = ? WHERE number = ?", (run.delivery, run.number))
 
 
@@ -115,8 +119,19 @@ async def _deliver(crawler: Crawler, texts: Iterator[str]) -> list[str]:
         writer.stats.inc_value("run/undelivered")
         failures[:] = failures or [failure.value]
 
+    def take_stats() -> None:
+        for name, value in crawler.stats.get_stats().items():
+            if name != CLOSE_ERROR:
+                writer.stats.set_value(name, value)
+
+    async def pass_on(signal: object, sender: object, **arguments: Any) -> None:
+        await crawler.signals.send_catch_log_async(signal, **arguments)
+
     writer.signals.connect(note_failure, signals.item_error)
     writer.signals.connect(note_failure, signals.spider_error)
+    writer.signals.connect(take_stats, signals.spider_opened)
+    for signal in (signals.feed_slot_closed, signals.feed_exporter_closed):
+        writer.signals.connect(pass_on, signal)
     outcome.leave_report_to_command()
     try:
         await writer.crawl_async()
@@ -124,11 +139,11 @@ async def _deliver(crawler: Crawler, texts: Iterator[str]) -> list[str]:
         return [f"An output could not be opened: {describe(error)}"]
     stats = writer.stats.get_stats()
     for name in stats.keys() - crawler.stats.get_stats().keys():
-        if "/" in name:
+        if "/" in name and name != CLOSE_ERROR:
             crawler.stats.set_value(name, stats[name])
     for topic, line in outcome.notes.items():
         outcome_of(crawler).note(topic, line)
-    errors = [*outcome.errors, *outcome.lost.examples]
+    errors = [*Summary.of(writer).errors, *outcome.lost.examples]
     if outcome.refusal:
         errors.append(str(outcome.refusal))
     elif failures:

@@ -113,14 +113,12 @@ class LossMiddleware:
             self._outcome.lose(request.url, describe(error), request, type(error).__name__)
 
     def _spider_error(self, failure: Failure, response: object) -> None:
-        self._lose_page(response, "the parser failed", failure.value)
+        request, cause = getattr(response, "request", None), describe_bug(failure.value)
+        kind = name_bug(failure.value)
+        self._outcome.lose(url_of(response), f"the parser failed: {cause}", request, kind)
 
     def _item_error(self, failure: Failure, response: object) -> None:
-        self._lose_page(response, "a pipeline failed", failure.value)
-
-    def _lose_page(self, response: object, what: str, error: BaseException | None) -> None:
-        request, cause = getattr(response, "request", None), f"{what}: {describe_bug(error)}"
-        self._outcome.lose(url_of(response), cause, request, name_bug(error))
+        self._outcome.lose(url_of(response), f"a pipeline failed: {describe_bug(failure.value)}")
 
     def _closed(self, reason: str) -> None:
         self._outcome.closed(reason)

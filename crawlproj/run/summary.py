@@ -8,9 +8,10 @@ from typing import Any, Self
 from scrapy.crawler import Crawler
 
 from crawlproj.cache.middleware.counts import SENT_AGAIN, advice
+from crawlproj.cache.middleware.pipelines import CLOSE_ERROR
 from crawlproj.cache.policy import CAUSES
 from crawlproj.run.outcome import EXAMPLES, Tally, outcome_of
-from crawlproj.utils.text import count
+from crawlproj.utils.text import count, printable, redact
 
 # Stopping at a limit that the user has set loses nothing.
 LIMITS = {f"closespider_{limit}" for limit in ("itemcount", "pagecount", "timeout")}
@@ -57,6 +58,8 @@ class Summary:
         counts = {name: crawler.stats.get_value(stat, 0) for name, stat in _COUNTERS.items()}
         shared_items = outcome.shared.items if outcome.shared else 0
         errors = list(outcome.errors)
+        if error := crawler.stats.get_value(CLOSE_ERROR):
+            errors.append(printable(redact(f"A pipeline failed as it closed: {error}")))
         if outcome.rejected_in_all > outcome.rejected:
             items = count(outcome.rejected_in_all, "item")
             errors.append(

@@ -26,6 +26,10 @@ class Save:
         assert type(spider).__name__ == "Shop"
         self.file = open(spider.name + ".txt", "w", buffering=1)
 
+    def close_spider(self):
+        assert not self.crawler.settings["FAILS_TO_CLOSE"]
+        assert self.crawler.stats.get_value("response_received_count")
+
     def process_item(self, item):
         if item["id"] == "7" and (trouble := self.crawler.settings["TROUBLE"]):
             if trouble == "kill" and not os.path.exists("killed"):
@@ -99,6 +103,14 @@ def test_an_output_that_fails_or_is_away_fails_the_crawl(shop, held):
     assert "An output failed on 1 item" in shop.crawl(code=1, TROUBLE="error").err
     assert "MONGO_URL" in shop.crawl(code=1, MONGO_URL="mongodb://127.0.0.1:1/away").err
     assert [run["delivery"] for run in shop.runs()] == ["failed"] * 2 and len(shop.ids()) == 40
+
+
+@pytest.mark.parametrize("holds", [True, False])
+def test_a_pipeline_that_fails_as_it_closes_fails_the_crawl(shop, project, held, holds):
+    settings = {"FAILS_TO_CLOSE": 1, "RUN_HOLD_OUTPUT": holds}
+    result = project.run("crawl", "shop", start_url=shop.site.url, **settings)
+    assert result.code == 1 and "A pipeline failed as it closed: AssertionError" in result.err
+    assert result.stats.get("run/delivery") == ("failed" if holds else None)
 
 
 def test_an_item_that_cannot_wait_is_lost_aloud(shop, held):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.reparsing import reparse
 from tests.support.shop import REFRESH
-from tests.support.site import Reply
+from tests.support.site import Reply, links, redirect
 
 EXPIRED = {"HTTPCACHE_EXPIRATION_SECS": 1e-6, "RETRY_TIMES": 0}
 
@@ -52,15 +52,39 @@ def test_lost_pages_keep_their_rows_and_others_can_still_go(shop, project, reque
     shop.broken = forbidden("/p/7", "/shelf/3")
     assert "RUN_MAX_LOST = 0.05" in shop.crawl(*more, code=1, **REFRESH).err
     shop.crawl(*more, code=1, RUN_MAX_LOST=0.04, **REFRESH)
+    del shop.prices[20]  # It may have moved to the lost shelf.
+    assert "keeps 6 rows" in shop.crawl(*more, RUN_MAX_LOST=0.05, **REFRESH).err
+    assert (shop.news(), shop.ids()) == ([], [*range(40)])
+    shop.broken = forbidden("/p/7")
     for gone in (20, 21):
-        del shop.prices[gone]
-        assert "keeps 5 rows" in shop.crawl(*more, RUN_MAX_LOST=0.05, **REFRESH).err
+        shop.prices.pop(gone, None)
+        assert "keeps 1 row" in shop.crawl(*more, RUN_MAX_LOST=0.05, **REFRESH).err
         assert (shop.news(), shop.ids()) == ([("gone", str(gone))], sorted(shop.prices))
     assert set(project.column("price", "shop.csv")) == {"10"}
-    shop.broken = lambda path: None
-    del shop.prices[13]
-    shop.crawl(*more, **REFRESH)
-    assert shop.news() == [("gone", "13")]
+
+
+def test_a_page_that_is_lost_behind_a_new_redirect_keeps_its_row(shop):
+    shop.crawl()
+    shop.broken = {"/p/4": redirect("/moved/p/4"), "/moved/p/4": Reply("no", 403)}.get
+    shop.crawl(RUN_MAX_LOST=0.1, **REFRESH)
+    assert (shop.news(), shop.ids()) == ([], [*range(40)])
+
+
+def test_a_run_that_has_missed_most_rows_is_partial_whatever_its_share(shop):
+    shop.broken = {"/": links("/shelf/0", "/more"), "/more": links("/shelf/1", "/shelf/2")}.get
+    shop.crawl()
+    shop.broken = {"/": links("/shelf/0", "/more"), "/more": Reply("no", 403)}.get
+    shop.crawl(code=1, RUN_MAX_LOST=0.5, **REFRESH)
+
+
+def test_blank_items_are_no_rows_and_a_debug_line_excuses_nothing(shop):
+    shop.spider(more='"id": price and response.url')
+    shop.crawl()
+    shop.broken = lambda path: "Maintenance" if path[:3] == "/p/" and int(path[3:]) < 18 else None
+    assert "rows: 40 → 22" in shop.crawl(code=1, **REFRESH).err
+    shop.broken, shop.prices = lambda path: None, dict.fromkeys(shop.prices, 1000)
+    shop.spider("debug = True", '"id": price and response.url')
+    assert "price: 100% of the values are unlike" in shop.crawl(code=1, **REFRESH).err
 
 
 def test_accept_makes_a_run_that_lost_pages_good_if_it_has_rows(shop):

@@ -20,6 +20,9 @@ from crawlproj.utils.pipelines import (
     path_of,
 )
 from crawlproj.utils.settings import RECORDED_OUTPUTS
+from crawlproj.utils.text import describe_bug
+
+CLOSE_ERROR = "pipelines/close_error"  # A stat.
 
 
 class Pipelines(ItemPipelineManager):
@@ -35,7 +38,12 @@ class Pipelines(ItemPipelineManager):
 
     async def close_spider_async(self) -> None:
         calls = self._calls("close_spider", reversed(self.middlewares))
-        await asyncio.gather(*(call() for call in calls))
+        try:
+            await asyncio.gather(*(call() for call in calls))
+        except Exception as error:  # Scrapy only logs it.
+            assert self.crawler
+            self.crawler.stats.set_value(CLOSE_ERROR, describe_bug(error))
+            raise
 
     @cached_property
     def _item_calls(self) -> list[Method]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from crawlproj.run.checks import rules, sampling
 from crawlproj.run.checks.measures import Shares
 from crawlproj.run.checks.rules import Finding, Limits
-from crawlproj.run.record.runs import Run, save_run
+from crawlproj.run.record.runs import Run, last_run, save_run
 
 
 class Review(NamedTuple):
@@ -18,7 +18,7 @@ def review(
     db: sqlite3.Connection, run: Run, recent: list[Run], limits: Limits, *, has_changed_pages: bool
 ) -> Review:
     found = Review([], [])
-    is_edited = bool(recent) and recent[-1].code not in ("", run.code)
+    is_edited = bool(recent) and _is_edited(db, run, recent[-1])
     for name, table in run.tables.items():
         before = recent[-1].tables.get(name) if recent else None
         if before and before.shares and not has_changed_pages and not is_edited and not run.fetched:
@@ -37,6 +37,13 @@ def review(
                 found.faults.append(finding)
         table.shares |= rules.as_recorded(shares, table.rewritten)
     return found
+
+
+def _is_edited(db: sqlite3.Connection, run: Run, baseline: Run) -> bool:
+    """An edit explains nothing once the code before it has had a suspect run."""
+    since = "series = ? AND number > ? AND result = 'suspect' AND code = ?"
+    was_suspect = last_run(db, since, run.series, baseline.number, baseline.code)
+    return baseline.code not in ("", run.code) and not was_suspect
 
 
 def _findings(

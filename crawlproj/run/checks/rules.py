@@ -129,8 +129,9 @@ def usual_level(levels: Sequence[float], limit: float) -> float:
 def _falls(
     table: Table, earlier: Sequence[Table], limits: Limits, append_only: bool
 ) -> Iterator[Finding]:
-    rows = table.rows + table.kept
-    usual = usual_level([each.rows + each.kept for each in _since_edit(earlier, "")], limits.rows)
+    key = table.key if table.key and earlier[-1].filled().issuperset(table.key) else []
+    rows = _count(table, key)
+    usual = usual_level([_count(each, key) for each in _since_edit(earlier, "")], limits.rows)
     if usual - rows > usual * limits.rows and usual - rows >= _FEWEST_LOST_ROWS:
         yield Finding("rows", "", usual, rows)
     earlier = [each for each in earlier if each.rows]
@@ -147,6 +148,12 @@ def _falls(
         is_telling = has_vanished or (usual - now) * table.rows >= _FEWEST_LOST_VALUES
         if usual - now > usual * limits.fill and is_telling:
             yield Finding("filled", field, usual, now)
+
+
+def _count(table: Table, key: Sequence[str]) -> int:
+    """An error page often gives a blank item, so a row counts only if it has the key."""
+    known = [table.fields[field] for field in key if field in table.fields]
+    return table.kept + max(known, default=table.rows)
 
 
 def _rises(shares: Shares, earlier: Sequence[Table], limits: Limits) -> Iterator[Finding]:

@@ -64,7 +64,7 @@ def explanation(
         lines.append(f"  and {len(findings) - _LISTED:,} more")
     run.blamed = blamed(culprits)
     if culprits:
-        lines += ["Pages to blame:", *(f"  {page.url}{_symptom(page)}" for page in culprits)]
+        lines += ["Pages to blame:", *dict.fromkeys(f"  {p.url}{_symptom(p)}" for p in culprits)]
     if stored := next((page for page in culprits if page.entry), None):
         source = not findings[0].is_about_rows
         lines.append(f"To see why: {_command_to_see(stored, run, source=source)}")
@@ -109,7 +109,7 @@ def on_losses(run: Run, share: float) -> str:
         return f"The run lost {share:.1%} of its pages, which is allowed. It keeps {kept} of those."
     return (
         f"The run lost {share:.1%} of its pages. With RUN_MAX_LOST = {math.ceil(share * 100) / 100}"
-        ", or with --accept, it would be good, and keep the rows of those pages as they were."
+        ", or with --accept, that is allowed, and the rows of those pages stay as they were."
     )
 
 

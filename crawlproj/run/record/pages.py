@@ -26,7 +26,9 @@ _MISSED = """WITH RECURSIVE
         UNION SELECT earlier.name FROM below JOIN temp.earlier ON earlier.parent = below.name
         WHERE earlier.name NOT IN (SELECT name FROM stage.pages))
     INSERT INTO temp.missed SELECT name FROM below
-    WHERE name IN (SELECT page FROM stage.losses) OR name NOT IN (SELECT name FROM stage.pages)"""
+    WHERE name IN (SELECT page FROM stage.losses)
+        OR name NOT IN (SELECT name FROM stage.pages WHERE status / 100 != 3)"""
+_UNREACHED = "name NOT IN (SELECT name FROM stage.pages)"
 
 
 class Culprit(NamedTuple):
@@ -64,10 +66,18 @@ class Pages:
         return lost / max(pages, 1) if losses >= self._run.lost else None
 
     def find_missed(self) -> None:
-        """Put the lost pages into `temp.missed`, with those that only they had led to."""
+        """Put the lost pages into `temp.missed`.
+
+        If one was the only way to others, it is a list, and any page that the run has not reached
+        may have moved to it.
+        """
         self._ask("CREATE TABLE temp.earlier AS SELECT * FROM main.pages WHERE series = :series")
         self._ask("CREATE INDEX temp.earlier_by_parent ON earlier (parent)")
         self._ask(_MISSED)
+        if self._ask(f"SELECT 1 FROM temp.missed WHERE {_UNREACHED} AND name != x''").fetchone():
+            self._ask(
+                f"INSERT OR IGNORE INTO temp.missed SELECT name FROM earlier WHERE {_UNREACHED}"
+            )
         self._ask("DROP TABLE temp.earlier")
 
     def doubt(self, *, all_changed: bool) -> None:

@@ -100,7 +100,7 @@ class Judge:
         is_bad_day = end.reason == "finished" and self._check(db, run, recent, pages, end, notes)
         if run.result == "good" and pages.stale_share() > 0.5:
             run.result = "stale"
-        notes += _remarks(run, figures, lost_share)
+        notes += _remarks(run, figures, lost_share, self._limits)
         run.remarks = figures.remarks() + notes
         run.delivery = "begun" if end.holds_output and run.result == "good" else ""
         if self._checks and not self._accepts:
@@ -122,7 +122,8 @@ class Judge:
         run.result = "good" if is_good else "partial"
         if is_good and run.lost and not run.append_only:
             pages.find_missed()
-            rows.keep_missed_rows()
+            if not rows.keep_missed_rows(at_most=None if self._accepts else run.row_count):
+                run.result = "partial"
 
     def _check(
         self,
@@ -215,9 +216,12 @@ def _fill_in(run: Run, stage: Stage, figures: Summary, baseline: Run | None, end
     run.row_count, run.fields = sum(table.rows for table in run.tables.values()), dict(fields)
 
 
-def _remarks(run: Run, figures: Summary, lost_share: float | None) -> list[str]:
+def _remarks(
+    run: Run, figures: Summary, lost_share: float | None, limits: rules.Limits
+) -> list[str]:
     lines = []
-    if lost_share and (run.is_accepted or (run.result == "partial" and lost_share <= _FEW_LOSSES)):
+    may_help = run.result == "partial" and limits.lost < (lost_share or 0) <= _FEW_LOSSES
+    if lost_share and (run.is_accepted or may_help):
         lines.append(wording.on_losses(run, lost_share))
     if run.result == "stale":
         lines.append(

@@ -36,19 +36,22 @@ class History:
             LEFT JOIN main.rows AS old ON old.id = links.old_id WHERE old.data IS NOT new.data"""
         )
 
-    def keep_missed_rows(self) -> None:
-        """Those of the pages in `temp.missed` are not gone. Version 1 knew only a page's URL."""
-        self._ask(
+    def keep_missed_rows(self, at_most: int | None) -> bool:
+        """Those of the pages in `temp.missed` are not gone. Return False if they are too many."""
+        missed = self._ask(  # Version 1 knew only a page's URL.
             f"""INSERT INTO temp.kept SELECT id FROM main.rows AS old WHERE {HOLDS} AND {UNLINKED}
             AND (page IN temp.missed OR page IS NULL AND url NOT IN (
                 SELECT scrubbed(url) FROM stage.pages WHERE name NOT IN temp.missed))"""
-        )
+        ).rowcount
+        if at_most is not None and missed > at_most:
+            return False
         for name, kept in self._ask(
             "SELECT table_name, count(*) FROM temp.kept JOIN main.rows USING (id) GROUP BY 1"
         ):
             if name in self._run.tables:
                 self._run.tables[name].kept = kept
-            self._run.row_count += kept
+        self._run.row_count += missed
+        return True
 
     def file(self) -> None:
         """Only a good run ends the rows before it."""
