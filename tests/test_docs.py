@@ -60,8 +60,14 @@ def run_command(project, variables, command, *shown):
         result = project.run(*arguments)
         code, printed = result.code, result.out + result.err
     else:
-        assert program == "grep", command
-        done = subprocess.run(words, cwd=project.folder, capture_output=True, encoding="utf-8")
+        assert program in ("grep", "pytest"), command
+        done = subprocess.run(
+            [sys.executable, "-m", *words] if program == "pytest" else words,
+            cwd=project.folder,
+            env=project.environment | {"STATS_FILE": str(project.folder / "stats")},
+            capture_output=True,
+            encoding="utf-8",
+        )
         code, printed = done.returncode, done.stdout + done.stderr
     expected = 0
     if shown and (ending := re.fullmatch(r"\(exit code (\d)\)", shown[-1])):
@@ -86,13 +92,12 @@ def test_the_command_examples_run_and_print_what_they_show(project):
     run_examples(project, "commands.md")
 
 
-def test_the_reparse_examples_and_the_regression_recipe_run(project):
+def test_the_reparse_examples_run(project):
     run_examples(project, "reparse.md")
-    rows = project.folder / "rows.jsonl"
-    rows.write_text(rows.read_text().replace("Phnom Penh", "Angkor"))
-    recipe = shlex.split(blocks("reparse.md", "console")[-1].splitlines()[1])[2:]
-    result = project.run(*recipe)
-    assert (result.code, "'Angkor' -> 'Phnom Penh'" in result.out) == (1, True)
+
+
+def test_the_testing_examples_run(project):
+    run_examples(project, "testing.md")
 
 
 def test_the_schedule_examples_run(project):

@@ -44,7 +44,10 @@ def settle(crawler: Crawler, options: Options) -> None:
         known = {name: value for name, value in model.arguments.items() if HIDDEN not in value}
         options.arguments = known | given
         options.runs = [run for run in runs if run.series == model.series]
-        if lacking := sorted(model.arguments.keys() - options.arguments.keys()):
+        lacking = sorted(model.arguments.keys() - options.arguments.keys())
+        if options.secret_for:
+            options.arguments |= {name: options.secret_for(name) for name in lacking}
+        elif lacking:
             outcome_of(crawler).note(
                 "secrets",
                 f"Run {model.number} had arguments that are kept off the record. If the spider "

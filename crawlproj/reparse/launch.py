@@ -23,6 +23,7 @@ from crawlproj.run.summary import Summary
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.pipelines import declared_outputs, listed_pipelines, set_pipelines
 from crawlproj.utils.settings import (
+    ANY_SECRETS,
     FINAL_PRIORITY,
     IS_REPARSE,
     RECORDED_OUTPUTS,
@@ -66,11 +67,12 @@ def prepare(crawler: Crawler, options: Options) -> None:
         )
     history.settle(crawler, options)
     own = {IS_REPARSE: True, OPTIONS: options, RESTORE: options.restore}
+    own[ANY_SECRETS] = bool(options.secret_for)
     settings.setdict(OFFLINE | own, FINAL_PRIORITY)
     if declared_outputs(settings) is None:
         outputs = recorded_outputs(settings, crawler.spidercls.name)
         settings.set(RECORDED_OUTPUTS, outputs, FINAL_PRIORITY)
-    if options.diff or options.rows_file:
+    if options.diff or options.rows_file or options.is_dry:
         settings.set("FEEDS", {}, FINAL_PRIORITY)
         settings["FEEDS"].clear()
     leave_shared_queue(settings)
@@ -116,7 +118,9 @@ class _Addon(_GuardAddon):
         # Offline it blocks nothing, but knows that a forbidden page is no loss.
         add("DOWNLOADER_MIDDLEWARES", RobotsMiddleware, 100)
         pipelines = {load_object(path): place for path, place in listed_pipelines(settings).items()}
-        if options.diff or options.rows_file:
+        if options.is_dry:
+            pipelines = {cls: n for cls, n in pipelines.items() if not issubclass(cls, _OUTPUTS)}
+        elif options.diff or options.rows_file:
             end = max(pipelines.values(), default=0) + 1
             # Where the rows that they are compared with were taken.
             is_csv = not options.against or options.against.suffix.lower() == ".csv"
@@ -129,4 +133,4 @@ class _Addon(_GuardAddon):
 
 
 def _spares_outputs(settings: BaseSettings, options: Options) -> bool:
-    return options.diff or read_output_date(settings) is not None
+    return options.diff or options.is_dry or read_output_date(settings) is not None

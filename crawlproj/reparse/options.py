@@ -1,5 +1,6 @@
 """What a reparse is asked to do."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +20,8 @@ class Options:
     jobs: int | None = None
     restore: bool = False
     diff: bool = False
+    is_dry: bool = False  # It writes nothing, and goes through the engine.
+    secret_for: Callable[[str], str] | None = None  # Makes up a secret argument, by its name.
     against: Path | None = None
     key: str | None = None
     rows_file: Path | None = None  # For one run of a backfill, the spool that takes its rows.

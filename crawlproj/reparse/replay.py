@@ -73,7 +73,8 @@ class StartMiddleware:
 
     async def _shortcut(self) -> Shortcut | None:
         is_asked = self._options.jobs is not None
-        if not is_asked and not getattr(self._crawler.spider, "independent_pages", False):
+        may_go_by_page = getattr(self._crawler.spider, "independent_pages", False)
+        if not is_asked and (self._options.is_dry or not may_go_by_page):
             return None
         try:
             await check_fitness(self._crawler, self._cache, self._plan)

@@ -5,6 +5,7 @@ answer, so ours takes its place, and answers by who asks. The monotonic clock is
 """
 
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -20,21 +21,27 @@ _task_offset: ContextVar[int | None] = ContextVar("task_offset", default=None)
 class _Clock:
     def __init__(self, real_ns: Callable[[], int]) -> None:
         self.real_ns, self.offset = real_ns, 0
+        self.stands_still = False  # Then an offset is the time itself.
 
     def time_ns(self) -> int:
         if threading.current_thread() is not threading.main_thread():  # Uploads run in threads.
             return self.real_ns()
         own = _task_offset.get()
-        return self.real_ns() + (self.offset if own is None else own)
+        offset = self.offset if own is None else own
+        if not self.stands_still:
+            return self.real_ns() + offset
+        # Twisted's timers would never fall due.
+        is_twisted = str(sys._getframe(1).f_globals.get("__name__")).startswith("twisted.")
+        return self.real_ns() if is_twisted or not offset else offset
 
     def offset_to(self, moment: float) -> int:
-        return round(moment * _NANOSECONDS) - self.real_ns()
+        return round(moment * _NANOSECONDS) - (0 if self.stands_still else self.real_ns())
 
 
 _clock: _Clock | None = None
 
 
-def set_back(moment: float) -> None:
+def set_back(moment: float, *, stands_still: bool = False) -> None:
     """From here on the process's clock ticks from `moment`. Only a command may do that."""
     global _clock
     if not _clock:
@@ -44,6 +51,7 @@ def set_back(moment: float) -> None:
         _clock = _Clock(time_machine.escape_hatch.time.time_ns)
         time_machine.traveller_stack[-1] = _clock  # type: ignore[call-overload]
         logging.setLogRecordFactory(partial(_in_the_present, logging.getLogRecordFactory()))
+    _clock.stands_still = stands_still
     _clock.offset = _clock.offset_to(moment)
 
 

@@ -21,6 +21,8 @@ from crawlproj.utils.times import parse_age, parse_moment
 FINAL_PRIORITY = SETTINGS_PRIORITIES["cmdline"] + 1
 HAS_SUMMARY = "_HAS_SUMMARY"  # The run add-on is there to name what was lost.
 GIVEN = "_SPIDER_ARGUMENTS"  # Our commands pass on what `-a` gave.
+ANY_SECRETS = "_ANY_SECRETS"  # A replay's requests may have other secrets than the run's had.
+CHOSEN_ENTRY = "_CHOSEN_ENTRY"  # The copy that answers the first request of a tool.
 HOST_CLOCK = "_HOST_CLOCK"  # The file through which the spiders of `--all` take turns.
 IS_REPARSE = "_IS_REPARSE"
 NAMED_RUN = "_NAMED_RUN"  # Keeps a run's id, once its number has been replaced by its time.

@@ -3,12 +3,14 @@
 import re
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Self
 
 from crawlproj.cache.exchanges import codec
 from crawlproj.cache.exchanges.log import Log
 from crawlproj.cache.exchanges.records import NAME_SIZE, Exchange, Parent, Recording
 from crawlproj.cache.keys.traits import ONE_OFF, SESSION, Traits
+from crawlproj.utils.secrets import scrubbed
 
 _UNIX_TIME = re.compile(r"(?<!\d)(\d{10})(?:\d{3}){0,3}(?:\.\d+)?(?!\d)", re.ASCII)
 _START_SECS = 60  # A spider's module reads the clock before its run begins.
@@ -106,6 +108,25 @@ class Index:
         values = {"parent": parent.exchange, "timeless": timeless, "likeness": _names(traits)[1]}
         same = "parent = :parent AND timeless = :timeless AND likeness = :likeness AND NOT is_used"
         return self._take(f"{same} ORDER BY part, number", values)
+
+    def take_by_url(self, method: str, url: str, parent: Parent) -> Exchange | None:
+        """The parent's next request of that URL, whatever its body, its headers and its secrets."""
+        for name in self._by_url.get((parent.exchange, method, self._public(url)), ()):
+            self._need("by_id")
+            if exchange := self._take("id = :id AND NOT is_used", {"id": name}):
+                return exchange
+        return None
+
+    @cached_property
+    def _by_url(self) -> dict[tuple[str, str, str], list[str]]:
+        ids: dict[tuple[str, str, str], list[str]] = {}
+        for each in sorted(self, key=lambda each: each.number):
+            place = each.parent.exchange, each.method, self._public(each.url)
+            ids.setdefault(place, []).append(each.id)
+        return ids
+
+    def _public(self, url: str) -> str:
+        return scrubbed(self._timeless(url) or url)
 
     def take_retry(self, exchange: Exchange) -> Exchange | None:
         """The next try, which may have had a new token."""

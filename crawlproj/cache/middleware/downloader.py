@@ -140,7 +140,7 @@ class CacheMiddleware:
             page = lookup.delivered(request, response)
             self.session.suppliers.note(page)
         self.session.lineage.begin_call(request, page)
-        return lookup.time if lookup else None
+        return self.time_of(request)
 
     def page_of(self, request: Request) -> tuple[bytes, str, bytes | None] | None:
         """A name for the page that lasts from run to run, its stored URL, and any entry's key."""
@@ -148,6 +148,11 @@ class CacheMiddleware:
             return None
         key = lookup.found.ref.key if lookup.in_cache else None
         return bytes.fromhex(lookup.address.name), lookup.address.url, key
+
+    def time_of(self, request: Request) -> float | None:
+        """In a replay, when the run got the response."""
+        lookup = self._lookups.get(request)
+        return lookup.time if lookup else None
 
     def evict(self, request: Request) -> None:
         if self.live:

@@ -12,6 +12,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 from crawlproj.cache import legacy, policy
+from crawlproj.cache.entry import Ref
 from crawlproj.cache.exchanges import failures
 from crawlproj.cache.exchanges.answers import Answers
 from crawlproj.cache.exchanges.calls import callback_name
@@ -29,8 +30,8 @@ from crawlproj.cache.middleware.storing import with_step
 from crawlproj.cache.notes import note
 from crawlproj.cache.session import rebuild
 from crawlproj.cache.session.session import Session
-from crawlproj.utils.scrapy_internals import is_from_scrapy_itself, is_tool
-from crawlproj.utils.settings import GIVEN
+from crawlproj.utils.scrapy_internals import is_from_scrapy_itself, is_robots_txt, is_tool
+from crawlproj.utils.settings import ANY_SECRETS, CHOSEN_ENTRY, GIVEN
 from crawlproj.utils.text import printable, redact
 from crawlproj.utils.times import timestamp
 
@@ -78,6 +79,7 @@ class Replay:
         self._crawler, self._cache, self._session, self.script = crawler, cache, session, script
         self.answers = Answers(cache.storage, script.index, script.choice) if script else None
         self.unanswered_forms = 0  # Misses of POSTs and the like.
+        self._chosen = crawler.settings[CHOSEN_ENTRY]
         fits = bool(script and script.choice.fits)
         self._is_on_course = fits  # Whether the session has gone as the run's did.
         self._search = None if fits else legacy.Search(cache, session)
@@ -108,6 +110,9 @@ class Replay:
 
     async def _find(self, request: Request, lookup: Lookup) -> Answer | Request:
         finder = self._cache.finder(lookup.max_size)
+        if self._chosen and not is_robots_txt(request):
+            ref, self._chosen = Ref.parse(self._chosen), None
+            return Answer(Found(ref, await finder.read(ref)))
         if exchange := self._take(request, lookup):
             return await self._as_recorded(finder, request, lookup, exchange)
         found = await finder.latest(await self._own(finder, request, lookup), lookup.address)
@@ -131,6 +136,8 @@ class Replay:
         )
         if not exchange and any_one_offs and request.method == "GET":
             exchange = index.take_timed(lookup.asked.url, lookup.asked.traits, Parent.of(request))
+        if not exchange and any_one_offs and self._crawler.settings[ANY_SECRETS]:
+            exchange = index.take_by_url(request.method, lookup.asked.url, Parent.of(request))
         while exchange and exchange.outcome == "retried":  # Only the last try reached the spider.
             exchange = index.take_retry(exchange)
         return exchange
