@@ -19,7 +19,7 @@ from crawlproj.run.workers import Workers
 from crawlproj.utils import runs_file
 from crawlproj.utils.errors import MissingArgument, SetupError
 from crawlproj.utils.spiders import missing_arguments
-from crawlproj.utils.text import describe_bug
+from crawlproj.utils.text import describe_bug, name_bug
 from crawlproj.utils.workers import this_worker
 
 _STALE = "Old copies stood in for a failing site, and --fail-on stale is given."
@@ -79,7 +79,9 @@ def _crawl(process: CrawlerProcessBase, crawler: Crawler, opts: argparse.Namespa
 def _not_started(crawler: Crawler, error: Exception, opts: argparse.Namespace) -> Summary:
     """For `--all`, which skips a spider that lacks an argument."""
     optional = missing_arguments(crawler.spidercls, opts.spargs, even_optional=True)
-    may_lack = optional or isinstance(error, MissingArgument | KeyError)
+    is_a_bug = isinstance(error, NameError | ImportError | OSError | ArithmeticError)
+    lacks_a_key = name_bug(error) == "KeyError in __init__"  # As with `kwargs["city"]`.
+    may_lack = isinstance(error, MissingArgument) or lacks_a_key or (optional and not is_a_bug)
     return Summary(
         crawler.spidercls.name,
         errors=[str(error) if isinstance(error, SetupError) else describe_bug(error)],

@@ -15,7 +15,10 @@ _COMPONENTS = {
     },
     "EXTENSIONS": {"crawlproj.run.progress.Progress": 0},
 }
-_THROTTLE = {"crawlproj.politeness.throttle.ThrottleMiddleware": 950}
+_IN_A_FLEET = {
+    "DOWNLOADER_MIDDLEWARES": {"crawlproj.politeness.throttle.ThrottleMiddleware": 950},
+    "ITEM_PIPELINES": {"crawlproj.run.progress.ClosingNotice": 10_002},
+}
 
 
 class Addon:
@@ -25,7 +28,8 @@ class Addon:
         for name, components in _COMPONENTS.items():
             add_components(settings, name, components)
         if settings[HOST_CLOCK]:
-            add_components(settings, "DOWNLOADER_MIDDLEWARES", _THROTTLE)
+            for name, components in _IN_A_FLEET.items():
+                add_components(settings, name, components)
         add_parquet(settings)
         if settings["FEEDS"] or settings["FEED_URI"]:
             watch_feeds(settings)

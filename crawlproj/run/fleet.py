@@ -1,5 +1,6 @@
 """Runs every spider of a project, each in a process of its own."""
 
+import re
 import signal
 import tempfile
 import threading
@@ -77,11 +78,7 @@ class Fleet:
         self.running: list[Member] = []
         self.stops = 0
         self._has_news = threading.Event()
-        for uri in map(str, settings.getdict("FEEDS")):
-            if "%(" not in uri and not uri.startswith("stdout:") and len(spiders) > 1:
-                raise SetupError(
-                    f"All spiders would write the feed {uri}. Put %(name)s in its name."
-                )
+        _check_feeds(settings, spiders)
 
     def run(
         self, jobs: int, given: Mapping[str, object], on_tick: Callable[[], None]
@@ -156,6 +153,20 @@ class Fleet:
             except SetupError as error:
                 summary.errors.append(str(error))
         return Ended(summary, seconds)
+
+
+def _check_feeds(settings: Settings, spiders: Mapping[str, type[Spider]]) -> None:
+    writers: dict[str, str] = {}
+    for name, cls in spiders.items():
+        own = settings_of(cls, settings)
+        for uri, options in own.getdict("FEEDS").items():
+            if str(uri).startswith("stdout:") or own["FEED_URI_PARAMS"] or "uri_params" in options:
+                continue
+            values = [getattr(cls, each, None) for each in re.findall(r"%\((\w+)\)", str(uri))]
+            if (other := writers.setdefault(f"{uri} {values}", name)) != name:
+                raise SetupError(
+                    f"{other} and {name} would both write the feed {uri}. Put %(name)s in its name."
+                )
 
 
 def _put_on_record(member: Member, cause: str) -> None:

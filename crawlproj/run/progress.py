@@ -44,13 +44,16 @@ class Progress:
         if this_worker() or self._line.is_visible:
             self._timer.start(REFRESH_SECS)
 
+    def note_closing(self) -> None:
+        if self._timer.running:
+            self._timer.stop()
+        tell_parent(replace(Summary.of(self._crawler), reason=CLOSING).to_json())
+
     def _closed(self) -> None:
         if self._timer.running:
             self._timer.stop()
         self._line.clear()
         outcome = outcome_of(self._crawler)
-        if (worker := this_worker()) and worker.is_in_fleet:  # Its last work is no overrun.
-            tell_parent(replace(Summary.of(self._crawler), reason=CLOSING).to_json())
         for name in ("lost", "skipped", "warnings"):
             self._crawler.stats.set_value(f"pages/{name}", getattr(outcome, name).count)
 
@@ -88,3 +91,21 @@ class Progress:
         while self._crawler.crawling and not self._crawler.engine.running:
             await asyncio.sleep(0.05)
         await self._crawler.stop_async()
+
+
+class ClosingNotice:
+    """The first pipeline to close. It tells `--all` that the rest is no overrun of the crawl."""
+
+    is_built_in = True
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def close_spider(self) -> None:
+        worker, progress = this_worker(), self._crawler.get_extension(Progress)
+        if progress and worker and worker.is_in_fleet:
+            progress.note_closing()

@@ -73,7 +73,7 @@ def test_each_failure_has_its_cause_and_stops_no_other_spider(fleet, foreign, si
         **dict.fromkeys(names[:3], "pages = 2"),
         buggy="def parse_item(self, response): yield {}['x']",
         dying="def parse(self, response): os._exit(3)",
-        unbuilt="def __init__(self, size=None): 1 / 0",
+        unbuilt="def __init__(self, size=None): raise ValueError('no')",
         shut="custom_settings = {'ROBOTSTXT_OBEY': True}",
     )
     second = foreign.run("crawl", "--all", "--jobs", 3, "--json", **REFRESH)
@@ -86,7 +86,7 @@ def test_each_failure_has_its_cause_and_stops_no_other_spider(fleet, foreign, si
         "redesigned": "price: 100% → 0% filled",
         "buggy": "KeyError in parse_item on 1 of 1 page",
         "dying": "it died with exit code 3",
-        "unbuilt": "ZeroDivisionError: division by zero",
+        "unbuilt": "ValueError: no",
         "shut": "no rows, and links skipped: forbidden by robots.txt",
     }
     assert list(lines)[-1] == "fine" and (
@@ -130,7 +130,7 @@ def test_spiders_on_one_host_keep_its_delay_together(fleet, foreign, site, addon
 
 
 def test_a_hung_spider_is_ended_and_a_broken_module_named(fleet, foreign):
-    fleet(fine="")
+    fleet(fine="", typo="def __init__(self, size=None): oops")
     foreign.write("local/more/__init__.py", "")
     foreign.write("local/more/bad.py", "raise RuntimeError('oops')")
     foreign.write(
@@ -148,7 +148,13 @@ def test_a_hung_spider_is_ended_and_a_broken_module_named(fleet, foreign):
     assert result.code == 1 and "local.more.bad can't be loaded: RuntimeError: oops" in result.err
     lines = status(foreign)
     assert lines["stuck"]["cause"].startswith("it hung")
+    assert lines["typo"]["cause"].startswith("NameError")
     assert lines["fine"]["result"] == "good"
+
+
+def test_a_spider_that_is_slow_to_close_has_not_overrun(fleet, foreign):
+    fleet(slow="def closed(self, reason): time.sleep(22)")
+    assert foreign.run("crawl", "--all", CLOSESPIDER_TIMEOUT=5).code == 0
 
 
 def test_ctrl_c_stops_all_and_a_run_in_progress_is_not_failing(fleet, foreign, site):
@@ -176,7 +182,8 @@ def test_a_killed_crawl_and_a_failed_feed_are_failing(fleet, foreign):
 
 def test_options_reach_each_spider_and_one_feed_for_all_is_refused(fleet, foreign):
     fleet(a="", b="")
-    assert "Put %(name)s in its name" in foreign.run("crawl", "--all", "-O", "all.jsonl").err
+    for feed in ("all.jsonl", "%(time)s.jsonl"):
+        assert "Put %(name)s in its name" in foreign.run("crawl", "--all", "-O", feed).err
     assert (
         foreign.run("crawl", "--all", "-O", "%(name)s-%(tag)s.jsonl", tag="x", JOBDIR="job").code
         == 0

@@ -103,6 +103,21 @@ def test_a_second_machine_is_told_and_a_dead_one_blocks_only_for_a_while(machine
     run.signal(signal.SIGKILL)
     gate.set()
     wait_until(lambda: second.project.run("crawl", "shop", start_url=site.url).code == 0)
+    assert "Since run" in first.crawl().err
+
+
+@pytest.mark.parametrize("place", ["file"], indirect=True)
+def test_a_record_that_was_swapped_does_not_replace_the_buckets(machine):
+    shop = machine()
+    path = shop.project.folder / "output/runs.sqlite"
+    shop.crawl()
+    backup = path.read_bytes()
+    shop.crawl()
+    path.write_bytes(backup)
+    assert "Since run 2" in shop.crawl().err
+    path.unlink()
+    shop.crawl(STATE_URL="")
+    assert "has 1 run that the newer state" in shop.crawl(code=1).err
 
 
 def test_a_machine_that_was_taken_for_dead_loses_nothing_silently(machine, site, place):

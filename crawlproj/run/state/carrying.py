@@ -15,6 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from scrapy.settings import BaseSettings
 
+from crawlproj.run.record.presence import running_crawls
 from crawlproj.run.state import files
 from crawlproj.run.state.bucket import Bucket, OnProgress
 from crawlproj.run.state.files import CACHE, CARRIED, RUNS, Note
@@ -107,7 +108,9 @@ class _State:
         if not snapshot:
             return
         note = Note(self._settings, self._url)
-        is_current = note.said.get("snapshot") == snapshot["id"]
+        # The record may have been replaced since, as by a backup.
+        has_its_runs = note.said.get("last_run") in {None, *files.runs_in(self.files[RUNS])}
+        is_current = note.said.get("snapshot") == snapshot["id"] and has_its_runs
         wanted = {
             name: path
             for name, path in self.files.items()
@@ -128,14 +131,13 @@ class _State:
             for name, path in wanted.items():
                 files.install(downloads[name], path)
         if RUNS in wanted:
-            note.update(snapshot=snapshot["id"], runs=self._runs_checksum())
+            self._note_current(note, snapshot)
 
     def put_back(self, lease: Lease, *, has_changed: bool) -> None:
         note, earlier = Note(self._settings, self._url), lease.manifest
         try:
             with _explained(self._url):
-                runs = self._runs_checksum()
-                if not has_changed and note.said.get("runs") == runs:
+                if not has_changed and note.said.get("runs") == self._runs_checksum():
                     lease.end()
                     return
                 try:
@@ -149,7 +151,7 @@ class _State:
                         f"Another machine has taken STATE_URL {self._url} over. This one's files "
                         f"are kept for a week in its folder snapshots/{snapshot['id']}."
                     )
-                note.update(snapshot=snapshot["id"], runs=runs)
+                self._note_current(note, snapshot)
         except SetupError as error:
             raise NotSaved(
                 f"The state was not put back, and is only on this machine. {error}"
@@ -157,13 +159,19 @@ class _State:
         with suppress(SetupError):  # The next crawl deletes them.
             delete_old_snapshots(self.bucket, earlier, lease.manifest)
 
+    def _note_current(self, note: Note, snapshot: dict[str, Any]) -> None:
+        runs = files.runs_in(self.files[RUNS])
+        last_run = max(runs, key=runs.__getitem__, default=None)
+        note.update(snapshot=snapshot["id"], runs=self._runs_checksum(), last_run=last_run)
+
     def _check_local_runs(self, note: Note, download: Path) -> None:
         if note.said.get("runs") == self._runs_checksum():  # The bucket may have pruned some since.
             return
-        theirs = files.runs_in(download)
+        theirs, running = files.runs_in(download), running_crawls(self.files[RUNS])
         own = [
             number
             for crawl, (number, ended) in files.runs_in(self.files[RUNS]).items()
+            if ended or crawl in running  # A killed run has no rows.
             if crawl not in theirs or theirs[crawl][1] < ended
         ]
         if own:
