@@ -157,7 +157,7 @@ def test_crawls_in_two_redis_databases_keep_their_own_rows(project, site, worker
     site.routes = country_routes(80, delay=0.05)
     worker(CLOSESPIDER_ITEMCOUNT=3).wait()
     assert worker(REDIS_URL=redis.url("1")).wait().code == 0
-    assert "countries.csv (80 rows)" in worker().wait().err
+    assert "countries.partial.csv (80 rows), since a later run" in worker().wait().err
 
 
 def test_a_crawl_whose_first_rows_are_not_on_record_is_no_good_run(project, site, worker):
@@ -223,7 +223,12 @@ def test_workers_give_one_summary_and_one_whole_csv_even_if_one_is_killed(projec
         codes(PAGES),
         ["countries.csv"],
     )
-    assert [line.split()[0] for line in result.err.splitlines()] == ["countries:", "Output:", "1"]
+    assert [line.split()[0] for line in result.err.splitlines()] == [
+        "countries:",
+        "Run",
+        "Output:",
+        "1",
+    ]
 
 
 @pytest.mark.parametrize("whole_group", [False, True])

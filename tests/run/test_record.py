@@ -71,10 +71,7 @@ def test_a_volatile_field_is_no_change(shop, key):
 def test_only_runs_with_the_same_arguments_are_compared_and_no_secret_is_kept(shop, project):
     shop.crawl(size="big", password="hunter2")
     shop.prices = {0: 10}
-    assert (
-        "was not checked, since its arguments are not those of run 1: size was (empty)"
-        in shop.crawl(size="small", **REFRESH).err
-    )
+    assert 'not those of run 1: size was "big"' in shop.crawl(size="small", **REFRESH).err
     assert "Run 3 is suspect" in shop.crawl(size="big", password="hunter3", code=1).err
     assert shop.news("-a", "size=small", "-a", f"start_url={shop.site.url}") == [("added", "0")]
     assert b"hunter" not in (project.folder / "output/runs.sqlite").read_bytes()
@@ -110,9 +107,9 @@ def test_a_resumed_crawl_is_one_run_even_if_another_came_between(shop):
     shop.crawl(JOBDIR="job", CLOSESPIDER_ITEMCOUNT=3, CONCURRENT_REQUESTS=1, **REFRESH)
     assert [run["result"] for run in shop.runs()] == ["good", "partial"]
     shop.crawl(**REFRESH)
-    assert "Since run 3: 0 added, 0 changed, 0 gone" in shop.crawl(JOBDIR="job").err
-    assert [(run["number"], run["row_count"]) for run in shop.runs()] == [(1, 40), (3, 40), (4, 40)]
-    assert shop.runs()[-1]["fetched"] + shop.runs()[-1]["cached"] == 51
+    assert "Run 2 is stale: run 3 began later" in shop.crawl(JOBDIR="job").err
+    assert [(run["number"], run["row_count"]) for run in shop.runs()] == [(1, 40), (2, 40), (3, 40)]
+    assert shop.runs()[1]["fetched"] + shop.runs()[1]["cached"] == 51
 
 
 def test_workers_make_one_run_and_catch_a_bad_day(shop, project, redis):

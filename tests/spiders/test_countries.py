@@ -82,7 +82,7 @@ def test_feeds_get_native_values(project, site):
 def test_a_view_page_without_the_table_is_a_counted_warning(project, site):
     site.routes = country_routes(3) | {"/view/1": "<html>Under repair</html>"}
     result = project.crawl("countries", site)
-    assert f"WARNING: {site.url}/view/1: the page has no country table" in result.err
+    assert result.err.count(f"{site.url}/view/1: the page has no country table") == 1
     assert (result.stats["pages/warnings"], project.column()) == (1, ["C0", "C2"])
 
 

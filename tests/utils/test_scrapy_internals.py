@@ -143,3 +143,18 @@ def test_a_copy_of_a_spiders_request_can_pass_for_scrapys_own():
 def test_only_a_required_spider_argument_is_passed():
     methods = lambda item, spider: 0, lambda item, spider=None: 0, lambda item: 0
     assert [internals.wants_spider(method) for method in methods] == [True, False, False]
+
+
+def test_scrapys_robots_middleware_says_why_it_drops_a_request(foreign, site):
+    site.routes["/robots.txt"] = "User-agent: *\nDisallow: /"
+    foreign.spiders(f"""
+        from crawlproj.utils import scrapy_internals as internals
+
+        class Shut(scrapy.Spider):
+            name = "shut"
+            async def start(self):
+                yield scrapy.Request("{site.url}/", errback=self.failed)
+            def failed(self, failure):
+                print(internals.is_forbidden_by_scrapy(failure.value))
+    """)
+    assert foreign.crawl("shut", ROBOTSTXT_OBEY=True).out == "True\n"
