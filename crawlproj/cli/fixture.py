@@ -67,6 +67,11 @@ def save_fixture(process: CrawlerProcessBase, spider: str, opts: argparse.Namesp
             f"Warning: {made.unlike[0]} gives other rows here than in the whole run. It may need "
             "a page that is not above it, which --all would keep."
         )
+    if made.missing_files:
+        say(
+            f"Warning: the cache lacks {count(made.missing_files, 'file')} of a files or images "
+            "pipeline, so the rows lack them too. Crawl once with an empty store to get them."
+        )
     if made.has_login:
         say(
             "Warning: pages from behind a login can hold private text, such as a name or an "

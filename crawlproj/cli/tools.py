@@ -15,9 +15,12 @@ from crawlproj.cache.query.copies import Copy, copies_of
 from crawlproj.cache.query.filters import parse_key
 from crawlproj.cache.query.variants import describe_variant
 from crawlproj.cli.filters import typed
+from crawlproj.run.record.runs import last_run
 from crawlproj.run.state import fetch_state
+from crawlproj.utils import runs_file
 from crawlproj.utils.blocking import LoopThread
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.secrets import without_secrets
 from crawlproj.utils.settings import CHOSEN_ENTRY, read_as_of, read_flag
 from crawlproj.utils.terminal import say
 from crawlproj.utils.text import printable
@@ -67,7 +70,7 @@ async def _choose_copy(settings: Settings, url: str, opts: argparse.Namespace) -
         if opts.entry and not copies:
             raise SetupError(f"The cache has no entry {opts.entry} for that URL.")
         gets = [copy for copy in copies if copy.info.method == "GET"]
-        likely = [c for c in gets if c.spiders] or [c for c in copies if c.spiders] or copies
+        likely = [c for c in gets if c.runs] or [c for c in copies if c.runs] or copies
         if not opts.entry and (not likely or any(copy.is_plain for copy in likely)):
             if likely[1:]:
                 listed = await _list(catalog, likely)
@@ -89,8 +92,13 @@ async def _list(catalog: Catalog, copies: list[Copy]) -> str:
 async def _described(catalog: Catalog, copy: Copy) -> str:
     info, [entry] = copy.info, await catalog.storage.read_many([copy.info.ref])
     parts = [f"{short_id(info.key)}: {info.method}, {info.status}, of {timestamp(info.validated)}"]
-    if copy.spiders:
-        parts.append(f"which the last run of {', '.join(copy.spiders)} got")
+    with runs_file.reading(catalog.project.settings) as db:
+        for crawl, spider in copy.runs.items():
+            name = f"the last run of {spider}"
+            if run := last_run(db, "crawl = ?", crawl):
+                given = without_secrets(run.arguments).items()
+                name = f"run {run.number} of {spider}" + "".join(f" -a {n}={v}" for n, v in given)
+            parts.append(f"which {name} got")
     if isinstance(entry, Entry) and (variant := describe_variant(entry)):
         parts.append(variant)
     return ", ".join(parts)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from crawlproj.testing.fixture import WITH
 from crawlproj.utils.text import as_json, cut, differing
 
 Row = dict[str, Any]  # As rows.json has it.
@@ -14,9 +15,15 @@ _ABSENT = "(no such field)"
 def differences(
     expected: list[Row], rows: list[Row], expected_links: dict[str, str], links: dict[str, str]
 ) -> Iterator[str]:
-    for link, page in expected_links.items():
-        if link not in links:
+    lost = [(link, page) for link, page in expected_links.items() if link not in links]
+    # The cause is on a page that was still reached.
+    reached = {"start()", *(name.split(" ")[1] for name in links if " " in name)}
+    for link, page in sorted(lost, key=lambda pair: pair[1] not in reached):
+        request, _, part = link.partition(WITH)
+        if not part:
             yield f"No longer followed: {link}\n  on {page}"
+        elif request in links:
+            yield f"No longer has {part}: {request}\n  on {page}"
     pages: defaultdict[int, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
     for side, found in enumerate((expected, rows)):
         for row in found:

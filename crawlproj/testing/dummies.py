@@ -23,6 +23,7 @@ from crawlproj.utils.secrets import HIDDEN, is_secret, without_secrets
 _SHORTEST_PASSWORD, _SHORTEST_TOKEN = 4, 8  # A shorter value is in any page by chance.
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     str,
+    quote,
     quote_plus,
     html.escape,
     lambda value: quote(value, safe=""),
@@ -31,16 +32,23 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (
 )
 _JWT = re.compile(r"eyJ[\w-]+\.eyJ[\w-]+\.([\w-]{8,})")
 _SESSION_COOKIE = re.compile(r"sess|sid|auth|login|remember", re.IGNORECASE)
-# A name and its value: in JSON, in a script or a link, and in a hidden field or a meta element.
+# A name and its value: quoted, as in JSON or a script, or bare, as in a link.
 _NAMED_VALUES = (
-    re.compile(r"""([\w-]{1,60})["']?\s{0,3}[:=]\s{0,3}["']?([\w.~+/=%\\-]{8,})"""),
-    re.compile(r"""name=["']?([\w:.-]+)[^<>]{0,200}?\s(?:value|content)=["']?([^"'\s<>]{8,})"""),
+    re.compile(r"""([\w-]{1,60})["']?\s{0,3}[:=]\s{0,3}["']([^"'\s<>]{8,})["']"""),
+    re.compile(r"""[?&;]([\w-]{1,60})=([\w.~+%-]{8,})"""),
 )
+_FIELD = re.compile(r"<(?:input|meta)\s[^<>]*>", re.IGNORECASE)
+_ATTRIBUTE = re.compile(r"""\b(name|value|content)\s*=\s*["']?([^"'\s<>]+)""", re.IGNORECASE)
 _ALPHABETS = (string.digits, "abcdef", "ABCDEF", string.ascii_lowercase, string.ascii_uppercase)
 
 
 def is_secret_name(name: str, value: str) -> bool:
     return bool(is_secret(name, value) or PASSWORD.search(name) or CSRF.search(name))
+
+
+def is_credential(header: str) -> bool:
+    has_sign = CREDENTIAL.search(header) or CSRF.search(header)
+    return bool(has_sign) and not header.lower().startswith("proxy-")
 
 
 class Dummies:
@@ -76,13 +84,16 @@ class Dummies:
         self._note_cookies((name.strip(), value.strip()) for name, _, value in pairs)
         self._note_headers(response.headers)
         self._note_url(response.url)
-        text = (response.headers.get(b"Location") or b"") + b" " + response.body
-        for pattern in _NAMED_VALUES:
-            for name, value in pattern.findall(text.decode("latin-1")):
-                is_random = re.search(r"\d", value) and re.search("[A-Za-z]", value)
-                if is_random and len(value) >= 2 * _SHORTEST_TOKEN and is_secret_name(name, value):
-                    self._note_token(value.replace(r"\/", "/").rstrip("\\"))
-        for token in _JWT.finditer(text.decode("latin-1")):
+        raw = (response.headers.get(b"Location") or b"") + b" " + response.body
+        text = raw.decode("latin-1")
+        named = [pair for pattern in _NAMED_VALUES for pair in pattern.findall(text)]
+        for tag in _FIELD.findall(text):
+            said = {name.lower(): value for name, value in _ATTRIBUTE.findall(tag)}
+            named.append((said.get("name", ""), said.get("value") or said.get("content", "")))
+        for name, value in named:
+            if is_secret_name(name, value) and not re.match(r"\\?/|\w+:\\?/", value):  # No address.
+                self._note_token(value.replace(r"\/", "/"))
+        for token in _JWT.finditer(text):
             self._note_token(token[0])
 
     def _note_url(self, url: str) -> None:
@@ -106,7 +117,7 @@ class Dummies:
     def _note_headers(self, headers: Mapping[bytes, Any]) -> None:
         for raw_name, lines in dict.items(headers):  # type: ignore[arg-type, var-annotated]
             name = raw_name.decode("latin-1")
-            if (CREDENTIAL.search(name) or CSRF.search(name)) and "cookie" not in name.lower():
+            if is_credential(name) and "cookie" not in name.lower():
                 for line in lines:
                     self._note_token(line.decode("latin-1").rpartition(" ")[2])
 

@@ -8,6 +8,7 @@ from typing import Any
 from crawlproj.utils.errors import SetupError
 
 MAIN_FILE, ROWS_FILE, LINKS_FILE = "fixture.json", "rows.json", "links.json"
+WITH = " <- "  # In links.json, between a request and something that it must carry.
 MARK, _VERSION = "crawlproj_fixture", 1
 
 
@@ -40,6 +41,7 @@ class Fixture:
     arguments: dict[str, str]
     settings: dict[str, Any]  # Those that `-s` gave.
     time: str
+    zone: str  # The machine's offset from UTC at that time, as the variable TZ writes it.
     started: float
     ended: float
     output_pipelines: list[str]  # Those that changed no item in the spider's runs.

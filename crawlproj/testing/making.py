@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections import Counter, defaultdict
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -23,7 +24,7 @@ from crawlproj.testing import fixture as files
 from crawlproj.testing.comparing import differences
 from crawlproj.testing.dummies import Dummies, dummy_for
 from crawlproj.testing.fixture import Fixture, Page
-from crawlproj.testing.names import RequestNames
+from crawlproj.testing.names import RequestNames, secret_parts
 from crawlproj.testing.runner import Runner
 from crawlproj.testing.sample import Sample
 from crawlproj.testing.tape import FOLDER, Tape, TapeAddon, Taped
@@ -52,6 +53,7 @@ class Made(NamedTuple):
     rows: int
     has_login: bool
     unlike: list[str]  # Pages that give other rows in the fixture than in the whole run.
+    missing_files: int
 
 
 def make_fixture(
@@ -77,10 +79,17 @@ def make_fixture(
         finally:
             shutil.rmtree(draft, ignore_errors=True)
     kept = [tape.taped[number] for number in played["used"]]
-    has_login = any(t.is_login or b"Authorization" in t.request.headers for t in kept)
-    has_login |= any(b"Cookie" in t.request.headers and t.request.method != "GET" for t in kept)
-    has_login |= any(b"Cookie" in t.request.headers and not t.page.parent for t in kept)
-    return Made(len(kept), len(played["rows"]), has_login, _unlike(kept, played["rows"]))
+    has_login = any(map(_may_be_private, kept))
+    unlike = _unlike(kept, played["rows"])
+    return Made(len(kept), len(played["rows"]), has_login, unlike, tape.missing_files)
+
+
+def _may_be_private(taped: Taped) -> bool:
+    """A cookie that an ordinary page has set is no login."""
+    parts = set(secret_parts(taped.request))
+    if taped.request.method == "GET" and taped.page.parent:
+        parts.discard("the header Cookie")
+    return bool(parts)
 
 
 def _replay(process: CrawlerProcessBase, crawler: Crawler, options: Options, folder: Path) -> Tape:
@@ -152,6 +161,12 @@ def _given_settings(settings: BaseSettings) -> dict[str, Any]:
     }
 
 
+def _zone_at(moment: float) -> str:
+    offset = time.localtime(moment).tm_gmtoff
+    hours, minutes = divmod(abs(offset) // 60, 60)
+    return f"LOCAL{'-' if offset > 0 else '+'}{hours:02}:{minutes:02}"  # POSIX counts westwards.
+
+
 class _Writer:
     def __init__(
         self, crawler: Crawler, options: Options, tape: Tape, given: dict[str, Any]
@@ -170,6 +185,7 @@ class _Writer:
             arguments=self._public(options.arguments),
             settings=self._public(given),
             time=timestamp(started),
+            zone=_zone_at(started),
             started=round(started, 3),
             ended=max(times),
             output_pipelines=sorted(settings.getlist(RECORDED_OUTPUTS)),

@@ -9,7 +9,7 @@ from scrapy.settings import BaseSettings
 
 from crawlproj.cache.keys import fields
 from crawlproj.cache.keys.words import PASSWORD
-from crawlproj.testing.dummies import Dummies, is_secret_name
+from crawlproj.testing.dummies import Dummies, is_credential, is_secret_name
 from crawlproj.utils.secrets import scrubbed
 from crawlproj.utils.settings import read_names
 from crawlproj.utils.text import redact
@@ -17,6 +17,20 @@ from crawlproj.utils.text import redact
 _UNIX_TIME = re.compile(r"(?<!\d)(\d{10})(?:\d{3}){0,3}(?:\.\d+)?(?!\d)", re.ASCII)
 _MARGIN_SECS = 60  # A spider's module reads the clock before its run begins.
 _LONGEST_BODY = 500
+
+
+def secret_parts(request: Request) -> list[str]:
+    """The fields and headers whose values a fixture does not know, but that a site may need."""
+    parts = [
+        f"the field {n}" for n, value in fields.all_fields(request) if is_secret_name(n, value)
+    ]
+    for raw_name, lines in request.headers.items():
+        if lines and is_credential(name := raw_name.decode("latin-1")):
+            scheme = (
+                lines[-1].decode("latin-1").rpartition(" ")[0] if name == "Authorization" else ""
+            )
+            parts.append(f"the header {name} {scheme if scheme.isalpha() else ''}".strip())
+    return parts
 
 
 class RequestNames:

@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, Self
@@ -25,8 +26,8 @@ from crawlproj.reparse.guard import spare_outputs
 from crawlproj.reparse.launch import OFFLINE
 from crawlproj.run import launch
 from crawlproj.testing.dummies import Dummies
-from crawlproj.testing.fixture import Fixture, Page
-from crawlproj.testing.names import RequestNames
+from crawlproj.testing.fixture import WITH, Fixture, Page
+from crawlproj.testing.names import RequestNames, secret_parts
 from crawlproj.testing.watching import PAGE, ParentMiddleware, described_item, page_of
 from crawlproj.utils import clock
 from crawlproj.utils.errors import SetupError
@@ -70,6 +71,7 @@ class Player:
         self.links: dict[str, str] = {}  # Each with the page that has it.
         self.errors: list[str] = []
         self.used: set[int] = set()
+        self._answered: set[str] = set()
         crawler.signals.connect(self._admit, signals.request_scheduled)
         crawler.signals.connect(self._take_item, signals.item_scraped)
         crawler.signals.connect(self._take_error, signals.spider_error)
@@ -87,6 +89,10 @@ class Player:
             raise IgnoreRequest(f"the fixture has no answer to {self._names.loose(request)}")
         request.meta[PAGE] = page.number
         self.used.add(page.number)
+        is_repeat = page.request in self._answered and request.dont_filter
+        for part in (*secret_parts(request), *(["dont_filter"] if is_repeat else [])):
+            self.links.setdefault(f"{page.request}{WITH}{part}", self._url_of(page.parent))
+        self._answered.add(page.request)
         if page.error:
             raise failures.exception_for(page.error)
         return self._response(page)
@@ -129,7 +135,7 @@ class Player:
         return response
 
     def _url_of(self, source: object) -> str:
-        page = self._pages.get(page_of(source))
+        page = self._pages.get(source if isinstance(source, int) else page_of(source))
         return page.url or page.request if page else "start()"
 
     def _take_item(self, item: Any, response: object) -> None:
@@ -186,6 +192,9 @@ def play(folder: Path, root: Path) -> dict[str, Any]:
     """Once in a process. `root` is the project's folder, if no scrapy.cfg is above the fixture."""
     fixture = Fixture.read(folder)
     sys.dont_write_bytecode = True
+    if hasattr(time, "tzset"):  # Windows keeps its own zone.
+        os.environ["TZ"] = fixture.zone
+        time.tzset()
     clock.set_back(fixture.started, stands_still=True)
     settings = _project_settings(fixture, folder, root)
     spider = _find_spider(fixture, settings)

@@ -53,6 +53,8 @@ class FixtureItem(pytest.Item):
     def _compare(self, folder: Path, played: dict[str, Any]) -> list[str]:
         files = folder / fixture.ROWS_FILE, folder / fixture.LINKS_FILE
         if self.config.getoption("update_rows"):
+            if not played["rows"]:
+                return ["The spider gives no row at all, so rows.json stays as it is."]
             fixture.write_json(files[0], played["rows"])
             fixture.write_json(files[1], played["links"])
             return []

@@ -22,7 +22,11 @@ class Sample:
 
     def take_matching(self, pattern: re.Pattern[str]) -> bool:
         """Return whether any page matches."""
-        matching = [each for each in self._queued if pattern.search(each.request.url)]
+        matching = [
+            each
+            for each in self._queued
+            if pattern.search(each.request.url) or pattern.pattern == each.request.url
+        ]
         for each in matching:
             self._take(each)
         return bool(matching)

@@ -42,6 +42,7 @@ class Tape:
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self.folder = crawler, Path(crawler.settings[FOLDER])
+        self.missing_files = 0
         self.taped: dict[int, Taped] = {}
         crawler.signals.connect(self._note_queued, signals.request_scheduled)
         crawler.signals.connect(self._take_item, signals.item_scraped)
@@ -62,7 +63,9 @@ class Tape:
         return response
 
     def process_exception(self, request: Request, exception: Exception) -> None:
-        if not isinstance(exception, NotInCache) and (page := self._add(request)):
+        if isinstance(exception, NotInCache):
+            self.missing_files += request.callback is NO_CALLBACK and not is_robots_txt(request)
+        elif page := self._add(request):
             page.error = failures.describe(exception)
 
     def response_of(self, page: Page) -> Response:

@@ -7,11 +7,14 @@ import secrets
 import shutil
 import subprocess
 import sys
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 import pytest
 from PIL import Image
+from scrapy.http import Response
+from scrapy.settings import Settings
 
+from crawlproj.testing.dummies import Dummies
 from tests.support.project import ROOT
 from tests.support.site import Reply, links, redirect
 
@@ -148,6 +151,11 @@ def test_a_fixture_is_small_has_no_secret_and_names_what_an_edit_breaks(foreign,
     assert "1 passed" in run_pytest(foreign).stdout
     assert contents(foreign.folder) == before and not site.log
 
+    foreign.environment["TZ"] = "Asia/Tokyo"
+    assert "1 passed" in run_pytest(foreign).stdout
+    edit(foreign, "&password=", "&passwd=")
+    assert "No longer has the field password: POST" in run_pytest(foreign).stdout
+    edit(foreign, "&passwd=", "&password=")
     edit(foreign, '"b::text"', '"i::text"')
     failure = run_pytest(foreign).stdout
     assert f'Row {site.url}/lamp/57\n  sale: expected ["Half off"], got (empty)\n  on ' in failure
@@ -188,6 +196,19 @@ def test_with_no_fixture_the_plugin_leaves_scrapy_alone(foreign):
     assert "1 passed" in run_pytest(foreign).stdout
 
 
+def test_secrets_in_a_page_are_replaced_in_each_spelling():
+    hidden = ["Hunter2!secret", "12345678901234", "abcdefGHIJKL", "first123456", quote("a b/é&cd")]
+    page = """{"password": "%s", "api_key": "%s", "token": "Ethereum", "cookie_path": "/shop/all"}
+        <a href="?access_token=%s"><input value="%s" name="csrf"><a href="/as/%s">"""
+    response = Response("http://a.test/", body=(page % tuple(hidden)).encode())
+    dummies = Dummies(Settings(), {"password": "a b/é&cd"})
+    dummies.note_response(response)
+    text = dummies.in_bytes(response.body).decode()
+    assert (
+        not [each for each in hidden if each in text] and "Ethereum" in text and "/shop/all" in text
+    )
+
+
 def test_our_own_spiders_have_fixtures():
     saved = {path.parts[-3] for path in (ROOT / "tests/fixtures").glob("*/*/fixture.json")}
     assert saved == {"countries", "movies"}
@@ -199,7 +220,7 @@ def test_the_shell_opens_a_page_from_behind_a_login(foreign, site, club):
         return foreign.run("shell", f"{site.url}/shelf/1", "--offline", "-c", code, *arguments)
 
     opened = shell()
-    assert opened.out.strip() == "11" and "which the last run of club got" in opened.err
+    assert opened.out.strip() == "11" and "which run 1 of club -a password=***" in opened.err
     foreign.crawl("club", site, password="another", shop="2")
     ids = re.findall(r"^  (\w{8}): GET", shell().err, re.M)
     assert len(ids) == 2 and shell("--entry", ids[1]).out.strip() == "11"

@@ -14,7 +14,7 @@ from crawlproj.utils.settings import named_run
 
 class Copy(NamedTuple):
     info: Info
-    spiders: list[str]  # Those whose last runs got it.
+    runs: dict[str, str]  # The last runs that got it, by id, each with its spider.
     is_plain: bool  # Whether it answers a GET with no session, credentials or headers.
 
 
@@ -22,7 +22,7 @@ async def copies_of(catalog: Catalog, url: str, key: str | None) -> list[Copy]:
     """Newest first. With a date or a run's number, the last runs are those by then."""
     if not (infos := await entries_at(catalog, Question(url, key=key))):
         return []
-    takers: dict[bytes, set[str]] = {info.key: set() for info in infos}
+    takers: dict[bytes, dict[str, str]] = {info.key: {} for info in infos}
     log, named = Log(catalog.store), named_run(catalog.project.settings)
     runs = await log.recordings(catalog.project.spider)
     runs = [run for run in runs if run.first.run == named] or last_runs(
@@ -32,5 +32,5 @@ async def copies_of(catalog: Catalog, url: str, key: str | None) -> list[Copy]:
         async for rows in log.chunks(part):
             for row in rows:
                 if key_of(row) in takers and decode_row(row, part).is_delivered:
-                    takers[key_of(row)].add(part.spider)
-    return [Copy(i, sorted(takers[i.key]), catalog.project.keys.is_plain(i.ref)) for i in infos]
+                    takers[key_of(row)][part.run] = part.spider
+    return [Copy(i, takers[i.key], catalog.project.keys.is_plain(i.ref)) for i in infos]
