@@ -86,3 +86,4 @@ def _check(trial, before, *, must_have_grown):
     result = trial.project.run("reparse", "checked")
     assert result.code == 0, result.err
     trial.check_rows(trial.project.rows("checked.csv"))
+    trial.record.check()
