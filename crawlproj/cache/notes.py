@@ -29,6 +29,7 @@ class Notes(TypedDict, total=False):
     # For a rebuild: describes the request to build again, and then any that this one is to build.
     wanted: list[list[str]]
     cookies_then: dict[str, str]  # For a catch-up: those that the page was asked for with.
+    fresh: list[str]  # The entry that the page to rebuild from has been downloaded as.
     is_rebuilt: bool
     is_postponed: bool
 

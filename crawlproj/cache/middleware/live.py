@@ -11,6 +11,7 @@ from scrapy.http import Response
 
 from crawlproj.cache import policy
 from crawlproj.cache.entry import Ref
+from crawlproj.cache.finder import Found
 from crawlproj.cache.judge import Judge, as_read_only
 from crawlproj.cache.middleware import conditional, redirects
 from crawlproj.cache.middleware.counts import Counts
@@ -179,6 +180,10 @@ class Live:
         lookup.found = await finder.own(
             request, lookup.address, self._session.cookie_names(request)
         )
+        # Its token may differ by now, and another download could end the session of the first.
+        fresh = Ref.parse(lookup.notes["fresh"]) if "fresh" in lookup.notes else None
+        if fresh and fresh.url == lookup.address.url and (copy := await finder.read(fresh)):
+            lookup.found = Found(fresh, copy)
         if (entry := lookup.found.entry) and entry.traits is None:
             await self._storer.adopt(request, lookup, self._session)
         is_own = lookup.is_own = entry is not None and entry.run == self._storer.run

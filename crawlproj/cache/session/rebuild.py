@@ -30,6 +30,8 @@ def page_request(request: Request, maker: StoredPage) -> Request:
     again = maker.request.replace(dont_filter=True, priority=request.priority + 1)
     wanted = [[request.method, *_describe(request)], *notes_of(request).get("wanted", ())]
     note(again, purpose="rebuild", wanted=wanted)
+    if maker.fresh:
+        note(again, fresh=maker.fresh.as_json())
     return again
 
 

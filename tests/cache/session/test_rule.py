@@ -339,6 +339,15 @@ def test_a_guests_lapsed_token_costs_no_row(crawl, project, site, query, refusal
     assert crawl(**expired("/item/[13]")) == first and len(first) == 5
 
 
+def test_a_page_is_downloaded_once_for_all_the_links_that_it_renews(crawl, project, site):
+    forget = guest_site(project, site, "'?s=' + self.token", 401)
+    first = crawl()
+    forget()
+    site.log.clear()
+    assert crawl(CONCURRENT_REQUESTS=2, DOWNLOAD_DELAY=0.05, **expired("/item/[13]")) == first
+    assert [hit.path for hit in site.log].count("/") == 1
+
+
 def test_a_paused_crawl_with_only_the_addon_renews_its_tokens(foreign, site):
     forget = guest_site(foreign, site, "'?token=' + self.token", 200)
     foreign.crawl("mine", site)
