@@ -8,6 +8,7 @@ import sys
 import time
 from argparse import Namespace
 from contextlib import closing
+from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
 from scrapy import Request
@@ -20,6 +21,16 @@ from crawlproj.cache.stores import make_store
 
 SIZES = (1_000, 100_000)
 _SLOW_MS = 10_000
+_SPIDER = """
+import scrapy
+
+class Products(scrapy.Spider):
+    name, item_key = "products", "id"
+
+    async def start(self):
+        for n in range(%d):
+            yield {"id": n, "name": f"Product {n}", "price": f"{n * 7919 %% 9000:,}.50 €"}
+"""
 _LINES = "".join(f"<li><a href='/shelf/{n}'>Shelf {n * 7919 % 1000}</a></li>" for n in range(200))
 
 
@@ -29,6 +40,7 @@ def browse(options: Namespace) -> None:
         url = f"sqlite:///{folder}/cache.sqlite"
         for start, size in zip((0, SIZES[0]), SIZES, strict=True):
             asyncio.run(_fill(url, range(start, size)))
+            _record_rows(folder, size)
             command = [sys.executable, "-m", "crawlproj", "browse", "--no-open"]
             command += ["-s", f"HTTPCACHE_URL={url}"]
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
@@ -60,10 +72,20 @@ def _views(size: int) -> dict[str, str]:
         "The last 50 pages": f"pages?offset={size - 50}",
         "A page": f"page?{page}",
         "Its frame": f"frame?{page}",
-        "The overview, which counts every page": "",
+        "The front page, which counts every page": "",
+        "The first 50 rows": "rows?series=1",
+        "The rows in the order of a field": "rows?series=1&sort=price",
+        "A search for the last row": f"rows?series=1&search=Product+{size - 1}",
         "A search for the last URL": f"pages?{urlencode({'url': last})}",
         "A search for the last page's text": f"pages?text=Product+{size - 1}",
     }
+
+
+def _record_rows(folder: Path, size: int) -> None:
+    """As many as there are pages, in a run that makes no request."""
+    (spider := folder / "products.py").write_text(_SPIDER % size)
+    command = [sys.executable, "-m", "crawlproj", "runspider", spider, "-s", "RUN_CHECKS=False"]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
 
 def _url(number: int) -> str:

@@ -1,16 +1,11 @@
 """Lays charts out. Every position is a percentage, so that a chart takes its box's width."""
 
-import math
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from crawlproj.run.record.runs import Run
 
 _FEWEST_SLOTS = 12  # So that a single run is not one huge bar.
-# A number with a unit before or after it, such as "$1,299.50" or "12,50 €".
-_AMOUNT = re.compile(r"([^\d.,-]{0,4})(-?\d[\d., \u00a0\u202f]*?)[^\d.,]{0,12}")
-_GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
 class Mark(NamedTuple):
@@ -37,22 +32,6 @@ def points(runs: Sequence[Run], values: Sequence[float]) -> list[Mark]:
         Mark(run, value, 2 + 96 * x, 92 - 84 * y)
         for run, value, x, y in zip(runs, values, across, up, strict=True)
     ]
-
-
-def number_in(value: object) -> float | None:
-    """Spiders often keep a price as the page wrote it."""
-    if isinstance(value, str) and len(value) < 50 and (match := _AMOUNT.fullmatch(value.strip())):
-        digits = "".join(match[2].split())
-        if _GROUPED.fullmatch(digits):
-            value = digits.replace(",", "")
-        else:
-            value = digits.replace(".", "").replace(",", ".") if "," in digits else digits
-    elif isinstance(value, bool) or not isinstance(value, int | float):
-        return None
-    try:
-        return number if math.isfinite(number := float(value)) else None
-    except (ValueError, OverflowError):
-        return None
 
 
 def _shares(values: Sequence[float]) -> list[float]:

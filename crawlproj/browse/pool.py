@@ -8,6 +8,7 @@ import asyncio
 import json
 import os
 import sys
+import tempfile
 from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncGenerator
 from contextlib import suppress
@@ -26,6 +27,7 @@ class Piece(NamedTuple):
     text: str
     entries: int  # How many the view has gone through.
     is_last: bool
+    download: str = ""  # In place of a view: the path of a file in the pool's folder.
 
 
 class WorkerDied(Exception):
@@ -34,7 +36,8 @@ class WorkerDied(Exception):
 
 class Pool:
     def __init__(self, overrides: dict[str, str], spider: str | None) -> None:
-        self._set_up = {"overrides": overrides, "spider": spider}
+        self._folder = tempfile.TemporaryDirectory(prefix="crawlproj-", ignore_cleanup_errors=True)
+        self._set_up = {"overrides": overrides, "spider": spider, "folder": self._folder.name}
         self._idle: list[Process] = []  # The last is the first to be used.
         self._room = asyncio.Semaphore(_MOST_BUSY)
 
@@ -44,6 +47,7 @@ class Pool:
 
     async def __aexit__(self, *error: object) -> None:
         await asyncio.gather(*map(_end, self._idle))
+        self._folder.cleanup()
 
     async def answer(self, screen: str, query: str) -> AsyncGenerator[Piece | None]:
         """Gives None twice a second while it is slow. Closing it early stops the work."""

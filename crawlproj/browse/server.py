@@ -4,14 +4,17 @@ import itertools
 import os
 import re
 import secrets
+import shutil
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 from importlib.resources import files
+from pathlib import Path
+from urllib.parse import quote
 
 from aiohttp import web
 
-from crawlproj.browse.pool import Pool, WorkerDied
+from crawlproj.browse.pool import Piece, Pool, WorkerDied
 from crawlproj.utils.errors import SetupError
 
 # Any port, since a tunnel may change it. Another name would be a site that points at loopback.
@@ -22,16 +25,17 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-DNS-Prefetch-Control": "off",
 }
-# Our own screens need no script either.
+# The only script is live.js. No answer that holds scraped text has a script's type.
 _OWN_POLICY = (
     "default-src 'none'; style-src 'self'; img-src 'self' data:; frame-src 'self'; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    "script-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'"
 )
 _STORED_POLICY = (
     "sandbox; default-src 'none'; style-src 'unsafe-inline' data:; img-src data:; font-src data:; "
     "form-action 'none'; base-uri 'none'; frame-ancestors 'self'"
 )
-_STATIC = {"style.css": "text/css", "icon.svg": "image/svg+xml"}
+_STATIC = {"style.css": "text/css", "icon.svg": "image/svg+xml", "live.js": "text/javascript"}
 # It opens in a hidden frame, and so leaves the view alone.
 _STOP = '<a class="stop" href="./stop?{}" target="out">Stop</a><iframe name="out" hidden></iframe>'
 _ENDING = '<p class="notice warn" role="alert">{}</p><footer></footer>'
@@ -73,7 +77,8 @@ class _Server:
         self._wanted.clear()
 
     async def answer(self, request: web.Request) -> web.StreamResponse:
-        given, slash, screen = request.rel_url.raw_path[1:].partition("/")
+        given, slash, path = request.rel_url.raw_path[1:].partition("/")
+        screen = path.partition("/")[2] if path.startswith("@") else path
         policy = _STORED_POLICY if screen == "frame" else _OWN_POLICY
         headers = _HEADERS | {"Content-Security-Policy": policy}
         if refusal := self._refusal(request, given, screen):
@@ -89,12 +94,14 @@ class _Server:
         headers["Content-Type"] = "text/html; charset=utf-8"
         response = web.StreamResponse(headers=headers)
         with suppress(ConnectionError):
-            async with aclosing(self._view(screen, request.rel_url.raw_query_string)) as parts:
-                async for status, text in parts:
-                    if not response.prepared:
-                        response.set_status(status)
+            async with aclosing(self._view(path, request.rel_url.raw_query_string)) as pieces:
+                async for piece in pieces:
+                    if piece.download:
+                        await _send_file(Path(piece.download), request, response)
+                    elif not response.prepared:
+                        response.set_status(piece.status)
                         await response.prepare(request)
-                    await response.write(text.encode(errors="replace"))
+                    await response.write(piece.text.encode(errors="replace"))
         return response
 
     def _refusal(self, request: web.Request, token: str, screen: str) -> str:
@@ -106,27 +113,46 @@ class _Server:
             return "A stored page is shown only in its frame."
         return ""
 
-    async def _view(self, screen: str, query: str) -> AsyncGenerator[tuple[int, str]]:
+    async def _view(self, path: str, query: str) -> AsyncGenerator[Piece]:
         """The worker's pieces, with signs of progress between them."""
         self._wanted.add(number := str(next(self._numbers)))
         began, entries, has_begun, stop = time.monotonic(), 0, False, _STOP.format(number)
         try:
-            async with aclosing(self._pool.answer(screen, query)) as pieces:
+            async with aclosing(self._pool.answer(path, query)) as pieces:
                 async for piece in pieces:
                     if piece:
                         entries, has_begun = piece.entries, has_begun or bool(piece.text)
-                        if piece.text:
-                            yield piece.status, piece.text
+                        if piece.text or piece.download:
+                            yield piece
                     elif number not in self._wanted:
-                        yield 503, _ENDING.format("Stopped before the end.")
+                        yield _ending("Stopped before the end.")
                         return
                     elif has_begun:
-                        yield 200, stop + _progress(entries, time.monotonic() - began)
+                        sign = stop + _progress(entries, time.monotonic() - began)
+                        yield Piece(200, sign, entries, False)
                         stop = ""
         except WorkerDied:
-            yield 503, _ENDING.format("This view's process has died, perhaps for want of memory.")
+            yield _ending("This view's process has died, perhaps for want of memory.")
         finally:
             self._wanted.discard(number)
+
+
+async def _send_file(path: Path, request: web.Request, response: web.StreamResponse) -> None:
+    """With its length, by which a browser knows a download that was cut short."""
+    try:
+        response.headers["Content-Type"] = "application/octet-stream"
+        response.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(path.name)}"
+        response.content_length = path.stat().st_size
+        await response.prepare(request)
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                await response.write(block)
+    finally:
+        shutil.rmtree(path.parent, ignore_errors=True)
+
+
+def _ending(message: str) -> Piece:
+    return Piece(503, _ENDING.format(message), 0, True)
 
 
 def _progress(entries: int, seconds: float) -> str:

@@ -8,9 +8,8 @@ from contextlib import AsyncExitStack
 from crawlproj.browse.pool import Piece
 from crawlproj.browse.screens import SCREENS
 from crawlproj.browse.templating import TEMPLATES
-from crawlproj.browse.visit import NotFound, Visit
+from crawlproj.browse.visit import Download, NotFound, Project, Visit
 from crawlproj.cache.errors import CacheDamaged, CacheError
-from crawlproj.cache.project import ProjectCache
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import describe
 
@@ -20,7 +19,7 @@ _PROGRESS_SECS = 0.2
 
 class _Output:
     def __init__(self, send: Callable[[Piece], None]) -> None:
-        self.status, self.has_begun = 200, False
+        self.status, self.has_begun, self.download = 200, False, ""
         self._send, self._entries, self._sent = send, 0, time.monotonic()
         self._texts: list[str] = []
 
@@ -29,7 +28,8 @@ class _Output:
         self.has_begun = True
 
     def flush(self, *, is_last: bool = False) -> None:
-        self._send(Piece(self.status, "".join(self._texts), self._entries, is_last))
+        text = "".join(self._texts)
+        self._send(Piece(self.status, text, self._entries, is_last, self.download))
         self._texts, self._sent = [], time.monotonic()
 
     def note_progress(self, entries: int) -> None:
@@ -38,12 +38,10 @@ class _Output:
             self.flush()
 
 
-async def make_view(
-    project: ProjectCache, screen: str, query: str, send: Callable[[Piece], None]
-) -> None:
+async def make_view(project: Project, path: str, query: str, send: Callable[[Piece], None]) -> None:
     """What goes wrong becomes a message, below whatever has been shown by then."""
     output, stack = _Output(send), AsyncExitStack()
-    visit = Visit(project, screen, query, stack, output.note_progress)
+    visit = Visit(project, path, query, stack, output.note_progress)
 
     def flush() -> str:
         output.flush()
@@ -56,12 +54,16 @@ async def make_view(
 
     try:
         async with stack:
-            if screen not in SCREENS:
+            if visit.screen not in SCREENS:
                 raise NotFound("There is no such view.")
-            await show(*await SCREENS[screen](visit))
+            screen = await SCREENS[visit.screen](visit)
+            if isinstance(screen, Download):
+                output.download = str(screen.path)
+            else:
+                await show(*screen)
     except Exception as error:
         output.status, message = _explained(error)
-        is_bare = output.has_begun or screen == "frame"
+        is_bare = output.has_begun or visit.screen == "frame"
         values = {"message": message, "status": output.status}
         await show("ending.html" if is_bare else "message.html", values)
     output.flush(is_last=True)

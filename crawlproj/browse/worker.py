@@ -5,6 +5,8 @@ import json
 import os
 import signal
 import sys
+import warnings
+from pathlib import Path
 
 
 def main() -> None:
@@ -17,7 +19,7 @@ def main() -> None:
 
     from crawlproj.browse.pool import Piece
     from crawlproj.browse.views import make_view
-    from crawlproj.cache.project import ProjectCache
+    from crawlproj.browse.visit import Project
 
     def send(piece: Piece) -> None:
         try:
@@ -28,7 +30,9 @@ def main() -> None:
 
     set_up, settings = json.loads(sys.stdin.readline()), get_project_settings()
     settings.setdict(set_up["overrides"], "cmdline")
-    project = ProjectCache(settings, set_up["spider"])
+    settings.set("SPIDER_LOADER_WARN_ONLY", True, "cmdline")  # The front page names the module.
+    warnings.filterwarnings("ignore", "(?s).*Could not load spiders")
+    project = Project(settings, set_up["spider"], Path(set_up["folder"]))
     for line in sys.stdin:
         screen, query = json.loads(line)
         asyncio.run(make_view(project, screen, query, send))

@@ -2,12 +2,16 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any
+from urllib.parse import urljoin
 
 from lxml import etree
 from scrapy.http import HtmlResponse, TextResponse, XmlResponse
+from scrapy.utils.response import get_meta_refresh
+from w3lib.url import safe_url_string
 
 from crawlproj.cache import convert
 from crawlproj.cache.entry import Entry
@@ -63,18 +67,35 @@ def is_json(entry: Entry) -> bool:
     return entry.kind == "json" or bool(_JSON_START.match(entry.body))
 
 
-def visible_lines(entry: Entry) -> list[str] | None:
-    """A line for each block of HTML, or for each value of JSON. None if the body is not text."""
+def visible_lines(entry: Entry, *, sort_keys: bool = True) -> list[str] | None:
+    """A line for each block of HTML, or each value of XML or JSON. None if the body is not text."""
     if not isinstance(response := convert.to_response(entry), TextResponse):
         return None
-    if response.text.lstrip()[:1] in ("{", "["):
+    text = response.text
+    if text.lstrip()[:1] in ("{", "["):
         with suppress(ValueError, RecursionError):
-            data = json.loads(response.text)
-            return json.dumps(data, indent=1, sort_keys=True, ensure_ascii=False).split("\n")
-    if not isinstance(response, HtmlResponse | XmlResponse):
-        return response.text.splitlines()
-    lines: list[str] = feed_html(response.text, _Reader())
-    return lines
+            return list(_json_lines(_read_json(text), sort_keys))
+    if isinstance(response, HtmlResponse):
+        return list(feed_html(text, _Reader()))
+    if isinstance(response, XmlResponse):
+        with suppress(etree.XMLSyntaxError):
+            return _xml_lines(text) or text.splitlines()
+    return text.splitlines()
+
+
+def redirect_of(entry: Entry) -> str | None:
+    """Where a `Location` or a meta refresh leads, as Scrapy would request it."""
+    with suppress(ValueError):
+        if location := entry.header("Location"):
+            return urljoin(entry.url, safe_url_string(location.encode("latin-1")))
+        if isinstance(response := convert.to_response(entry), HtmlResponse):
+            return get_meta_refresh(response)[1]
+    return None
+
+
+def header_text(value: str) -> str:
+    """An entry has a header's bytes as Latin-1, and servers send UTF-8."""
+    return value.encode("latin-1").decode(errors="backslashreplace")
 
 
 def feed_html(text: str, target: object) -> Any:
@@ -87,7 +108,45 @@ def feed_html(text: str, target: object) -> Any:
 def look_of(entry: Entry) -> object:
     """Equal for two versions in which a reader would see no difference."""
     lines = visible_lines(entry)
-    return entry.status, entry.header("Location"), entry.body if lines is None else lines
+    return entry.status, redirect_of(entry), entry.body if lines is None else lines
+
+
+class _Number(str):
+    """As it was written. A float would turn 19.90 into 19.9, and drop digits past the 17th."""
+
+
+_read_json = json.JSONDecoder(
+    parse_float=_Number, parse_int=_Number, parse_constant=_Number, object_pairs_hook=tuple
+).decode
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def _json_lines(
+    value: object, sort_keys: bool, indent: str = "", label: str = "", end: str = ""
+) -> Iterator[str]:
+    if isinstance(value, tuple):
+        pairs = sorted(value, key=itemgetter(0)) if sort_keys else value
+        brackets, members = "{}", [(f"{_quoted(name)}: ", each) for name, each in pairs]
+    elif isinstance(value, list):
+        brackets, members = "[]", [("", each) for each in value]
+    else:
+        yield indent + label + (value if isinstance(value, _Number) else _quoted(value)) + end
+        return
+    if not members:
+        yield indent + label + brackets + end
+        return
+    yield indent + label + brackets[0]
+    for number, (name, member) in enumerate(members, 1):
+        comma = "," if number < len(members) else ""
+        yield from _json_lines(member, sort_keys, f"{indent} ", name, comma)
+    yield indent + brackets[1] + end
+
+
+def _xml_lines(text: str) -> list[str]:
+    parser = etree.XMLParser(
+        target=_XmlReader(), encoding="utf-8", recover=True, resolve_entities=False, huge_tree=True
+    )
+    return list(etree.fromstring(text.strip().encode(errors="replace"), parser))
 
 
 class _Reader:
@@ -117,3 +176,14 @@ class _Reader:
     def _edge(self, tag: str) -> None:
         if tag not in _INLINE and tag not in _UNSEEN:
             self._pieces.append(" " if tag in ("td", "th") else "\0")
+
+
+class _XmlReader(_Reader):
+    """In XML no element is hidden or inline, and attributes hold data too."""
+
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        pairs = (f"{name.rpartition('}')[2]}={value}" for name, value in attributes.items())
+        self._pieces.append(f"\0{' '.join(pairs)}\0")
+
+    def end(self, tag: str) -> None:
+        self._pieces.append("\0")

@@ -81,7 +81,7 @@ def _lines(change: Change) -> list[str]:
 
 def _as_json(change: Change, run: Run) -> dict[str, Any]:
     fields = {name: {"old": old, "new": new} for name, (old, new) in change.fields.items()}
-    described = {name: value for name, value in change._asdict().items() if name != "entry"}
-    if not change.table:
-        del described["table"]
-    return described | {"fields": fields, "time": timestamp(run.ended or 0)}
+    described = {"change": change.change, "key": change.key, "run": change.run}
+    described |= {"url": change.source.url, "row": change.row, "fields": fields}
+    table = {"table": change.table} if change.table else {}
+    return described | table | {"time": timestamp(run.ended or 0)}

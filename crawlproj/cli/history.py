@@ -20,6 +20,7 @@ from crawlproj.utils.terminal import say
 from crawlproj.utils.text import count, printable, size
 from crawlproj.utils.times import timestamp
 
+_LONGEST_LINE = 1000
 _CHANGES = {"first": "", "text": "text changed", "source": "same text", "damaged": "damaged"}
 
 
@@ -57,7 +58,8 @@ async def diff(context: Context) -> int:
     new = numbers[1] if numbers[1:] else _number_at(context, timeline, "until") or len(infos)
     old = numbers[0] if numbers else _number_at(context, timeline, "since") or max(new - 1, 1)
     before, after = infos[old - 1], infos[new - 1]
-    lines = difference(await timeline.read(before), await timeline.read(after), source=opts.source)
+    pair = await timeline.read(before), await timeline.read(after)
+    lines = difference(*pair, source=opts.source, longest=0 if opts.json else _LONGEST_LINE)
     result = {"old": _described(old, before), "new": _described(new, after), "diff": lines}
     if lines:
         lines = [f"--- {_named(old, before)}", f"+++ {_named(new, after)}", *lines]

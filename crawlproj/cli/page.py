@@ -9,7 +9,7 @@ from typing import Any
 
 from scrapy.http import TextResponse
 
-from crawlproj.cache import convert, estimate
+from crawlproj.cache import convert, estimate, visible
 from crawlproj.cache.entry import Entry, Ref, short_id
 from crawlproj.cache.query.explain import explain_page
 from crawlproj.cache.query.filters import parse_key
@@ -93,7 +93,8 @@ async def show(context: Context) -> int:
     if variant:
         fields["entry"] = f"[{short_id(ref.key)}] {variant}"
     print_fields(fields | {"age": f"{duration(age)} ({'expired' if expired else 'fresh'})"})
-    print("", *(printable(f"{name}: {value}") for name, value in entry.headers), "", sep="\n")
+    headers = (f"{name}: {visible.header_text(value)}" for name, value in entry.headers)
+    print("", *map(printable, headers), "", sep="\n")
     if text is None:
         print(f"({len(entry.body):,} bytes that are not text. --raw gives them.)")
     else:

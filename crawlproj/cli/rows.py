@@ -11,8 +11,8 @@ from crawlproj.cli.output import table
 from crawlproj.cli.record import check_table, given_arguments, settings_for
 from crawlproj.pipelines.cells import cell
 from crawlproj.pipelines.export import export, read_target
-from crawlproj.run.record.runs import Run, last_run, runs_between
-from crawlproj.run.tables.reading import Rows
+from crawlproj.run.record.runs import Run, runs_between
+from crawlproj.run.tables.reading import Rows, good_run_by
 from crawlproj.run.tables.values import valid_json
 from crawlproj.utils import runs_file
 from crawlproj.utils.arguments import lasting
@@ -64,8 +64,7 @@ def show_rows(settings: Settings, spider: str, opts: argparse.Namespace) -> int:
 
 
 def _good_run(db: sqlite3.Connection, last: Run) -> Run:
-    run = last_run(db, "series = ? AND result = 'good' AND number <= ?", last.series, last.number)
-    if not run:
+    if not (run := good_run_by(db, last)):
         raise SetupError(
             f"Run {last.number} is {last.result}, and no good run with its arguments is on record "
             "before it. See `scrapy runs`."

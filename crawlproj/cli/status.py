@@ -9,7 +9,7 @@ from scrapy.settings import Settings
 
 from crawlproj.cli.output import table
 from crawlproj.run.checks.wording import program
-from crawlproj.run.evidence import PageChange, page_change
+from crawlproj.run.evidence import LONGEST_LINE, PageChange, page_change
 from crawlproj.run.status import Status, statuses
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.secrets import HIDDEN
@@ -19,7 +19,7 @@ from crawlproj.utils.text import cut, printable
 from crawlproj.utils.times import timestamp
 
 _HEADINGS = ["spider", "result", "rows", "usual", "last good run", "failing since", "cause"]
-_SHOWN_LINES, _LONGEST_LINE = 24, 160
+_SHOWN_LINES = 24
 
 
 def show_status(settings: Settings, spider: str | None = None, *, as_json: bool) -> int:
@@ -50,6 +50,7 @@ def described(status: Status) -> dict[str, Any]:
         "failing": status.is_failing,
         "running": status.is_running,
         "cause": status.cause,
+        "warning": status.warning,
         "run": run.number if run else None,
         "rows": run.row_count if run and run.ended else None,
         "usual_rows": status.usual_rows,
@@ -64,7 +65,8 @@ def _cells(status: Status) -> list[str]:
     counts = ["" if said[name] is None else f"{said[name]:,}" for name in ("rows", "usual_rows")]
     good = f"{said['last_good_run']}, {said['last_good_time']}" if status.last_good else ""
     result = f"{status.result}, running" if status.is_running else status.result
-    return [status.spider, result, *counts, good, said["failing_since"] or "", cut(status.cause)]
+    cause = cut(status.cause or status.warning)
+    return [status.spider, result, *counts, good, said["failing_since"] or "", cause]
 
 
 def _show_one(settings: Settings, spider: str, found: Found, *, as_json: bool) -> int:
@@ -99,7 +101,7 @@ def _screen(status: Status, details: dict[str, Any], change: PageChange | None) 
     if change and status.run and status.last_good:
         span = f"from run {status.last_good.number} to run {status.run.number}"
         lines += ["", f"{change.url}, {span}:"]
-        lines += [f"  {cut(line, _LONGEST_LINE)}" for line in change.lines[:_SHOWN_LINES]]
+        lines += [f"  {cut(line, LONGEST_LINE)}" for line in change.lines[:_SHOWN_LINES]]
         if change.lines[_SHOWN_LINES:]:
             lines.append(f"  and {len(change.lines) - _SHOWN_LINES:,} more lines")
     for purpose, command in details["commands"].items():

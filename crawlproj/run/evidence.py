@@ -1,4 +1,4 @@
-"""Shows what has changed on the pages that a run blames."""
+"""Finds a page as a run got it, and shows what has changed on the pages that a run blames."""
 
 from typing import NamedTuple
 
@@ -6,15 +6,19 @@ from scrapy.settings import Settings
 
 from crawlproj.cache.entry import Entry
 from crawlproj.cache.errors import CacheError
-from crawlproj.cache.policy import is_lasting
+from crawlproj.cache.finder import FAILURE
 from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.query.catalog import Catalog, open_catalog
 from crawlproj.cache.query.history import difference, timeline_of
-from crawlproj.cache.query.page import url_before_scrubbing
+from crawlproj.cache.query.page import page_beside, url_before_scrubbing
 from crawlproj.cache.query.question import Question
+from crawlproj.cache.query.requests import Copy, Requests, copy_got
+from crawlproj.cache.storage.timeline import Timeline
 from crawlproj.run.record.runs import Run
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.secrets import HIDDEN
+
+LONGEST_LINE = 160
 
 
 class PageChange(NamedTuple):
@@ -31,26 +35,44 @@ async def page_change(
     try:
         project = ProjectCache(settings, run.spider if has_spider else None)
         async with open_catalog(project) as catalog:
-            for url, entry, status in run.blamed:
-                new = await _copy(catalog, url, entry, run) if entry else None
-                # A failure is kept beside the good copy, under a key of its own.
-                old = await _copy(catalog, url, entry if is_lasting(status) else None, good)
-                if old and new and (lines := _lines(old, new)):
+            for url, entry, _ in run.blamed:
+                timeline = await recorded_page(catalog, url, entry) if entry else None
+                if not timeline:
+                    continue
+                old, new = [await copy_in_run(catalog, timeline, each) for each in (good, run)]
+                if old and new and (lines := _lines(await old.read(), await new.read())):
                     return PageChange(url, lines)
     except (CacheError, SetupError):
         return None
     return None
 
 
-async def _copy(catalog: Catalog, url: str, key: str | None, run: Run) -> Entry | None:
+async def recorded_page(catalog: Catalog, url: str, key: str | None) -> Timeline | None:
+    """The record of runs leaves a URL's secrets out."""
     if HIDDEN in url:
         url = await url_before_scrubbing(catalog, url, key)
-    timeline = await timeline_of(catalog, Question(url, key=key))
-    info = timeline.at(run.ended or run.started) if timeline else None
-    return await timeline.read(info) if timeline and info else None
+    return await timeline_of(catalog, Question(url, key=key))
+
+
+async def copy_in_run(catalog: Catalog, timeline: Timeline, run: Run) -> Copy | None:
+    """What the run got for this page. Without such an exchange, the version at the run's end."""
+    requests = await Requests.of_run(catalog, run.spider, run.crawl)
+    if requests and (exchange := await requests.for_page(timeline)):
+        return await copy_got(catalog, exchange)
+    info, current = timeline.at(run.ended or run.started), timeline.current
+    is_failure = current is not None and current.no_reuse == FAILURE
+    if current and is_failure and not (info and info.validated >= run.started):
+        page = await page_beside(catalog, timeline.page, current)
+        if page:
+            return await copy_in_run(catalog, await catalog.storage.timeline(page.ref), run)
+        return None
+    return Copy(timeline, info) if info else None
+
+
+def is_told_by_source(old: Entry, new: Entry) -> bool:
+    """A selector reads the source. For an error or a notice, the text says more."""
+    return new.status < 300 or not difference(old, new)
 
 
 def _lines(old: Entry, new: Entry) -> list[str]:
-    """A selector reads the source. For an error or a notice, the text says more."""
-    text = difference(old, new)
-    return text if text and new.status >= 300 else difference(old, new, source=True)
+    return difference(old, new, source=is_told_by_source(old, new), longest=LONGEST_LINE)

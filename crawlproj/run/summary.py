@@ -26,8 +26,9 @@ _COUNTERS = {
     "unrecorded": "httpcache/unrecorded",
 }
 _OF_THE_RUN = ("number", "result", "baseline", "row_count", "added", "changed", "gone")
+STALE_REMARK = "served from an expired copy, as the site failed"
 _REMARKS = {
-    "stale": "served from an expired copy, as the site failed",
+    "stale": STALE_REMARK,
     "damaged": "damaged in the cache",
     "unstored": "could not be cached",
     "unrecorded": "looked up by time, as the run had not asked for them",

@@ -4,7 +4,8 @@ import sqlite3
 
 VERSION = 2
 ROW_COLUMNS = """id, series, key, first_run, until_run, good, url, data, entry,
-    table_name, class, types, since, previous, is_change, is_gone, page, kept_in"""
+    table_name, class, types, since, previous, is_change, is_gone, page, kept_in,
+    moved_in, moved_url, moved_entry"""
 _RUNS_1 = """CREATE TABLE runs (
     number INTEGER PRIMARY KEY, spider TEXT NOT NULL, arguments TEXT NOT NULL,
     series INTEGER NOT NULL, crawl TEXT UNIQUE NOT NULL, started REAL NOT NULL, ended REAL,
@@ -34,7 +35,7 @@ _ROWS = """CREATE TABLE rows_2 (
     id INTEGER PRIMARY KEY, table_name TEXT NOT NULL DEFAULT '', class TEXT NOT NULL DEFAULT '',
     types TEXT, since REAL NOT NULL DEFAULT 0, previous INTEGER,
     is_change INTEGER NOT NULL DEFAULT 1, is_gone INTEGER NOT NULL DEFAULT 0,
-    page BLOB, kept_in INTEGER)"""
+    page BLOB, kept_in INTEGER, moved_in INTEGER, moved_url TEXT, moved_entry BLOB)"""
 _INDEXES = (
     "rows_by_first_run ON rows (first_run, key)",
     "rows_by_until_run ON rows (until_run, key) WHERE until_run NOT NULL",
@@ -49,7 +50,7 @@ _ROWS_OF_VERSION_1 = """SELECT new.rowid, new.series, key, first_run, until_run,
         AND old.first_run <= runs.baseline ORDER BY old.first_run DESC LIMIT 1),
     1, good AND until_run NOT NULL AND NOT EXISTS (SELECT 1 FROM main.rows AS later
         WHERE later.series = new.series AND later.key = new.key
-        AND later.first_run = new.until_run), NULL, NULL
+        AND later.first_run = new.until_run), NULL, NULL, NULL, NULL, NULL
     FROM main.rows AS new JOIN main.runs ON runs.number = new.first_run"""
 
 

@@ -3,7 +3,7 @@
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from scrapy import Spider
@@ -41,10 +41,13 @@ def find_spiders(settings: BaseSettings) -> Found:
     return Found(dict(sorted(spiders.items())), broken)
 
 
-def settings_of(spider: type[Spider], settings: Settings) -> Settings:
-    """With the spider's own. Most have none, and a copy takes a while."""
+def settings_of(
+    spider: type[Spider], settings: Settings, needed: Collection[str] | None = None
+) -> Settings:
+    """With the spider's own. A copy takes a while, so it is made only if a needed one is set."""
+    own = [name for name in spider.custom_settings or () if needed is None or name in needed]
     is_plain = inspect.getattr_static(spider, "update_settings") is vars(Spider)["update_settings"]
-    if spider.custom_settings or not is_plain:
+    if own or not is_plain:
         spider.update_settings(settings := settings.copy())
     return settings
 

@@ -10,11 +10,17 @@ def cache(foreign):
 
 
 @pytest.fixture
-def three_days(foreign, site):
-    """Two good runs and a suspect one, in a project that is not ours."""
+def their_shop(foreign, site):
+    """In a project that is not ours."""
     settings = foreign.folder / "local/settings.py"
     settings.write_text(settings.read_text() + 'COMMANDS_MODULE = "crawlproj.commands"\n')
-    shop = Shop(foreign, site)
+    return Shop(foreign, site)
+
+
+@pytest.fixture
+def three_days(their_shop):
+    """Two good runs and a suspect one."""
+    shop = their_shop
     shop.crawl()
     shop.prices |= {3: 12, 40: 10}
     del shop.prices[5]

@@ -4,17 +4,35 @@ import re
 
 import pytest
 
-from crawlproj.browse.charts import number_in
 from crawlproj.cache.query.selectors import language_of, like_pattern
+from crawlproj.run.tables.amounts import readings
 from tests.support import stores
 
 
-def test_an_amount_is_read_as_pages_write_it():
-    amounts = {"$1,299.50": 1299.5, "1.299,50 €": 1299.5, "12,50 €": 12.5, "0,125": 0.125}
-    amounts |= {"1 200 kr": 1200, "-3.5°": -3.5, "USD 7": 7, 4: 4, "$.99": None}
-    assert {text: number_in(text) for text in amounts} == amounts
-    others = ["2026-03-01", "1.2.3", "3 of 5", "", "in stock", True, None, [1], 10**400]
-    assert set(map(number_in, [*others, float("nan")])) == {None}
+@pytest.mark.parametrize(
+    ("values", "ways"),
+    [
+        (["$1,299.50", "$5"], [[1299.5, 5]]),
+        (["1.299,50 €", "999 €", "1.299 €"], [[1299.5, 999, 1299]]),
+        (["12,50 €", "0,125 €"], [[12.5, 0.125]]),
+        (["1 200 kr", "1\u00a0200\u202f000 kr", "1'200 kr"], [[1200, 1200000, 1200]]),
+        (["−5 °C", "-3.5 °C", "+2°C"], [[-5, -3.5, 2]]),
+        (["-$5", "$-6", "$7"], [[-5, -6, 7]]),
+        (["12,34,567", "84,000", 4], [[1234567, 84000, 4]]),
+        (["999 €", "1.299 €"], [[999, 1.299], [999, 1299]]),
+        (["900K", "1.2M"], []),
+        (["5 €", "5 $"], []),
+        (["1.5", "1,5"], []),
+    ],
+)
+def test_amounts_are_read_together(values, ways):
+    assert readings(values) == ways
+
+
+def test_what_is_no_amount():
+    others = ["2026-03-01", "1.2.3", "3 of 5", "", "in stock", "$.99", "(5)", "5-", "--5", "1e5"]
+    others += ["1/2", "1 2", True, None, [1], 10**400, float("nan"), float("inf")]
+    assert [value for value in others if readings([value])] == []
 
 
 def test_a_selectors_language_is_told_by_its_start():

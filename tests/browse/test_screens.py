@@ -7,10 +7,9 @@ import shlex
 from urllib.parse import urljoin
 
 from parsel import Selector
-from playwright.sync_api import expect
 
 from tests.support import stores
-from tests.support.browsing import Browse, chromium, follow, texts
+from tests.support.browsing import Browse, chromium, expect, follow, texts
 from tests.support.shop import REFRESH, SPIDER
 from tests.support.site import links
 
@@ -25,11 +24,17 @@ def typed(url, body, content_type, kind, **fields):
     return stores.entry(SITE + url, body, headers=headers, kind=kind, **fields)
 
 
+def last_request(browse, run):
+    return re.findall(r"exchange=([\w.]+)", browse("requests", run=run).html)[-1]
+
+
 def test_links_lead_from_the_overview_to_a_run_a_row_its_page_and_a_selector(three_days, site):
     browse, asked = Browse(three_days.project), len(site.log)
     with chromium() as tab:
         tab.goto(browse.address)
-        assert "Run 3, the latest, is suspect" in texts(tab, ".notice")[0]
+        assert texts(tab, "#cache tbody td")[:2] == [site.url.removeprefix("http://"), "53"]
+        follow(tab, "a:text-is('shop')")
+        assert texts(tab, ".notice") == ["Run 3 is suspect: price: 100% → 22% filled"]
         assert texts(tab, "tr .badge") == ["suspect", "good", "good"]
         bars = tab.get_by_role("img", name="price in each run: 100% 100% 22%").locator(
             "rect:not(.ground)"
@@ -38,7 +43,6 @@ def test_links_lead_from_the_overview_to_a_run_a_row_its_page_and_a_selector(thr
         assert heights[0] == heights[1] > 4 * heights[2] > 0
         fills = bars.evaluate_all("bars => bars.map(bar => getComputedStyle(bar).fill)")
         assert fills[0] == fills[1] != fills[2]
-        assert texts(tab, "#cache tbody td")[:2] == [site.url.removeprefix("http://"), "53"]
 
         follow(tab, "a:text-is('Run 2')")
         assert texts(tab, ".figures dd")[:4] == ["40", "1", "1", "1"]
@@ -79,9 +83,10 @@ def test_links_lead_from_the_overview_to_a_run_a_row_its_page_and_a_selector(thr
             assert texts(tab, "#here li") == ["12"]
             assert texts(tab, "#versions .value") == ["12", "10"]
             found = texts(tab, "#alike .trial > div")
-            assert "41 pages with like URLs" in texts(tab, "#alike p")[0]
-            assert len(found) == 30 and found[0] == "nothing" != found[-1]
-            assert found == sorted(found, key=lambda text: text != "nothing")
+            said = "40 pages that product got in run 3. It finds nothing on 31 of them."
+            assert texts(tab, "#alike p")[0] == said
+            assert found[:31] == ["nothing"] * 31 and "nothing" not in found[31:] != []
+            expect(tab.locator("#sample")).to_be_hidden()
         tab.fill("[name=query]", "p[")
         follow(tab, "[name=query]", "Enter")
         assert "That does not work as CSS" in texts(tab, "[role=alert]")[0]
@@ -90,7 +95,7 @@ def test_links_lead_from_the_overview_to_a_run_a_row_its_page_and_a_selector(thr
         tab.goto(browse.url("run", number=3))
         assert "price: 100% → 22% filled" in texts(tab, ".lines li")
         follow(tab, ".lines a")
-        assert texts(tab, ".diff td") == ["10", "Sold out"]
+        assert texts(tab, ".diff td")[2:] == ['<p class="price">10</p>', "<p>Sold out</p>"]
     assert len(site.log) == asked
 
 
@@ -98,7 +103,12 @@ def test_every_screen_fits_a_narrow_window_in_light_and_dark(three_days, site):
     browse, page = Browse(three_days.project), {"url": f"{site.url}/p/3"}
     views = [
         browse.url(),
+        browse.url("spider", name="shop"),
         browse.url("runs", series=1),
+        browse.url("rows", series=1),
+        browse.url("changes", old=1, new=3),
+        browse.url("requests", run=3),
+        browse.url("request", run=3, exchange=last_request(browse, 3)),
         browse.url("run", number=3),
         browse.url("row", series=1, key=3),
         browse.url("pages", text="sold", status=200),

@@ -57,9 +57,10 @@ def test_it_starts_on_nothing_and_follows_a_running_crawl(project, site):
     assert "still going" in browse("run", number=1).html
     may_end.append(True)
     assert crawl.wait().code == 1
-    assert "Run 1, the latest, is partial" in browse().html
+    assert browse().texts("#spiders .cause")[0] == "HTTP 500 on 1 of 4 pages"
     ended = browse("run", number=1)
-    assert ended.texts(".key") == ["C0", "C1"] and f"{site.url}/view/2" in ended.texts(".lines")[0]
+    assert ended.texts(".key") == ["C0 Land of C0", "C1 Land of C1"]
+    assert f"{site.url}/view/2" in ended.texts(".lines")[0]
 
 
 def test_a_run_has_the_remarks_of_all_its_workers(project, site, redis):

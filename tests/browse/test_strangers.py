@@ -101,10 +101,11 @@ def test_scraped_text_is_text_on_every_screen(project, site):
             assert not tab.locator(".evil").count() and "\u202e" not in tab.inner_text("main")
 
         tab.goto(browse.address)
-        check()
-        for link in ("a:text-is('Run 2')", ".key a"):
-            follow(tab, link)
+        for link in ("echo", "Run 2", "Requests", "Rows"):
+            follow(tab, f"a:text-is('{link}')")
             check()
+        follow(tab, ".key a")
+        check()
         follow(tab, "a:text-is('Page')")
         for name in ("Source", "Headers"):
             follow(tab, f"a:text-is('{name}')")
@@ -114,6 +115,8 @@ def test_scraped_text_is_text_on_every_screen(project, site):
             f"{browse.address}page?{page}&tab=compare&how=source",
             f"{browse.address}selector?{page}&query=img",
             browse.url("pages", text=MARKUP, source="on"),
+            browse.url("changes", old=1, new=2),
+            browse.url("rows", series=1, search=MARKUP),
             browse.url("row", series=1, key=f"no {MARKUP}"),
         ):
             tab.goto(view)

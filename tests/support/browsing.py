@@ -1,6 +1,7 @@
 """Starts `scrapy browse`, and looks at it with plain HTTP or with Chromium."""
 
 import http.client
+import importlib.util
 import os
 import shutil
 from contextlib import closing, contextmanager
@@ -60,8 +61,11 @@ class Browse:
 def chromium(**options):
     """A tab. Playwright runs an event loop in this thread meanwhile, so it is kept short."""
     names = ("chromium", "chromium-browser", "google-chrome")
+    give_up = pytest.fail if os.environ.get("CI") else pytest.skip
     if not (program := next(filter(None, map(shutil.which, names)), None)):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no Chromium on PATH")
+        give_up("There is no Chromium on PATH")
+    if not importlib.util.find_spec("playwright"):
+        give_up("Playwright is not installed")
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=60_000)
@@ -71,6 +75,13 @@ def chromium(**options):
         tab.set_default_timeout(60_000)
         yield tab
         browser.close()
+
+
+def expect(locator):
+    """Playwright's, imported late so that the tests can be collected without it."""
+    from playwright.sync_api import expect
+
+    return expect(locator)
 
 
 def follow(tab, selector, key=None):

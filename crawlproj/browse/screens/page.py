@@ -1,25 +1,31 @@
 """One page: its versions, and the ways to look at one."""
 
+import math
 import re
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
-from urllib.parse import urljoin
 
 from markupsafe import Markup
 
-from crawlproj.browse.screens.chosen import Chosen, chosen_page
+from crawlproj.browse.screens.chosen import Chosen, chosen_page, in_run, named_version
 from crawlproj.browse.snapshot import LARGEST, image_address, snapshot
-from crawlproj.browse.visit import NotFound, Screen, Visit
+from crawlproj.browse.visit import NotFound, Screen, Visit, link
 from crawlproj.cache import visible
 from crawlproj.cache.entry import Entry
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.comparison import side_by_side
 from crawlproj.cache.query.explain import explain_page
-from crawlproj.cache.query.history import versions_of
+from crawlproj.cache.query.history import difference, timeline_of, versions_of
 from crawlproj.cache.query.page import failure_beside
 from crawlproj.cache.query.question import Question
 from crawlproj.cache.query.reasons import reasons_for
 from crawlproj.cache.query.variants import describe_variant
+from crawlproj.run.evidence import is_told_by_source
+from crawlproj.run.record.runs import Run, last_run
+from crawlproj.run.tables.choosing import Choice
+from crawlproj.run.tables.reading import Rows, tables_from
+from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import redact
 
 _TIMELINE = 12
@@ -55,6 +61,7 @@ async def page(visit: Visit) -> Screen:
         "failure": failure if failure and failure.key != timeline.page.key else None,
         "content": content,
         "reasons": reasons,
+        "rows": partial(_rows_from, visit, chosen),
         "versions": partial(versions_of, timeline, max(last - _TIMELINE + 1, 1), last),
     }
     return Screen("page.html", values)
@@ -69,22 +76,38 @@ async def frame(visit: Visit) -> Screen:
 
 async def _look(visit: Visit, chosen: Chosen) -> dict[str, Any]:
     entry = await chosen.read()
-    if 300 <= entry.status < 400 and (location := entry.header("Location")):
-        try:
-            return {"kind": "redirect", "target": redact(urljoin(entry.url, location))}
-        except ValueError:
-            return await _headers(visit, chosen)
+    target = await _target(visit, chosen, entry)
+    if target and 300 <= entry.status < 400:
+        return {"kind": "redirect", "target": target}
     if address := image_address(entry):
         return {"kind": "image", "address": address}
     if _has_look(entry):
-        return {"kind": "frame"}
+        return {"kind": "frame", "target": target}
     if entry.kind == "html" and len(entry.body) > LARGEST:
         return await _text(visit, chosen) | {"is_too_large": True}
     return await (_source if entry.kind == "xml" else _text)(visit, chosen)
 
 
+async def _target(visit: Visit, chosen: Chosen, entry: Entry) -> tuple[str, str] | None:
+    """Where the page redirects to and, if the cache has that, a link to it as it was then."""
+    if not (url := visible.redirect_of(entry)):
+        return None
+    url, then = redact(url), dict[str, object]()
+    try:
+        timeline = await timeline_of(chosen.catalog, Question(url))
+    except (SetupError, CacheDamaged):
+        timeline = None
+    if chosen.run and timeline and await in_run(visit, timeline, chosen.run):
+        then = {"run": chosen.run.number}
+    elif visit.text("as_of"):
+        then = {"as_of": visit.text("as_of")}
+    elif chosen.info != chosen.infos[-1]:
+        then = {"near": chosen.info.stored}
+    return url, link("page", url=url, **then) if timeline else ""
+
+
 async def _text(visit: Visit, chosen: Chosen) -> dict[str, Any]:
-    lines = visible.visible_lines(entry := await chosen.read())
+    lines = visible.visible_lines(entry := await chosen.read(), sort_keys=False)
     return _part_of(visit, entry, None if lines is None else "\n".join(lines))
 
 
@@ -94,27 +117,63 @@ async def _source(visit: Visit, chosen: Chosen) -> dict[str, Any]:
 
 async def _headers(visit: Visit, chosen: Chosen) -> dict[str, Any]:
     headers = [
-        (name, _without_value(value) if _COOKIE.fullmatch(name) else redact(value))
+        (
+            name,
+            _without_value(value)
+            if _COOKIE.fullmatch(name)
+            else redact(visible.header_text(value)),
+        )
         for name, value in (await chosen.read()).headers
     ]
     return {"kind": "headers", "headers": headers}
 
 
 async def _compare(visit: Visit, chosen: Chosen) -> dict[str, Any]:
-    new = chosen.number
-    old = visit.number("old", new - 1 or min(2, len(chosen.infos)))
-    pair = await chosen.read(old), await chosen.read(new)
-    how = visit.text("how") or "text"
-    rows = [] if how == "look" else side_by_side(*pair, source=how == "source")
+    other, missing = await _counterpart(visit, chosen)
+    is_older = other.run or other.info.stored <= chosen.info.stored
+    sides = [other, chosen] if is_older else [chosen, other]
+    old, new = [await side.read() for side in sides]
+    how = visit.text("how")
+    if not how:
+        by_source = is_told_by_source(old, new) if other.run else not difference(old, new)
+        how = "source" if by_source else "text"
+    rows = [] if how == "look" else side_by_side(old, new, source=how == "source")
     shown, paging = visit.part_of(rows, _COMPARED)
     return {
         "kind": "compare",
-        "old": old,
+        "sides": sides,
+        "missing": missing,
         "how": how,
-        "looks": [(_has_look(entry), image_address(entry)) for entry in pair if how == "look"],
+        "looks": [(_has_look(each), image_address(each)) for each in (old, new) if how == "look"],
         "rows": shown,
         "paging": paging,
     }
+
+
+async def _counterpart(visit: Visit, chosen: Chosen) -> tuple[Chosen, int | None]:
+    """By default the last good run's copy. If there is none, that run's number comes with it."""
+    if info := named_version(visit, chosen.infos, "old", "old_at"):
+        return chosen.other(info), None
+    baseline = chosen.run.baseline if chosen.run else None
+    good = last_run(visit.runs, "number = ?", baseline) if baseline else None
+    if good and (then := await in_run(visit, chosen.timeline, good)):
+        return then, None
+    return chosen.other(chosen.neighbour()), baseline
+
+
+def _rows_from(visit: Visit, chosen: Chosen) -> Iterator[tuple[Run, str, int]]:
+    """For each table, the last good run that had this version, and its rows from the page."""
+    key = chosen.timeline.page.key
+    try:
+        tables = tables_from(visit.runs, key)
+    except SetupError:  # The page is still worth seeing.
+        return
+    for series, table in tables:
+        good = "series = ? AND result = 'good' AND ended >= ? AND ended < ? AND number <= ?"
+        newest = chosen.run.number if chosen.run else math.inf
+        run = last_run(visit.runs, good, series, chosen.info.stored, chosen.until, newest)
+        if run and (ids := Rows(visit.runs, run, table, choice=Choice(entry=key)).ids):
+            yield run, table, len(ids)
 
 
 _TABS = {"look": _look, "text": _text, "source": _source, "headers": _headers, "compare": _compare}

@@ -2,13 +2,10 @@
 
 import re
 from collections.abc import AsyncIterator, Callable
-from datetime import UTC, datetime, timedelta
 from itertools import islice
-from string import punctuation
 from typing import NamedTuple, TypeVar
-from urllib.parse import quote
 
-from crawlproj.browse.visit import Screen, Visit
+from crawlproj.browse.visit import Screen, Visit, stamp
 from crawlproj.cache.entry import Info
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.catalog import Catalog
@@ -19,7 +16,13 @@ from crawlproj.cache.query.filters import (
     parse_pattern,
     parse_status,
 )
-from crawlproj.cache.query.search import Match, matches_in, stored_pages
+from crawlproj.cache.query.search import (
+    Match,
+    matches_in,
+    pattern_for_text,
+    pattern_for_url,
+    stored_pages,
+)
 from crawlproj.cache.query.variants import describe_variant, variant_of
 from crawlproj.utils.times import parse_age
 
@@ -33,19 +36,15 @@ class Hit(NamedTuple):
     is_expired: bool
     variant: str | None = None
     matches: tuple[Match, ...] = ()
-    seen_at: str = ""  # A time that finds the version which matched, if all were searched.
+    at: str = ""  # Names the version that matched.
 
 
 class Search:
     def __init__(self, visit: Visit, catalog: Catalog) -> None:
-        def pattern(text: str, *spellings: str) -> re.Pattern[str]:
-            if visit.text("regex"):
-                return re.compile(parse_pattern(text).pattern, re.MULTILINE)
-            return re.compile("|".join(map(re.escape, [text, *spellings])), re.IGNORECASE)
-
+        is_regex = bool(visit.text("regex"))
         self.catalog, self.offset, self.size = catalog, visit.number("offset"), _LISTED
         self.filter = Filter(
-            url=visit.parsed("url", lambda text: pattern(text, quote(text, punctuation))),
+            url=visit.parsed("url", _regex if is_regex else pattern_for_url),
             host=visit.parsed("host", _several(parse_host)),
             status=visit.parsed("status", _several(parse_status)),
             method=visit.parsed("method", str),
@@ -54,7 +53,7 @@ class Search:
             expired={"expired": True, "fresh": False}.get(visit.text("state")),
             key=visit.parsed("entry", parse_key),
         )
-        self.pattern = visit.parsed("text", pattern)
+        self.pattern = visit.parsed("text", _regex if is_regex else pattern_for_text)
         self._as_seen, self._all_versions = not visit.text("source"), bool(visit.text("versions"))
         self.has_more, self.damaged = False, 0
 
@@ -81,15 +80,13 @@ class Search:
                 self.has_more = True
                 return
             if matches and found > self.offset:
-                seen = datetime.fromtimestamp(entry.stored, UTC) + timedelta(microseconds=1)
-                seen_at = seen.isoformat(timespec="microseconds") if self._all_versions else ""
                 version = Info.of(info.key, entry, b"", b"")
                 yield Hit(
                     version,
                     self.catalog.is_expired(entry),
                     describe_variant(entry),
                     matches,
-                    seen_at,
+                    stamp(version) if self._all_versions else "",
                 )
 
 
@@ -99,6 +96,10 @@ async def pages(visit: Visit) -> Screen:
         return Search(visit, await visit.catalog(visit.as_of()))
 
     return Screen("pages.html", {"search": search})
+
+
+def _regex(text: str) -> re.Pattern[str]:
+    return re.compile(parse_pattern(text).pattern, re.MULTILINE)
 
 
 def _several(parse: Callable[[str], T]) -> Callable[[str], list[T]]:

@@ -92,6 +92,15 @@ def decode_row(row: bytes, part: Part) -> Exchange:
         return exchange
 
 
+def ids_of(row: bytes, part: Part) -> tuple[str, str]:
+    """That of the exchange, and its parent's. The rest of the row is not read."""
+    with _checked():
+        number, parent, _ = row[_HASHES + 1 : _HASHES + 80].decode(errors="replace").split(",", 2)
+        is_near = not parent.startswith('"')
+        parent = f"{part.id}.{int(number) - int(parent)}" if is_near else parent.strip('"')
+        return f"{part.id}.{number}", parent
+
+
 def key_of(row: bytes) -> bytes:
     return row[:KEY_SIZE]
 

@@ -136,6 +136,13 @@ class TraitReader:
         return present
 
 
+def lasting_traits(traits: Traits | None) -> Traits:
+    """Those that stay the same when a later crawl, in another session, asks for the page."""
+    passing = (*SESSION, REPEAT)
+    pairs = (traits or {}).items()
+    return {n: v for n, v in pairs if n not in passing and not v.startswith(ONE_OFF)}
+
+
 def is_personal(name: str) -> bool:
     """Whether a trait of this name tells one user from another."""
     return name in USER or (name != _PROXY and bool(CREDENTIAL.search(name)))

@@ -1,18 +1,14 @@
 """Lays two versions of a page side by side."""
 
-import re
-from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import NamedTuple
 
 from crawlproj.cache.entry import Entry
 from crawlproj.cache.query.history import lines_to_compare
-from crawlproj.cache.query.lines import hunks
+from crawlproj.cache.query.lines import Line, hunks, marked
 
 _CONTEXT = 3
-_LONGEST_BY_WORDS = 4000
-
-Line = list[tuple[str, bool]]  # Its stretches, and whether each differs.
+_LONGEST_WHOLE = 1000
 
 
 class Pair(NamedTuple):
@@ -35,13 +31,7 @@ def side_by_side(old: Entry, new: Entry, *, source: bool = False) -> list[Pair |
 
 
 def _pair(old: str | None, new: str | None) -> Pair:
-    if old is None or new is None or old == new or len(old + new) > _LONGEST_BY_WORDS:
+    if old is None or new is None or old == new:
         left, right = (None if line is None else [(line, False)] for line in (old, new))
         return Pair(left, right, old != new)
-    before, after = (re.findall(r"\w+|\W", line) for line in (old, new))
-    steps = SequenceMatcher(None, before, after).get_opcodes()
-    return Pair(
-        [("".join(before[start:end]), tag != "equal") for tag, start, end, _, _ in steps],
-        [("".join(after[start:end]), tag != "equal") for tag, _, _, start, end in steps],
-        is_changed=True,
-    )
+    return Pair(*marked(old, new, _LONGEST_WHOLE), is_changed=True)

@@ -14,12 +14,12 @@ from crawlproj.cache.evidence import evidence_of
 from crawlproj.cache.exchanges.codec import decode_row, key_of
 from crawlproj.cache.exchanges.log import Log
 from crawlproj.cache.exchanges.pruning import last_runs
-from crawlproj.cache.finder import Finder, Found, why_missing
+from crawlproj.cache.finder import FAILURE, Finder, Found, why_missing
 from crawlproj.cache.judge import Judge
 from crawlproj.cache.keys.traits import SESSION
 from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.query.catalog import Catalog
-from crawlproj.cache.query.page import find_page, is_session
+from crawlproj.cache.query.page import find_page, is_session, page_beside
 from crawlproj.cache.query.question import Question, request_for
 from crawlproj.cache.scrapy_policy import ScrapyPolicy
 from crawlproj.utils.text import redact
@@ -34,7 +34,11 @@ class Explanation(NamedTuple):
 
 async def explain_page(catalog: Catalog, question: Question) -> Explanation:
     try:
-        return await _explain(catalog, question, await find_page(catalog, question))
+        stored = await find_page(catalog, question)
+        is_live = not catalog.project.rules.offline
+        if is_live and stored and stored.entry and stored.entry.no_reuse == FAILURE:
+            stored = await page_beside(catalog, stored.ref, stored.entry) or stored
+        return await _explain(catalog, question, stored)
     except CacheDamaged as error:
         decision = policy.Decision("miss", f"the stored copy is damaged ({error})")
         return Explanation(redact(question.url), decision, catalog.project.rules)

@@ -81,14 +81,16 @@ def _lines_of(entry: Entry, *, source: bool) -> list[str]:
     """They include a status or a redirect, which the body may not show."""
     head = [f"(HTTP {entry.status})"] if entry.status != 200 else []
     shown = (pair for pair in entry.telling_headers() if source or pair[0] == "Location")
-    head += [f"({name}: {value})" for name, value in shown]
+    head += [f"({name}: {visible.header_text(value)})" for name, value in shown]
+    if not source and not entry.header("Location") and (target := visible.redirect_of(entry)):
+        head.append(f"(Refresh: {target})")
     if (text := visible.source_text(entry)) is None:
         name = hashlib.sha256(entry.body).hexdigest()[:12]
         return [*head, f"({len(entry.body):,} bytes that are not text, with the SHA-256 {name}...)"]
     return head + (text.splitlines() if source else visible.visible_lines(entry) or [])
 
 
-def difference(old: Entry, new: Entry, *, source: bool = False) -> list[str]:
-    """The lines of a unified diff, without its two headings."""
+def difference(old: Entry, new: Entry, *, source: bool = False, longest: int = 0) -> list[str]:
+    """The lines of a unified diff, without its two headings. See `unified` for `longest`."""
     before, after = lines_to_compare(old, new, source=source)
-    return list(unified(before, after, context=2))
+    return list(unified(before, after, 2, longest))

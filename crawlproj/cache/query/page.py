@@ -2,8 +2,9 @@
 
 from crawlproj.cache import policy
 from crawlproj.cache.entry import KEY_SIZE, Entry, Info, Ref
+from crawlproj.cache.exchanges.records import NAME_SIZE
 from crawlproj.cache.finder import FAILURE, Finder, Found
-from crawlproj.cache.keys.traits import SESSION, USER
+from crawlproj.cache.keys.traits import SESSION, USER, lasting_traits
 from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.filters import Filter
 from crawlproj.cache.query.question import Question, request_for
@@ -66,6 +67,18 @@ async def failure_beside(catalog: Catalog, question: Question) -> Info | None:
     """The entry that holds the failures which the spider was given in place of the page."""
     ref = catalog.project.keys.address(request_for(catalog.project, question)).variant(FAILURE)
     return next(iter(await catalog.store.starting_with(ref)), None)
+
+
+async def page_beside(catalog: Catalog, ref: Ref, failure: Entry) -> Found | None:
+    """The entry that a failure is kept beside."""
+    family = await catalog.store.starting_with(Ref(ref.key[:NAME_SIZE], ref.url))
+    for info in sorted(family, key=lambda info: -info.validated):
+        entry = await catalog.entry(info)
+        if not isinstance(entry, Entry) or entry.no_reuse == FAILURE:
+            continue
+        if lasting_traits(entry.traits) == lasting_traits(failure.traits):
+            return Found(info.ref, entry)
+    return None
 
 
 def is_session(trait: str) -> bool:

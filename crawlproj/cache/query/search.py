@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import AsyncIterator, Iterator
+from functools import cache
+from string import punctuation
 from typing import NamedTuple
+from urllib.parse import quote
 
 from crawlproj.cache import visible
 from crawlproj.cache.entry import Entry, Info
@@ -12,6 +15,7 @@ from crawlproj.cache.query.filters import Filter
 
 _AROUND = 60
 _LONGEST_MATCH = 200
+_SPACE_OR_ESCAPE = re.compile(r"(?P<space>(?:\\?\s)+)|\\.")
 
 
 class Match(NamedTuple):
@@ -38,10 +42,23 @@ async def stored_pages(
                 yield info, entry
 
 
+def pattern_for_text(text: str) -> re.Pattern[str]:
+    """Finds text as a reader would copy it: in any case, and with any kind of white space."""
+    words = map(re.escape, text.split())
+    return re.compile(r"(?:\s|&nbsp;|&#160;)+".join(words), re.IGNORECASE)
+
+
+def pattern_for_url(text: str) -> re.Pattern[str]:
+    """Finds a part of a URL, also as a browser shows it."""
+    return re.compile("|".join(map(re.escape, [text, quote(text, punctuation)])), re.IGNORECASE)
+
+
 def matches_in(entry: Entry, pattern: re.Pattern[str], *, as_seen: bool = False) -> Iterator[Match]:
     """Each match with its surroundings, other than those that an earlier excerpt shows."""
     lines = visible.visible_lines(entry) if as_seen else None
     text = "\n".join(lines) if lines is not None else visible.source_text(entry) or ""
+    if as_seen and entry.kind in ("html", "xml") and not visible.is_json(entry):
+        pattern = _with_single_spaces(pattern)
     line, counted, shown = 1, 0, 0
     for match in pattern.finditer(text):
         start, end = match.start(), min(match.end(), match.start() + _LONGEST_MATCH)
@@ -52,3 +69,12 @@ def matches_in(entry: Entry, pattern: re.Pattern[str], *, as_seen: bool = False)
         after = text[end : end + _AROUND].partition("\n")[0]
         shown = end + len(after)
         yield Match(line, before, text[start:end], after)
+
+
+@cache
+def _with_single_spaces(pattern: re.Pattern[str]) -> re.Pattern[str]:
+    """The visible text of markup has one space for any run of white space."""
+    if pattern.flags & re.VERBOSE:
+        return pattern
+    source = _SPACE_OR_ESCAPE.sub(lambda m: " " if m["space"] else m[0], pattern.pattern)
+    return re.compile(source, pattern.flags)

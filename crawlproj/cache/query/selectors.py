@@ -2,7 +2,10 @@
 
 import heapq
 import re
+import zlib
+from collections.abc import AsyncIterator
 from pathlib import PurePosixPath
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 from cssselect import SelectorError
@@ -10,10 +13,10 @@ from scrapy.http import TextResponse
 
 from crawlproj.cache import convert, visible
 from crawlproj.cache.entry import Entry, Info
-from crawlproj.cache.query.catalog import Catalog
-from crawlproj.cache.query.filters import Filter
+from crawlproj.cache.exchanges.records import Exchange
 from crawlproj.utils.errors import SetupError
 
+Page = TypeVar("Page", bound=Exchange | Info)
 _XPATH = re.compile(r"[/@]|^([\w-]*\(|(self|child|descendant[\w-]*)::)")  # Not in CSS, unquoted.
 _LANGUAGES = {"css": "CSS", "xpath": "XPath", "jmespath": "JMESPath"}
 _INDEX = re.compile(r"/((index|default)\.\w+)?$")
@@ -50,11 +53,12 @@ def like_pattern(url: str) -> str:
     return f"^{start}{re.escape(parts.path.removeprefix(path))}{end}"
 
 
-async def sample_of(catalog: Catalog, chosen: Filter, size: int) -> tuple[list[Info], int]:
-    """Some entries, and the number of all. Keys are hashes, so the sample is fair and stays."""
-    kept: list[tuple[bytes, Info]] = []
+async def sample_of(pages: AsyncIterator[Page], size: int) -> tuple[list[Page], int]:
+    """Some pages, and the number of all. It goes by a hash, so the sample is fair and stays."""
+    kept: list[tuple[int, int, Page]] = []
     total = 0
-    async for info in catalog.scan(chosen):
+    async for page in pages:
         total += 1
-        (heapq.heappush if total <= size else heapq.heappushpop)(kept, (info.key[::-1], info))
-    return [info for _, info in kept], total
+        ranked = zlib.crc32(page.url.encode(errors="replace")), total, page
+        (heapq.heappush if total <= size else heapq.heappushpop)(kept, ranked)
+    return [page for *_, page in kept], total

@@ -58,6 +58,11 @@ class Timeline:
         begun = [info for info in (*self.earlier, *self.stranded) if info.stored <= when]
         return max(begun, key=lambda info: info.stored, default=None)
 
+    def nearest(self, when: float, body_name: bytes = b"") -> Info | None:
+        """The version that was seen closest to that time, among those with that body if named."""
+        versions = self._by_tag.get(body_name[:_TAG], []) if body_name else self.versions
+        return min(versions, key=lambda i: max(i.stored - when, when - i.validated), default=None)
+
     def base_of(self, info: Info) -> Info | None:
         return self._bases.get(info.key)
 

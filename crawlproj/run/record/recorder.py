@@ -16,6 +16,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
+from scrapy.utils.asyncio import create_looping_call
 
 from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.cache.session.logins import is_login
@@ -25,7 +26,7 @@ from crawlproj.run.checks.code import checksum_of
 from crawlproj.run.outcome import JOB_STAGE_FILE, Tally, abort, outcome_of
 from crawlproj.run.record import is_recorded
 from crawlproj.run.record.arguments import arguments_of
-from crawlproj.run.record.presence import Presence
+from crawlproj.run.record.presence import Headway, Presence
 from crawlproj.run.record.runs import Run, begin_run
 from crawlproj.run.record.stage import Page, Stage
 from crawlproj.run.record.verdict import Ending, Judge, Verdict, main_class_fact
@@ -42,6 +43,7 @@ from crawlproj.utils.text import printable
 
 logger = logging.getLogger(__name__)
 
+_HEADWAY_SECS = 1
 _PARENT = "_run_parent"  # A meta key.
 
 
@@ -63,6 +65,7 @@ class RunRecorder:
         self._verdict: asyncio.Task[Verdict | None] | None = None
         self._holds_output = holding.holds_output(crawler.settings)
         self._is_broken = False
+        self._timer = create_looping_call(self._note_headway)
         crawler.signals.connect(self._take_item, signals.item_scraped)
         crawler.signals.connect(self._close, signals.spider_closed)
 
@@ -96,6 +99,7 @@ class RunRecorder:
             holding.prepare(self._crawler, self._db, stage)
             if self._cache and self._cache.recorder:
                 self._cache.recorder.join(self._crawl)
+            self._timer.start(_HEADWAY_SECS, now=False)
 
     def take_answer(
         self, request: Request, status: int, content: bytes, is_stale: bool = False
@@ -144,6 +148,11 @@ class RunRecorder:
     @cached_property
     def _cache(self) -> CacheMiddleware | None:
         return self._crawler.get_downloader_middleware(CacheMiddleware)
+
+    def _note_headway(self) -> None:
+        own = Summary.of(self._crawler)
+        pages = own.counts["fetched"] + own.counts["cached"]
+        self._presence.note(Headway(pages, own.counts["items"], own.lost.count))
 
     def _figures(self) -> Summary:
         own = Summary.of(self._crawler)
@@ -242,6 +251,8 @@ class RunRecorder:
         return verdict
 
     async def _close(self, reason: str) -> None:
+        if self._timer.running:
+            self._timer.stop()
         await self.conclude(reason)
         self._outcome.tell_of_lost_pages(None)
         if not self._opened:

@@ -138,11 +138,10 @@ def last_run(db: sqlite3.Connection, condition: str, *values: object) -> Run | N
     return next(iter(find_runs(db, condition, *values, last=1)), None)
 
 
-def count_runs(db: sqlite3.Connection) -> dict[int, int]:
+def count_runs(db: sqlite3.Connection, spider: str) -> dict[int, int]:
     """The number of runs in each series. The series that ran last comes first."""
-    return dict(
-        db.execute("SELECT series, count(*) FROM runs GROUP BY 1 ORDER BY max(number) DESC")
-    )
+    sql = "SELECT series, count(*) FROM runs WHERE spider = ? GROUP BY 1 ORDER BY max(number) DESC"
+    return dict(db.execute(sql, [spider]))
 
 
 def runs_between(

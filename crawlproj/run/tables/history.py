@@ -72,7 +72,7 @@ class History:
             f"""INSERT INTO main.rows ({ROW_COLUMNS})
             SELECT NULL, :series, key, :number, {"NULL, 1" if is_good else ":number + 1, 0"},
                 scrubbed(url), data, entry, table_name, class, types, :ended, old_id,
-                difference = {_CHANGED}, 0, page, NULL
+                difference = {_CHANGED}, 0, page, NULL, NULL, NULL, NULL
             FROM temp.news JOIN stage.items AS new ON new.rowid = news.new_id"""
         )
         run.added = sum(table.added for table in run.tables.values())
@@ -105,6 +105,13 @@ class History:
 
     def _follow_links(self) -> None:
         """A row that stays as it is takes today's key, table, class, types and page."""
+        self._ask(
+            f"""UPDATE main.rows SET (moved_in, moved_url, moved_entry) = (
+                SELECT :number, scrubbed(new.url), new.entry FROM temp.links
+                JOIN stage.items AS new ON new.rowid = links.new_id WHERE links.old_id = rows.id)
+            WHERE id IN (SELECT old.id FROM {PAIRS} WHERE old.until_run IS NULL
+                AND old.page IS NOT new.page AND (old.page NOT NULL OR old.url != new.url))"""
+        )
         columns = ("key", "table_name", "class", "types", "page")
         old, new = (", ".join(f"{side}.{name}" for name in columns) for side in ("old", "new"))
         self._ask(

@@ -1,19 +1,22 @@
 """Reads a series' rows from the record: as of a good run, or with all their versions."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from crawlproj.run.record.runs import Run, find_runs
+from crawlproj.run.record.runs import Run, find_runs, last_run
 from crawlproj.run.rows import Row, is_filled
+from crawlproj.run.tables import sources
 from crawlproj.run.tables.changes import renamed_in
-from crawlproj.run.tables.values import restored
+from crawlproj.run.tables.choosing import Choice
+from crawlproj.run.tables.values import restored, without
 from crawlproj.utils.runs_file import checked, from_json
 
 _OWN_COLUMNS = ("table", "first_run", "last_run", "valid_from", "valid_to")
 _ROWS_FOR_TYPES = 1000
+_CELLS = f"table_name, class, key, data, types, until_run, since, {', '.join(sources.COLUMNS)}"
 
 
 class Version(NamedTuple):
@@ -24,15 +27,22 @@ class Version(NamedTuple):
     first_run: int
     until_run: int | None
     since: float
+    source: sources.Source
 
 
 class Rows:
     """Can be read more than once. Rows that only a bad run gave are left out."""
 
     def __init__(
-        self, db: sqlite3.Connection, run: Run, table: str | None = None, *, history: bool = False
+        self,
+        db: sqlite3.Connection,
+        run: Run,
+        table: str | None = None,
+        *,
+        history: bool = False,
+        choice: Choice | None = None,
     ) -> None:
-        self._db, self._run, self._history = db, run, history
+        self._db, self._run, self._history, self._choice = db, run, history, choice
         self._chosen = {"series": run.series, "number": run.number, "table": table}
         runs = find_runs(
             db, "series = ? AND result = 'good' AND number <= ?", run.series, run.number
@@ -56,15 +66,17 @@ class Rows:
 
     def versions(self, *, only_kept: bool = False) -> Iterator[Version]:
         """In the order of tables, keys and time. A run has kept the rows of its lost pages."""
+        if self._choice:
+            yield from self.with_ids(self.ids)
+            return
         last, last_id = None, None
         for *cells, number, renames in self._db.execute(
-            f"""SELECT table_name, class, key, data, types, first_run, until_run, since, id,
-                CASE WHEN NOT is_change THEN previous END
+            f"""SELECT {_CELLS}, id, CASE WHEN NOT is_change THEN previous END
             {self._source()} {"AND kept_in = :number" if only_kept else ""}
             ORDER BY table_name, key, class, first_run""",
             self._chosen,
         ):
-            version = self._version(*cells)
+            version = self._version(cells)
             if last and renames == last_id:
                 version = version._replace(first_run=last.first_run, since=last.since)
             elif last:
@@ -72,6 +84,35 @@ class Rows:
             last, last_id = version, number
         if last:
             yield last
+
+    @cached_property
+    def ids(self) -> list[int]:
+        """Those of the chosen rows, in the chosen order. Keys that are numbers sort as such."""
+        choice = self._choice or Choice()
+        tests = {
+            "CASE WHEN moved_in <= :number THEN moved_entry ELSE entry END = :entry": choice.entry,
+            "key = :key": choice.key,
+            "class = :kind": choice.kind,
+        }
+        source = " AND ".join([self._source(), *(t for t, v in tests.items() if v is not None)])
+        down = "DESC" if choice.is_descending and not choice.sort else ""
+        source += f" ORDER BY CAST(key AS REAL) {down}, key {down}, class"
+        given = self._chosen | choice._asdict()
+        if not (choice.text or choice.sort):
+            return [number for (number,) in self._db.execute(f"SELECT id {source}", given)]
+        values = {}
+        sql = f"SELECT id, table_name, first_run, data {source}"
+        for number, table, first_run, data in self._db.execute(sql, given):
+            if choice.may_match(checked(data, str)):
+                row = self._renamed(from_json(data), table, first_run)
+                if choice.matches(row := without(row, self._run.volatile)):
+                    values[number] = row.get(choice.sort)
+        return choice.in_order(values) if choice.sort else list(values)
+
+    def with_ids(self, ids: Iterable[int]) -> Iterator[Version]:
+        for number in ids:
+            [cells] = self._db.execute(f"SELECT {_CELLS} FROM rows WHERE id = ?", [number])
+            yield self._version(cells)
 
     def __iter__(self) -> Iterator[Row]:
         """Our columns go around the items' fields, with `_` in front if a field has the name."""
@@ -106,19 +147,23 @@ class Rows:
         return f"""FROM rows WHERE series = :series AND good AND first_run <= :number AND {holds}
             AND table_name = ifnull(:table, table_name)"""
 
-    def _version(self, *cells: object) -> Version:
+    def _version(self, cells: Sequence[object]) -> Version:
         table, kind, key = (checked(cell, str) for cell in cells[:3])
-        row, types, first_run = from_json(cells[3]), cells[4], checked(cells[5], int)
+        row, types, first_run = from_json(cells[3]), cells[4], checked(cells[7], int)
         if types is None:  # Version 1 kept neither types nor empty fields.
             tables = self._runs.get(first_run, self._run).tables.values()
             empty = dict.fromkeys(name for each in tables for name in each.columns())
             row = empty | restored(row, {name: self._later_types.get(name) for name in row})
         elif types:
             row = restored(row, from_json(types))
-        if names := self._renamed_since(table, first_run):
-            row = {names.get(name, name): value for name, value in row.items()}
-        times = checked(cells[6], int | None), checked(cells[7], float)
-        return Version(table, kind, key, self._in_order(row), first_run, *times)
+        row = self._in_order(self._renamed(row, table, first_run))
+        times = checked(cells[5], int | None), checked(cells[6], float)
+        source = sources.source_in(self._run.number, cells[7:])
+        return Version(table, kind, key, row, first_run, *times, source)
+
+    def _renamed(self, row: Row, table: str, first_run: int) -> Row:
+        names = self._renamed_since(table, first_run)
+        return {names.get(name, name): value for name, value in row.items()} if names else row
 
     def _find_renamed_since(self, table: str, first_run: int) -> dict[str, str]:
         return renamed_in([run for run in self._renaming if run.number > first_run]).get(table, {})
@@ -134,6 +179,17 @@ class Rows:
     def _in_order(self, row: Row) -> Row:
         last = len(self._order)
         return {name: row[name] for name in sorted(row, key=lambda n: self._order.get(n, last))}
+
+
+def good_run_by(db: sqlite3.Connection, run: Run) -> Run | None:
+    """The one whose rows held when `run` had ended."""
+    return last_run(db, "series = ? AND result = 'good' AND number <= ?", run.series, run.number)
+
+
+def tables_from(db: sqlite3.Connection, entry: bytes) -> list[tuple[int, str]]:
+    """The series and tables that have ever had a row from the page with this key."""
+    sql = "SELECT DISTINCT series, table_name FROM rows WHERE good AND ?1 IN (entry, moved_entry)"
+    return db.execute(f"{sql} ORDER BY 1, 2", [entry]).fetchall()
 
 
 def _time(seconds: float) -> datetime:
