@@ -12,6 +12,7 @@ MODULES = {
     "compare": "compare",
     "real": "real_site",
     "daily": "real_site",
+    "backfill": "backfill",
     "backends": "scaling",
     "growth": "scaling",
     "latency": "scaling",
@@ -29,6 +30,7 @@ MODULES = {
     "incremental": "incremental",
     "browse": "browse",
 }
+DEFAULT = ["checks", "compare", "real", "daily", "backfill", "growth"]
 
 
 def main() -> None:
@@ -38,7 +40,7 @@ def main() -> None:
         "names",
         nargs="*",
         metavar="NAME",
-        help=f"{', '.join(MODULES)} (default: checks compare real daily)",
+        help=f"{', '.join(MODULES)} (default: {' '.join(DEFAULT)})",
     )
     add("--countries", type=int, default=2000, help="default: %(default)s")
     add("--spiders", type=int, default=200, help="for fleet (default: %(default)s)")
@@ -54,7 +56,12 @@ def main() -> None:
         metavar="FOLDER",
         help="for real, daily and recompress (may repeat)",
     )
-    add("--other-python", type=Path, metavar="PATH", help="for real: one that has another release")
+    add(
+        "--other-python",
+        type=Path,
+        metavar="PATH",
+        help="for real and backfill: one with another release",
+    )
     add("--changes", type=Path, metavar="FILE.csv", help="for incremental: page,change_days")
     add(
         "--tables",
@@ -68,7 +75,7 @@ def main() -> None:
         parser.error(f"there is no benchmark {min(unknown)!r}")
     # As pip does for Scrapy and for an installed crawlproj, whatever the environment says.
     compileall.compile_dir(Path(__file__).parent.parent / "crawlproj", quiet=1)
-    for name in options.names or ["checks", "compare", "real", "daily"]:
+    for name in options.names or DEFAULT:
         print(f"\n## {name}\n", flush=True)
         getattr(importlib.import_module(f"benchmarks.{MODULES[name]}"), name)(options)
 

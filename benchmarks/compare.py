@@ -8,6 +8,7 @@ from benchmarks import chart
 from benchmarks.harness import (
     check,
     disk_bytes,
+    hishel,
     our_rows,
     ours,
     plain,
@@ -41,6 +42,10 @@ def compare(options: Namespace) -> None:
                     check(len(rows) == options.countries, "rows are missing")
                     for side in SIDES:
                         check(rows == plain_rows(folder / side), f"{side} gave other rows")
+                    seconds[work, "hishel"].append(
+                        hishel(folder / "peer", url, "countries").seconds
+                    )
+                    check(rows == plain_rows(folder / "peer"), "hishel gave other rows")
                 for _ in range(3):  # It is short, and so more at the mercy of the machine.
                     (folder / "ours/output/countries.csv").unlink()
                     seconds["reparse", "ours"].append(ours(folder / "ours", url, "reparse").seconds)
@@ -66,6 +71,10 @@ def compare(options: Namespace) -> None:
             groups[title] = stock, tuned, own
         ratios = f"{stock / own:.2f}×, {tuned / own:.2f}×"
         print(f"| {title} | {stock:.1f} s | {tuned:.1f} s | {own:.1f} s | {ratios} |")
+    for title, work in (("first crawl", "first"), ("crawl from the cache", "replay")):
+        stock, tuned, peer = (median(seconds[work, side]) for side in (*SIDES, "hishel"))
+        times = f"{stock:.1f} s | {tuned:.1f} s | {peer:.1f} s"
+        print(f"| httpx and hishel: {title} | {times} | {stock / peer:.2f}×, {tuned / peer:.2f}× |")
     stock, own = sizes["plain"] / 1e6, sizes["ours"] / 1e6
     print(f"| Cache on disk | {stock:.0f} MB | the same | {own:.1f} MB | {stock / own:.0f}× |\n")
     for (work, side), values in seconds.items():

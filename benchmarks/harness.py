@@ -30,6 +30,7 @@ PLAIN = {
 class Measure(NamedTuple):
     seconds: float
     peak_mb: float
+    cpu_seconds: float
 
 
 @contextmanager
@@ -77,7 +78,8 @@ def measure(
         if process.returncode:
             log.seek(0)
             sys.exit(f"{' '.join(command)} failed:\n{log.read().decode()[-3000:]}")
-    return Measure(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
+    peak_mb = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return Measure(seconds, peak_mb, usage.ru_utime + usage.ru_stime)
 
 
 def ours(folder: Path, url: str, *command: object, **settings: object) -> Measure:
@@ -97,7 +99,15 @@ def plain(folder: Path, url: str, spider: str = COUNTRIES, **settings: object) -
     return measure(folder, "scrapy", *arguments, **PLAIN | NO_DELAYS | settings)
 
 
-def plain_with_cache(folder: Path, url: str, *command: object, spider: str = COUNTRIES) -> Measure:
+def hishel(folder: Path, url: str, kind: str) -> Measure:
+    folder.mkdir(exist_ok=True)
+    shutil.copy(ROOT / "benchmarks/hishel_peer.py", folder)
+    return measure(folder, "hishel_peer", kind, url)
+
+
+def plain_with_cache(
+    folder: Path, url: str, *command: object, spider: str = COUNTRIES, our_links: bool = False
+) -> Measure:
     """The same spider in a project whose only line of ours is the cache add-on."""
     folder.mkdir(exist_ok=True)
     settings = (
@@ -105,7 +115,9 @@ def plain_with_cache(folder: Path, url: str, *command: object, spider: str = COU
     )
     (folder / "stock.py").write_text("".join(f"{k} = {v!r}\n" for k, v in settings.items()))
     (folder / "scrapy.cfg").write_text("[settings]\ndefault = stock\n")
-    shutil.copy(ROOT / "benchmarks" / spider, folder / "spider.py")
+    source = (ROOT / "benchmarks" / spider).read_text()
+    module = "crawlproj.links" if our_links else "scrapy.linkextractors"
+    (folder / "spider.py").write_text(source.replace("scrapy.linkextractors", module))
     return measure(folder, "scrapy", *command, "plain", "-a", f"start_url={url}", "-O", "plain.csv")
 
 

@@ -15,6 +15,7 @@ from benchmarks.harness import (
     Measure,
     check,
     disk_bytes,
+    hishel,
     measure,
     plain,
     plain_with_cache,
@@ -27,14 +28,22 @@ DAYS = 30
 _MANUAL = Path("/usr/share/doc/postgresql-doc-15/html")
 _SPIDER = "plain_site_spider.py"
 _PLAIN = "A stock `CrawlSpider`, with Scrapy's gzipped cache"
+_TUNED = "The same, with `CONCURRENT_ITEMS = 1`"
 
 
 def real(options: Namespace) -> None:
     sides = {
         _PLAIN: lambda folder, url: plain(folder, url, _SPIDER, HTTPCACHE_GZIP=True),
-        "The same, with only our cache add-on": lambda folder, url: plain_with_cache(
+        _TUNED: lambda folder, url: plain(
+            folder, url, _SPIDER, HTTPCACHE_GZIP=True, CONCURRENT_ITEMS=1
+        ),
+        "The stock spider, with only our add-on": lambda folder, url: plain_with_cache(
             folder, url, "crawl", spider=_SPIDER
         ),
+        "The same, with our `LinkExtractor`": lambda folder, url: plain_with_cache(
+            folder, url, "crawl", spider=_SPIDER, our_links=True
+        ),
+        "httpx and hishel, with no Scrapy": lambda folder, url: hishel(folder, url, "site"),
         "`site`": _site,
     }
     if other := options.other_python:
@@ -50,13 +59,15 @@ def real(options: Namespace) -> None:
                             seconds[side, work].append(crawl(folders[side], url).seconds)
                         titles, *others = map(_titles, folders.values())
                         check(titles and all(titles == each for each in others), "the rows differ")
-                    sizes = {side: disk_bytes(folders[side] / ".scrapy") for side in sides}
+                    sizes = {side: _cache_bytes(folders[side]) for side in sides}
         print(f"{html}: {len(titles):,} pages\n")
         print("| Spider and cache | First crawl | From the cache | On disk |")
         print("| --- | --- | --- | --- |")
         for side in sides:
-            times = [[median(seconds[s, w]) for s in (side, _PLAIN)] for w in ("first", "replay")]
-            cells = [f"{own:.1f} s ({stock / own:.2f}×)" for own, stock in times]
+            cells = []
+            for work in ("first", "replay"):
+                own, stock, tuned = (median(seconds[s, work]) for s in (side, _PLAIN, _TUNED))
+                cells.append(f"{own:.1f} s ({stock / own:.2f}×, {tuned / own:.2f}×)")
             size = f"{sizes[side] / 1e6:.1f} MB ({sizes[_PLAIN] / sizes[side]:.1f}×)"
             print(f"| {side} | {' | '.join(cells)} | {size} |", flush=True)
         print()
@@ -85,11 +96,18 @@ def daily(options: Namespace) -> None:
                 results[day].append(run(folder, day))
                 record = (folder / "output/runs.sqlite").stat().st_size
                 sizes[day] = disk_bytes(folder / ".scrapy") / 1e6, record / 1e6
-    early, late = ([*map(median, zip(*results[d], strict=True)), *sizes[d]] for d in (2, DAYS))
+    early, late = (
+        [*map(median, list(zip(*results[d], strict=True))[:2]), *sizes[d]] for d in (2, DAYS)
+    )
     print(f"| Measure | Run 2 | Run {DAYS} | Ratio |\n| --- | --- | --- | --- |")
     names = ("Time", "s"), ("Peak memory", "MB"), ("The cache", "MB"), ("runs.sqlite", "MB")
     for (name, unit), before, after in zip(names, early, late, strict=True):
         print(f"| {name} | {before:.1f} {unit} | {after:.1f} {unit} | {after / before:.2f}× |")
+
+
+def _cache_bytes(folder: Path) -> int:
+    """Scrapy's folder and hishel's are both hidden."""
+    return sum(map(disk_bytes, folder.glob(".*")))
 
 
 def _folders(options: Namespace) -> list[Path]:

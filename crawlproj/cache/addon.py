@@ -2,7 +2,9 @@
 
 import logging
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import Any
 
 from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
@@ -18,8 +20,9 @@ from crawlproj.cache.middleware import (
     LineageMiddleware,
 )
 from crawlproj.cache.middleware.pipelines import Pipelines
+from crawlproj.cache.speed.settings import speed_up
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.pipelines import declared_outputs, skip_pipelines
+from crawlproj.utils.pipelines import declared_outputs, path_of, skip_pipelines
 from crawlproj.utils.settings import (
     FINAL_PRIORITY,
     GIVEN,
@@ -43,6 +46,17 @@ class Addon:
     """Replaces Scrapy's HTTP cache. The project's own settings, `HTTPCACHE_ENABLED` too, win."""
 
     def update_settings(self, settings: BaseSettings) -> None:
+        before = {name: _copy_of(value) for name, value in settings.items()}
+        self._install(settings)
+        speed_up(settings)
+        changed = (
+            name if isinstance(value, Mapping) else f"{name} = {path_of(value)}"
+            for name, value in sorted(settings.items(), key=itemgetter(0))
+            if name.isupper() and name[0] != "_" and _copy_of(value) != before.get(name)
+        )
+        logger.info("The add-on has changed these settings: %s", ", ".join(changed))
+
+    def _install(self, settings: BaseSettings) -> None:
         settings.set("HTTPCACHE_ENABLED", True, "addon")
         if not replace_middleware(settings, HttpCacheMiddleware, CacheMiddleware):
             settings.setdefault_in_component_priority_dict(_MIDDLEWARES, CacheMiddleware, 900)
@@ -57,6 +71,10 @@ class Addon:
             replace_middleware(settings, CookiesMiddleware, BundledSuffixesMiddleware)
         if not str(settings["HTTPCACHE_STORAGE"]).endswith(".FilesystemCacheStorage"):
             logger.warning("HTTPCACHE_STORAGE is ignored: HTTPCACHE_URL chooses the backend.")
+
+
+def _copy_of(value: object) -> object:
+    return dict(value) if isinstance(value, Mapping) else value
 
 
 def _go_back(settings: BaseSettings, as_of: float) -> None:

@@ -4,7 +4,6 @@ import argparse
 import sys
 import time
 from collections import defaultdict
-from pathlib import Path
 
 from scrapy.crawler import Crawler, CrawlerProcessBase
 
@@ -29,13 +28,14 @@ def run_reparse(process: CrawlerProcessBase, name: str, opts: argparse.Namespace
     began, crawler = time.monotonic(), create_crawler(process, name)
     options = _options_of(crawler, opts)
     if opts.every_run:
-        from crawlproj.reparse.backfill import ROWS_FILE, backfill
+        from crawlproj.reparse.backfill import backfill
+        from crawlproj.reparse.replays import take_orders
 
         if not this_worker():
             # Scrapy has taken the command's name out of `sys.argv`.
             summary = backfill(process, crawler, options, ["reparse", *sys.argv[1:]])
             return Reporter(opts.json).report(summary, time.monotonic() - began)
-        options.rows_file, options.jobs = Path(crawler.settings[ROWS_FILE]), None
+        take_orders(crawler, options)
     summary = reparse(process, crawler, options)
     diff, differs = crawler.get_item_pipeline(DiffPipeline), False
     is_compared = bool(

@@ -4,9 +4,10 @@ import glob
 import sqlite3
 import tempfile
 import uuid
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from scrapy import signals
 from scrapy.crawler import Crawler
@@ -24,6 +25,12 @@ from crawlproj.utils import runs_file
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import read_flag
 from crawlproj.utils.text import count
+
+
+class Tables(Protocol):
+    def tables(self) -> dict[str, int]: ...
+    def columns(self, table: str) -> list[str]: ...
+    def rows(self, table: str) -> Iterator[tuple[object, dict[str, str]]]: ...
 
 
 class CsvPipeline:
@@ -136,7 +143,7 @@ class CsvPipeline:
                 spool.add(kind, kept.key, 0, cells_of(row, self._excel))
         spool.flush()
 
-    def _write_all(self, spool: Spool, why_partial: str) -> str:
+    def _write_all(self, spool: Tables, why_partial: str) -> str:
         """Return the lines for the summary."""
         if not (tables := spool.tables()):
             untouched = f" {self._path} is unchanged." if self._path.exists() else ""
@@ -151,7 +158,7 @@ class CsvPipeline:
             lines.append(f"{self._path} is from an earlier crawl, and is no longer written.")
         return "\n".join(filter(None, lines))
 
-    def _write(self, spool: Spool, table: str, number: int, why_partial: str) -> str:
+    def _write(self, spool: Tables, table: str, number: int, why_partial: str) -> str:
         path = output_path(self._crawler, ".csv", table)
         columns = spool.columns(table) or self._layout.keys.columns.get(table) or header_of(path)
         if not columns and not number:

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from crawlproj.run.tables.items import Items
 from crawlproj.run.tables.keys import MAIN_TABLE, Kind
@@ -15,19 +16,22 @@ from crawlproj.utils.text import storable
 _VERSION = 2
 _BUFFERED_ROWS = 500
 _BUFFERED_SIZE = 4_000_000
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+as_text = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Spool:
     """The rows of each table, on disk. Several processes can share a spool that has a path."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, *, is_scratch: bool = False) -> None:
+        """A scratch file need not outlast a crash."""
         self._path = path
         self._buffer: list[tuple[str, str, str | None, int, str]] = []
         self._buffered_size = 0
         self._columns: dict[str, dict[str, None]] = {}
         # With no name, SQLite makes a temporary file that even a killed process doesn't leave.
         self._db = sqlite3.connect(path or "", timeout=600, isolation_level=None)
+        if is_scratch:
+            self._db.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY")
         with self.locked():
             self._db.execute("CREATE TABLE IF NOT EXISTS facts (name PRIMARY KEY, value)")
             self.remember("version", _VERSION)
@@ -44,10 +48,14 @@ class Spool:
 
     def add(self, kind: Kind, key: object, rank: int, cells: dict[str, str]) -> None:
         """Of the rows of one class and key, the one of the highest rank stays."""
+        self.add_text(kind, key, rank, cells, as_text(cells))
+
+    def add_text(self, kind: Kind, key: object, rank: int, row: dict[str, Any], text: str) -> None:
+        """`text` has the row's cells, as `as_text` gives them."""
         columns = self._columns.setdefault(kind.table, {})
-        if not cells.keys() <= columns.keys():
-            columns.update(dict.fromkeys(cells))
-        text, stored_key = _to_json(cells), None if key is None else storable(str(key))
+        if not row.keys() <= columns.keys():
+            columns.update(dict.fromkeys(row))
+        stored_key = None if key is None else storable(str(key))
         self._buffer.append((kind.table, kind.name, stored_key, rank, text))
         self._buffered_size += len(text)
         if len(self._buffer) >= _BUFFERED_ROWS or self._buffered_size > _BUFFERED_SIZE:
@@ -57,7 +65,7 @@ class Spool:
         if self._buffer:
             with self.locked():
                 for table, columns in self._columns.items():
-                    names = [(table, _to_json(name)) for name in columns]
+                    names = [(table, as_text(name)) for name in columns]
                     self._db.executemany("INSERT OR IGNORE INTO names VALUES (?, ?)", names)
                 self.items.add(self._buffer)
             self._buffer, self._buffered_size = [], 0

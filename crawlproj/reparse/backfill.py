@@ -1,10 +1,7 @@
-"""Replays every finished run, each in a process of its own, and puts their rows into one output."""
+"""Replays every finished run in other processes, and puts their rows into one output."""
 
 import tempfile
-import time
-import uuid
-from collections.abc import AsyncIterator, Iterator
-from contextlib import closing
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +10,15 @@ from scrapy.crawler import Crawler, CrawlerProcessBase
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
-from crawlproj.pipelines import CsvPipeline
-from crawlproj.pipelines.spool import Spool
+from crawlproj.pipelines.csv import CsvPipeline, Tables
 from crawlproj.reparse import history, rows
 from crawlproj.reparse.launch import OFFLINE, leave_shared_queue
 from crawlproj.reparse.options import FILTERED, Options
+from crawlproj.reparse.replays import Replays
 from crawlproj.run import launch
 from crawlproj.run.checks import rules
-from crawlproj.run.child import Child
 from crawlproj.run.feeds import check_feed_paths
 from crawlproj.run.outcome import Reports, Tally, outcome_of
-from crawlproj.run.progress import REFRESH_SECS
 from crawlproj.run.record.runs import Run
 from crawlproj.run.rows import OUTPUT_LABEL
 from crawlproj.run.summary import Summary
@@ -31,12 +26,8 @@ from crawlproj.run.tables.keys import MAIN_TABLE
 from crawlproj.utils import scrapy_internals
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import FINAL_PRIORITY, has_named_feeds, read_flag
-from crawlproj.utils.terminal import StatusLine, say
 from crawlproj.utils.text import count, printable
-from crawlproj.utils.times import timestamp
-from crawlproj.utils.workers import Worker, cores
-
-ROWS_FILE = "_REPARSE_ROWS_FILE"
+from crawlproj.utils.workers import cores
 
 
 def backfill(
@@ -58,7 +49,9 @@ def backfill(
     left_out |= {run.number: "it is stale" for run in runs if run.result == "stale"}
     with tempfile.TemporaryDirectory(prefix="crawlproj-") as folder:
         files = [(run, Path(folder, str(run.number))) for run in runs if run.number not in left_out]
-        summaries = _replay_all(files, command, options.jobs or cores())
+        replays = Replays(files, command)
+        goes_by_page = getattr(crawler.spidercls, "independent_pages", False)
+        summaries = replays.run(options.jobs or cores(), goes_by_page and not options.filter.is_set)
         replayed = [rows.as_replayed(run, path) for run, path in files]
         for run in replayed:
             if cause := _why_left_out(run, summaries[run.number], replayed, crawler.settings):
@@ -73,7 +66,8 @@ def backfill(
             raise SetupError(f"No run can be used. {outcome_of(writer).notes['left out']}")
         if names := {name for run in replayed for name in run.tables if name}:
             writer.settings.set("ITEM_KEY", dict.fromkeys(names), FINAL_PRIORITY)
-        summary = launch.run(process, writer, {"files": taken})
+        together = rows.Together(taken, excel=read_flag(writer.settings, "CSV_EXCEL", True))
+        summary = launch.run(process, writer, {"together": together})
     summary.counts["cached"] = sum(each.counts["cached"] for each in summaries.values() if each)
     return summary
 
@@ -108,30 +102,40 @@ def _name_left_out(writer: Crawler, causes: dict[int, str]) -> None:
 
 
 class _Writer(Spider):
-    files: list[tuple[Run, Path]]
+    """Gives the rows to the feeds, if there are any."""
+
+    together: rows.Together
 
     async def start(self) -> AsyncIterator[Any]:
-        # Scrapy would not wait for items that come from here, and so hold them all in memory.
-        await scrapy_internals.run_as_errback(self.crawler, self._write)
+        if self.settings.getdict("FEEDS"):
+            # Scrapy would not wait for items that come from here, and so hold them all in memory.
+            await scrapy_internals.run_as_errback(self.crawler, self._write)
+        else:
+            self.crawler.stats.set_value("item_scraped_count", sum(self.together.tables().values()))
         return
         yield
 
     async def _write(self, _: object) -> None:
-        for item in self._items():
-            await scrapy_internals.process_item(self.crawler, item, Response("data:,"))
+        classes: dict[str, type] = {MAIN_TABLE: dict}  # A class's name chooses an item's table.
+        for table, row in self.together.items():
+            cls = classes.setdefault(table, type(table, (dict,), {}))
+            await scrapy_internals.process_item(self.crawler, cls(row), Response("data:,"))
             if self.crawler.engine.needs_backout():
                 return
 
-    def _items(self) -> Iterator[dict[str, Any]]:
-        classes: dict[str, type] = {MAIN_TABLE: dict}  # A class's name chooses an item's table.
-        for run, path in self.files:
-            with closing(Spool(path)) as spool:
-                for table in spool.tables():
-                    cls = classes.setdefault(table, type(table, (dict,), {}))
-                    own = {"run": run.number, "run_time": timestamp(run.ended or run.started)}
-                    if not own.keys().isdisjoint(spool.columns(table)):
-                        own = {f"_{name}": value for name, value in own.items()}
-                    yield from (cls(own | rows.load(cells)) for _, cells in spool.rows(table))
+
+class _Csv(CsvPipeline):
+    """It reads the runs' own files."""
+
+    is_built_in = True
+
+    async def process_item(self, item: Any) -> Any:
+        return item
+
+    def _write_all(self, spool: Tables, why_partial: str) -> str:
+        spider = self._crawler.spider
+        assert isinstance(spider, _Writer)
+        return super()._write_all(spider.together, why_partial)
 
 
 def _writer(process: CrawlerProcessBase, crawler: Crawler, is_practice: bool) -> Crawler:
@@ -149,7 +153,7 @@ def _writer(process: CrawlerProcessBase, crawler: Crawler, is_practice: bool) ->
     ):
         settings.set(name, {}, FINAL_PRIORITY)
     own = {
-        "ITEM_PIPELINES": {CsvPipeline: 0},
+        "ITEM_PIPELINES": {_Csv: 0},
         "ITEM_KEY": None,
         "HTTPCACHE_ENABLED": False,
         "FEED_EXPORT_FIELDS": None,
@@ -161,35 +165,6 @@ def _writer(process: CrawlerProcessBase, crawler: Crawler, is_practice: bool) ->
     leave_shared_queue(settings)
     launch.ensure_addon(settings)
     return writer
-
-
-def _replay_all(
-    files: list[tuple[Run, Path]], command: list[str], processes: int
-) -> dict[int, Summary | None]:
-    waiting, line, worker = files[::-1], StatusLine(), Worker(uuid.uuid4().hex, speaks=False)
-    running: dict[int, Child] = {}
-    ended: dict[int, Summary | None] = {}
-    try:
-        while waiting or running:
-            while waiting and len(running) < processes:
-                run, path = waiting.pop()
-                own = ["--as-of", str(run.number), "-s", f"{ROWS_FILE}={path}"]
-                running[run.number] = Child([*command, *own], worker)
-            time.sleep(REFRESH_SECS / 4)
-            for number in [number for number, child in running.items() if child.has_ended()]:
-                summary = ended[number] = running.pop(number).summary
-                items = count(summary.counts["items"] if summary else 0, "item")
-                say(f"Run {number}: {items} ({len(ended)} of {len(files)} runs)")
-            lines = (f"run {n}, {c.summary.line()}" for n, c in running.items() if c.summary)
-            line.show("; ".join(lines))
-    except KeyboardInterrupt:
-        raise SetupError("The backfill was stopped, and nothing was written.") from None
-    finally:
-        line.clear()
-        for child in running.values():
-            child.process.kill()
-            child.process.wait()
-    return ended
 
 
 def _take_report(writer: Crawler, run: Run, summary: Summary | None) -> None:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -14,7 +14,7 @@ from scrapy.utils.misc import arg_to_iter
 from crawlproj.cache import config, convert, policy
 from crawlproj.cache.entry import Entry
 from crawlproj.cache.exchanges.calls import call_of, callback_of, own_data_of
-from crawlproj.cache.exchanges.records import Call
+from crawlproj.cache.exchanges.records import Call, Exchange
 from crawlproj.run.losses import judge_answer
 from crawlproj.run.outcome import outcome_of
 from crawlproj.utils import clock
@@ -32,6 +32,11 @@ class Delivery(NamedTuple):
     time: float
     is_stale: bool
     retries: int
+
+    @classmethod
+    def of(cls, exchange: Exchange, entry: Entry) -> Self:
+        is_stale = exchange.outcome == "stale"
+        return cls(entry, exchange.call, exchange.time, is_stale, exchange.retries)
 
 
 Batch = list[Delivery]
@@ -57,24 +62,29 @@ class Callbacks:
         """A page that fails is reported, and the rest go on."""
         results: list[Parsed] = []
         for delivery in batch:
-            results.append(parsed := Parsed(delivery.entry.response_url, delivery.time))
-            try:
-                await self._call(delivery, parsed)
-            except CloseSpider as stop:
-                parsed.close_reason = stop.reason or "cancelled"
+            results.append(parsed := await self.parse(delivery, self.response_for(delivery)))
+            if parsed.close_reason:
                 break
-            except Exception as error:
-                self._outcome.lose(delivery.entry.url, f"the parser failed: {describe_bug(error)}")
         return results
 
-    async def _call(self, delivery: Delivery, parsed: Parsed) -> None:
+    async def parse(self, delivery: Delivery, response: Response) -> Parsed:
+        parsed = Parsed(delivery.entry.response_url, delivery.time)
+        try:
+            await self._call(delivery, response, parsed)
+        except CloseSpider as stop:
+            parsed.close_reason = stop.reason or "cancelled"
+        except Exception as error:
+            self._outcome.lose(delivery.entry.url, f"the parser failed: {describe_bug(error)}")
+        return parsed
+
+    def response_for(self, delivery: Delivery, cls: type[Request] = Request) -> Response:
         entry = delivery.entry
         callback, meta = callback_of(delivery.call, self._spider)
         assert callback
         meta["cache_timestamp"] = entry.validated
         if delivery.retries:
             meta["retry_times"] = delivery.retries
-        request = Request(entry.url, callback, meta=meta | _ALREADY_SAFE)
+        request = cls(entry.url, callback, meta=meta | _ALREADY_SAFE)
         del request.meta["verbatim_url"]
         response = convert.to_response(entry)
         response.request = request
@@ -82,10 +92,15 @@ class Callbacks:
             response.flags.append("banned")
         if delivery.is_stale:
             response.flags.append("stale")
+        return response
+
+    async def _call(self, delivery: Delivery, response: Response, parsed: Parsed) -> None:
+        request = response.request
+        assert request and request.callback
         if not judge_answer(self._crawler, request, response):
             return
         clock.set_for_task(delivery.time)
-        output: Any = callback(response)
+        output: Any = request.callback(response)
         if inspect.iscoroutine(output):
             output = await output
         if isinstance(output, AsyncIterator):

@@ -1,10 +1,12 @@
 """Tells whether going page by page through a run is sure to give the rows of a replay."""
 
+from collections.abc import Iterable
+
 from scrapy.crawler import Crawler
 
 from crawlproj.cache.entry import Entry
 from crawlproj.cache.exchanges.calls import callback_of, own_data_of
-from crawlproj.cache.exchanges.index import Index
+from crawlproj.cache.exchanges.records import Exchange, Recording
 from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.cache.middleware.replay import Script
 from crawlproj.cache.storage import Storage
@@ -26,17 +28,21 @@ class OwnData(NoShortcut):
 
 async def check_fitness(crawler: Crawler, cache: CacheMiddleware, plan: str) -> None:
     """Raise `NoShortcut` if it is not. `plan` is that of today's spider."""
-    _check_setup(crawler, cache)
+    check_setup(crawler, cache)
     script = cache.replay.script if cache.replay else None
     if not script or not script.choice.fits:
         raise NoShortcut("the cache has the exchanges of no run with these arguments")
-    _check_run(crawler, script, plan)
-    _check_exchanges(crawler, script.index)
+    if script.choice.newer == "any":
+        raise NoShortcut("the pages are looked up by time, and may have other links than the run's")
+    check_run(crawler, script.choice.recording, plan)
+    if script.index.has_doubles():
+        raise NoShortcut("two parts of the run made the same request")
+    check_exchanges(crawler, script.choice.recording, script.index)
     if script.choice.newer == "put in":
         await _check_put_in(Storage(cache.store), script)
 
 
-def _check_setup(crawler: Crawler, cache: CacheMiddleware) -> None:
+def check_setup(crawler: Crawler, cache: CacheMiddleware) -> None:
     options = options_of(crawler)
     if name := _foreign_middleware(crawler):
         raise NoShortcut(f"the middleware {name} may change pages or items")
@@ -51,25 +57,20 @@ def _check_setup(crawler: Crawler, cache: CacheMiddleware) -> None:
         raise NoShortcut(f"run {last.number} is {last.result}")
 
 
-def _check_run(crawler: Crawler, script: Script, plan: str) -> None:
-    recording = script.choice.recording
-    if script.choice.newer == "any":
-        raise NoShortcut("the pages are looked up by time, and may have other links than the run's")
+def check_run(crawler: Crawler, recording: Recording, plan: str) -> None:
     if not recording.is_finished or not recording.is_closed:
         raise NoShortcut("the run did not finish, or lost a process on the way")
-    if script.index.has_doubles():
-        raise NoShortcut("two parts of the run made the same request")
     if any(part.plan != plan for part in recording.parts):
         raise NoShortcut("the run had other arguments or link rules")
     if crawler.settings.getint("DEPTH_LIMIT") not in (0, recording.first.depth_limit):
         raise NoShortcut("the run had another DEPTH_LIMIT")
 
 
-def _check_exchanges(crawler: Crawler, index: Index) -> None:
+def check_exchanges(crawler: Crawler, recording: Recording, exchanges: Iterable[Exchange]) -> None:
     assert crawler.spider
     callbacks: dict[str, str] = {}
     cause = ""
-    for exchange in index:
+    for exchange in exchanges:
         if not exchange.is_delivered:
             continue
         url, call = exchange.url, exchange.call
@@ -81,7 +82,7 @@ def _check_exchanges(crawler: Crawler, index: Index) -> None:
             callbacks[call.callback] = url
             if not callback_of(call, crawler.spider)[0]:
                 cause = f"the callback that took {url} has changed"
-    if any(part.has_gaps for part in index.recording.parts):
+    if any(part.has_gaps for part in recording.parts):
         cause = cause or "the spider got or gave something that the run's exchanges don't tell"
     if cause:
         raise NoShortcut(cause)

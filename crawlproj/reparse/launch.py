@@ -4,7 +4,7 @@ import tempfile
 from typing import Self
 
 from scrapy.crawler import Crawler, CrawlerProcessBase
-from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, default_settings
+from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.misc import load_object
 
 from crawlproj.pipelines import CsvPipeline, MongoPipeline, MysqlPipeline
@@ -76,8 +76,6 @@ def prepare(crawler: Crawler, options: Options) -> None:
         settings.set("FEEDS", {}, FINAL_PRIORITY)
         settings["FEEDS"].clear()
     leave_shared_queue(settings)
-    if settings.getpriority("CONCURRENT_ITEMS") == SETTINGS_PRIORITIES["default"]:
-        settings.set("CONCURRENT_ITEMS", 1, FINAL_PRIORITY)  # Scrapy starts as many tasks a page.
     launch.ensure_addon(settings)
     addons = {_GuardAddon: -10_000, _Addon: 10_000}
     settings.set("ADDONS", settings.getdict("ADDONS") | addons, FINAL_PRIORITY)

@@ -7,6 +7,7 @@ from pathlib import Path
 from scrapy.crawler import Crawler
 
 from crawlproj.cache.query.filters import EVERYTHING, Filter
+from crawlproj.reparse.watching import ClockWatch
 from crawlproj.run.record.runs import Run
 
 OPTIONS = "_REPARSE_OPTIONS"
@@ -25,6 +26,9 @@ class Options:
     against: Path | None = None
     key: str | None = None
     rows_file: Path | None = None  # For one run of a backfill, the spool that takes its rows.
+    many_runs: list[int] = field(default_factory=list)  # To go page by page through, beside it.
+    needs_figures: bool = True  # Whether the backfill checks one run against the others.
+    start_up: ClockWatch | None = None  # With `many_runs`, on the spider from before it is built.
     # `history.settle` works out the rest.
     runs: list[Run] = field(default_factory=list)  # The last ones with these arguments.
     knows_start: bool = True  # False if only the site is known.

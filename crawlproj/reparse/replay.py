@@ -16,6 +16,7 @@ from crawlproj.cache.exchanges.calls import callback_of
 from crawlproj.cache.exchanges.plan import plan_of
 from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.reparse.fitness import NoShortcut, OwnData, check_fitness
+from crawlproj.reparse.many_runs import ManyRuns
 from crawlproj.reparse.options import options_of
 from crawlproj.reparse.shortcut import Shortcut
 from crawlproj.reparse.starts import StartPage, StartPages
@@ -53,6 +54,9 @@ class StartMiddleware:
         return cache
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        if self._options.many_runs:
+            await ManyRuns(self._crawler, self._cache, self._plan).run()
+            return
         self._note_missing_run()
         try:
             self._way = shortcut = await self._shortcut()  # Signals hold their listeners weakly.

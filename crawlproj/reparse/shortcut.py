@@ -38,7 +38,7 @@ class Shortcut:
 
     async def run(self) -> AsyncIterator[Request]:
         """Then give the requests that the parser makes and that need checking."""
-        if not _stop_following(self._crawler.spider):
+        if not stop_following(self._crawler.spider):
             self._crawler.signals.connect(self._check_unlinked, signals.spider_idle)
         await scrapy_internals.run_as_errback(self._crawler, self._run)
         if self._close_reason:
@@ -103,9 +103,7 @@ class Shortcut:
             why = why_missing(Found(exchange.ref, cause="deleted"))
             self._outcome.lose(exchange.url, f"the page is not in the cache: {why}")
             return None
-        return Delivery(
-            entry, exchange.call, exchange.time, exchange.outcome == "stale", exchange.retries
-        )
+        return Delivery.of(exchange, entry)
 
     def _check_link(self, response: Response) -> None:
         assert response.request
@@ -124,7 +122,7 @@ class Shortcut:
         self._crawler.stats.inc_value("item_scraped_count", -1)
 
 
-def _stop_following(spider: Spider | None) -> bool:
+def stop_following(spider: Spider | None) -> bool:
     """Their link rules are as they were in the crawl, so they would find the same links."""
     if isinstance(spider, BaseSpider):
         spider.follows_links = False

@@ -59,14 +59,25 @@ async def copy_in_run(catalog: Catalog, timeline: Timeline, run: Run) -> Copy | 
     requests = await Requests.of_run(catalog, run.spider, run.crawl)
     if requests and (exchange := await requests.for_page(timeline)):
         return await copy_got(catalog, exchange)
-    info, current = timeline.at(run.ended or run.started), timeline.current
-    is_failure = current is not None and current.no_reuse == FAILURE
-    if current and is_failure and not (info and info.validated >= run.started):
-        page = await page_beside(catalog, timeline.page, current)
-        if page:
-            return await copy_in_run(catalog, await catalog.storage.timeline(page.ref), run)
-        return None
+    end = run.ended or run.started
+    info = timeline.at(end)
+    if _is_failure(timeline) and not (info and info.validated >= run.started):
+        return await page_under(catalog, timeline, end)
     return Copy(timeline, info) if info else None
+
+
+async def page_under(catalog: Catalog, failures: Timeline, when: float) -> Copy | None:
+    """The version, at that time, of the page that these failures are kept beside."""
+    if not failures.current or not _is_failure(failures):
+        return None
+    if not (page := await page_beside(catalog, failures.page, failures.current)):
+        return None
+    timeline = await catalog.storage.timeline(page.ref)
+    return Copy(timeline, info) if (info := timeline.at(when)) else None
+
+
+def _is_failure(timeline: Timeline) -> bool:
+    return timeline.current is not None and timeline.current.no_reuse == FAILURE
 
 
 def is_told_by_source(old: Entry, new: Entry) -> bool:

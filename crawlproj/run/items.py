@@ -33,10 +33,13 @@ class ItemChecks:
     async def process_item(self, item: Any) -> Any:
         key = self._layout.kind_of(item).key
         row = rows.row_of(item) if key or self._required else {}
-        if self._lacking(row) or (key and key_of(row, key) is None):
+        if self.finds_fault(row, key):
             # Only the signal knows the page, and a listener costs every item a task.
             self._crawler.signals.connect(self._report, signals.item_scraped)
         return item
+
+    def finds_fault(self, row: rows.Row, key: tuple[str, ...]) -> bool:
+        return bool(self._lacking(row) or (key and key_of(row, key) is None))
 
     def _report(self, item: Any, response: Any) -> None:
         row, key = rows.row_of(item), self._layout.kind_of(item).key

@@ -1,7 +1,6 @@
 """Runs a crawler for a command."""
 
 import asyncio
-import gc
 from typing import Any
 
 from scrapy.crawler import Crawler, CrawlerProcessBase
@@ -29,9 +28,6 @@ def ensure_addon(settings: BaseSettings) -> None:
 
 def run(process: CrawlerProcessBase, crawler: Crawler, arguments: dict[str, Any]) -> Summary:
     """Raise the error that kept the crawl from starting, if one did."""
-    # Requests and tasks are short-lived cycles, and each collection would walk all of the imports.
-    gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
     outcome_of(crawler).leave_report_to_command()
     check_feed_paths(crawler)
     crawler.settings.set(GIVEN, dict(arguments), FINAL_PRIORITY)

@@ -26,6 +26,8 @@ class _Clock:
     def time_ns(self) -> int:
         if threading.current_thread() is not threading.main_thread():  # Uploads run in threads.
             return self.real_ns()
+        if _on_reading:
+            _on_reading()
         own = _task_offset.get()
         offset = self.offset if own is None else own
         if not self.stands_still:
@@ -39,6 +41,7 @@ class _Clock:
 
 
 _clock: _Clock | None = None
+_on_reading: Callable[[], None] | None = None
 
 
 def set_back(moment: float, *, stands_still: bool = False) -> None:
@@ -57,6 +60,12 @@ def set_back(moment: float, *, stands_still: bool = False) -> None:
 
 def is_set_back() -> bool:
     return _clock is not None
+
+
+def tell_of_readings(listener: Callable[[], None] | None) -> None:
+    """Once the clock is set back, each reading of it calls `listener`."""
+    global _on_reading
+    _on_reading = listener
 
 
 def set_for_task(moment: float) -> None:

@@ -7,11 +7,13 @@ there and not silently.
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
+import traceback
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pydispatch import dispatcher
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
@@ -37,6 +39,17 @@ def is_tool(settings: BaseSettings, request: Request | None = None) -> bool:
     """
     module = getattr(request.callback, "__module__", None) or "" if request else ""
     return module.startswith(_TOOL_MODULES) or bool(settings[_IS_TOOL])
+
+
+def is_run_by_command() -> bool:
+    """Whether the `scrapy` command owns this process, and no script or server does."""
+    modules = (frame.f_globals.get("__spec__") for frame, _ in traceback.walk_stack(None))
+    return any(getattr(module, "name", None) == "scrapy.cmdline" for module in modules)
+
+
+def receivers_of(crawler: Crawler, signal: object) -> Iterable[object]:
+    receivers: Iterable[object] = dispatcher.getAllReceivers(crawler.signals.sender, signal)
+    return list(dispatcher.liveReceivers(receivers))
 
 
 def download_task() -> asyncio.Task[Any] | None:

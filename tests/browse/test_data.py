@@ -178,7 +178,9 @@ def test_every_screen_works_on_every_backend_through_a_forwarded_port(their_shop
             assert view.status == 200 and not view.alert, (url, view.alert)
             screen = urlsplit(url).path.rpartition("/")[2]
             screens.setdefault(screen, []).append(view)
-            for target in Selector(text=view.html).xpath("//a/@href | //iframe/@src").getall():
+            for target in (
+                Selector(text=view.html).xpath("//a[not(@target)]/@href | //iframe/@src").getall()
+            ):
                 target = urljoin(url, target).partition("#")[0]
                 kind = urlsplit(target).path
                 is_enough = sum(urlsplit(each).path == kind for each in seen) >= 5

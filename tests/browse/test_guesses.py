@@ -6,6 +6,7 @@ import pytest
 
 from crawlproj.cache.query.selectors import language_of, like_pattern
 from crawlproj.run.tables.amounts import readings
+from crawlproj.run.tables.choosing import Choice
 from tests.support import stores
 
 
@@ -29,9 +30,14 @@ def test_amounts_are_read_together(values, ways):
     assert readings(values) == ways
 
 
+def test_amounts_sort_as_numbers_beside_words_and_blanks():
+    values = dict(enumerate(["", "100 €", "on request", "9 €", "1.200 €", None]))
+    assert Choice().in_order(values) == [3, 1, 4, 2, 0, 5]
+
+
 def test_what_is_no_amount():
     others = ["2026-03-01", "1.2.3", "3 of 5", "", "in stock", "$.99", "(5)", "5-", "--5", "1e5"]
-    others += ["1/2", "1 2", True, None, [1], 10**400, float("nan"), float("inf")]
+    others += ["1/2", "SKU-5", "1 2", True, None, [1], 10**400, float("nan"), float("inf")]
     assert [value for value in others if readings([value])] == []
 
 

@@ -199,3 +199,19 @@ def test_redirects_failures_and_forbidden_links_lead_to_what_was_so(shop, site):
         assert texts(tab, "#freshness p")[0].startswith("Hit")
         follow(tab, "a:text-is('Compare')")
         assert texts(tab, ".diff .old")[0] == "10" and "Denied" in texts(tab, ".diff .new")
+
+
+def test_a_view_with_no_good_run_behind_it_says_what_there_is(their_shop, site):
+    their_shop.prices = {0: 10, 1: 10, 2: 10}
+    their_shop.broken = {"/p/2": Reply("no", 403)}.get
+    their_shop.crawl(code=1)
+    their_shop.prices[0], their_shop.broken = 11, {"/p/1": Reply("no", 403)}.get
+    their_shop.crawl(code=1, **REFRESH)
+    their_shop.crawl(region="north", code=1, **REFRESH)
+    browse = Browse(their_shop.project)
+    assert browse("page", url=f"{site.url}/p/0", run=1, tab="compare").texts("mark") == ["10", "11"]
+    failure = browse("page", url=f"{site.url}/p/1", run=2, tab="compare")
+    assert failure.texts(".diff .old") == ["10"] and not failure.alert
+    assert browse("changes", old=1, new=2).texts("#changes .badge") == ["changed", "added"]
+    assert "Run 1 has no row" in browse("row", series=1, key=2, run=1).alert
+    assert "with other rows" in browse("rows", series=1, run=3).alert

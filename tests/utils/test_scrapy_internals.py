@@ -158,3 +158,14 @@ def test_scrapys_robots_middleware_says_why_it_drops_a_request(foreign, site):
                 print(internals.is_forbidden_by_scrapy(failure.value))
     """)
     assert foreign.crawl("shut", ROBOTSTXT_OBEY=True).out == "True\n"
+
+
+def test_a_signals_receivers_can_be_listed():
+    crawler, other, signal = Crawler(Spider), Crawler(Spider), object()
+    crawler.signals.connect(test_every_function_is_tried, signal)
+    assert internals.receivers_of(crawler, signal) == [test_every_function_is_tried]
+    assert internals.receivers_of(other, signal) == []
+
+
+def test_a_program_is_not_taken_for_scrapys_command():
+    assert not internals.is_run_by_command()  # tests/cache/test_speed.py has the command.

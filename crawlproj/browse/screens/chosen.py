@@ -67,7 +67,7 @@ class Chosen(NamedTuple):
 
     def link(self, screen: str, **parameters: object) -> str:
         own = self.parameters
-        if parameters.get("tab") == "compare" and not self.run:
+        if parameters.get("tab") == "compare" and not self.run and self.infos[1:]:
             own["old_at"] = stamp(self.neighbour())
         return link(screen, **(own | self.typed | parameters))
 

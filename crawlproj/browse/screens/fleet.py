@@ -68,7 +68,7 @@ def _charted(runs: list[Run], running: set[str]) -> dict[str, Any]:
     ended = [run for run in runs if run.ended]
     shares = [
         {
-            f"{table_name} {name}".strip(): filled / (table.rows or 1)
+            f"{table_name} {name}".strip(): filled * 100 // (table.rows or 1)
             for table_name, table in run.tables.items()
             for name, filled in table.fields.items()
         }
@@ -85,5 +85,5 @@ def _charted(runs: list[Run], running: set[str]) -> dict[str, Any]:
         "is_failing": bool(last and is_failing(last)),
         "rows": charts.bars(ended, [run.row_count for run in ended]),
         "downloads": charts.bars(ended, [run.fetched for run in ended]),
-        "fields": {name: charts.bars(ended, shares, top=1) for name, shares in fills.items()},
+        "fields": {name: charts.bars(ended, shares, top=100) for name, shares in fills.items()},
     }

@@ -16,12 +16,12 @@ from crawlproj.cache.entry import Entry
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.query.comparison import side_by_side
 from crawlproj.cache.query.explain import explain_page
-from crawlproj.cache.query.history import difference, timeline_of, versions_of
+from crawlproj.cache.query.history import difference, oldest_first, timeline_of, versions_of
 from crawlproj.cache.query.page import failure_beside
 from crawlproj.cache.query.question import Question
 from crawlproj.cache.query.reasons import reasons_for
 from crawlproj.cache.query.variants import describe_variant
-from crawlproj.run.evidence import is_told_by_source
+from crawlproj.run.evidence import is_told_by_source, page_under
 from crawlproj.run.record.runs import Run, last_run
 from crawlproj.run.tables.choosing import Choice
 from crawlproj.run.tables.reading import Rows, tables_from
@@ -130,7 +130,8 @@ async def _headers(visit: Visit, chosen: Chosen) -> dict[str, Any]:
 
 async def _compare(visit: Visit, chosen: Chosen) -> dict[str, Any]:
     other, missing = await _counterpart(visit, chosen)
-    is_older = other.run or other.info.stored <= chosen.info.stored
+    is_fixed = other.run is not None or other.timeline.page != chosen.timeline.page
+    is_older = is_fixed or other.info.stored <= chosen.info.stored
     sides = [other, chosen] if is_older else [chosen, other]
     old, new = [await side.read() for side in sides]
     how = visit.text("how")
@@ -142,6 +143,7 @@ async def _compare(visit: Visit, chosen: Chosen) -> dict[str, Any]:
     return {
         "kind": "compare",
         "sides": sides,
+        "is_fixed": is_fixed,
         "missing": missing,
         "how": how,
         "looks": [(_has_look(each), image_address(each)) for each in (old, new) if how == "look"],
@@ -158,6 +160,8 @@ async def _counterpart(visit: Visit, chosen: Chosen) -> tuple[Chosen, int | None
     good = last_run(visit.runs, "number = ?", baseline) if baseline else None
     if good and (then := await in_run(visit, chosen.timeline, good)):
         return then, None
+    if before := await page_under(chosen.catalog, chosen.timeline, chosen.info.stored):
+        return Chosen(chosen.catalog, before, oldest_first(before.timeline), None, {}), baseline
     return chosen.other(chosen.neighbour()), baseline
 
 

@@ -31,7 +31,7 @@ async def requests(visit: Visit) -> Screen:
     async def chosen() -> AsyncIterator[Exchange]:
         async for each in all_of_them:
             is_so = outcome in ("", each.outcome) or (outcome == _TROUBLE and _is_trouble(each))
-            if is_so and url.search(each.url) and callback in (each.call.callback or "parse"):
+            if is_so and url.search(each.url) and callback in each.call.label:
                 yield each
 
     async def listing() -> dict[str, Any]:

@@ -75,13 +75,15 @@ async def row(visit: Visit) -> Screen:
     own = (current.table, current.kind) if current else (last.table, last.item_class)
     history = history_of(db, series, key, *own)
     good = [p for p in history if p[0].result == "good" and run and p[0].number <= run.number]
+    if asked and history[0][0].number > asked.number:
+        raise NotFound(f"Run {asked.number} has no row with the key {key!r}.")
     shown, paging = visit.part_of(history[::-1], _LISTED)
     values = {
         "key": key,
         "run": run,
         "current": current,
         "namesakes": namesakes[1:],
-        "latest": (good or history)[-1],
+        "latest": (good or [p for p in history if not asked or p[0].number <= asked.number])[-1],
         "history": shown,
         "paging": paging,
         "charts": _charts(good, run if current else None),
@@ -95,6 +97,8 @@ def _runs(visit: Visit) -> tuple[Run, Run]:
     last = "series = ? AND ended NOT NULL"
     if not (asked := visit.optional_run() or last_run(db, last, visit.number("series"))):
         raise NotFound("No such run has ended yet.")
+    if visit.number("series", asked.series) != asked.series:
+        raise NotFound(f"Run {asked.number} is one of {asked.spider}, with other rows than these.")
     if not (run := good_run_by(db, asked)):
         raise NotFound(
             f"Run {asked.number} is {asked.result}, and no good run with its arguments is on "
@@ -105,6 +109,8 @@ def _runs(visit: Visit) -> tuple[Run, Run]:
 
 def _chosen_rows(visit: Visit, run: Run) -> tuple[str, Rows]:
     table = visit.text("table") or ("" if "" in run.tables else next(iter(run.tables), ""))
+    if table not in run.tables and table not in Rows(visit.runs, run).tables and run.tables:
+        raise NotFound(f"Run {run.number} has no table {table!r}.")
     choice = Choice(
         text=visit.text("search"),
         field=visit.text("field"),

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from crawlproj.browse.screens.chosen import Chosen, chosen_page
 from crawlproj.browse.visit import Screen, Visit, link, stamp
-from crawlproj.cache.entry import Info
+from crawlproj.cache.entry import Info, short_id
 from crawlproj.cache.errors import CacheDamaged
-from crawlproj.cache.exchanges.records import Exchange
+from crawlproj.cache.exchanges.records import Call, Exchange
 from crawlproj.cache.query.filters import Filter, parse_pattern
 from crawlproj.cache.query.requests import Copy, Requests, copy_got
 from crawlproj.cache.query.selectors import language_of, like_pattern, sample_of, select
@@ -38,7 +38,7 @@ class Peers:
         self._visit, self._chosen, self._query, self._language = visit, chosen, query, language
         self._requests: Requests | None = None
         self.run: Run | None = chosen.run
-        self.callback: str | None = None
+        self.call: Call | None = None
         self.total, self._tried = 0, list[Trial]()
 
     async def _find_run(self) -> None:
@@ -52,7 +52,7 @@ class Peers:
             self._requests, exchange = found
             self.run = last_run(self._visit.runs, "crawl = ?", self._requests.recording.first.run)
         if self._requests and exchange:
-            self.callback = exchange.call.callback
+            self.call = exchange.call
 
     async def on_sample(self) -> list[Trial]:
         if not self._visit.text("like"):
@@ -80,13 +80,15 @@ class Peers:
         except SetupError as error:
             return Trial(info.url, address, info.status, fault=str(error))
         shown, variant = tuple(values[:_KEPT]), describe_variant(entry)
+        if info.method != "GET":
+            variant = f"{info.method} [{short_id(copy.timeline.page.key)}] {variant}"
         is_empty = not any(map(str.strip, values))
         return Trial(info.url, address, entry.status, shown, len(values), "", variant, is_empty)
 
     async def _pages(self) -> AsyncIterator[Exchange | Info]:
-        if self._requests:
+        if self._requests and self.call:
             async for each in self._requests:
-                if each.call.callback == self.callback and each.is_delivered:
+                if each.call.callback == self.call.callback and each.is_delivered:
                     yield each
             return
         chosen = self._chosen

@@ -15,7 +15,8 @@ from crawlproj.cache.storage.timeline import Timeline
 
 # Such a copy belongs to the session of the crawl that stored it, and is of no use to another.
 _OF_ONE_SESSION = ("login", "action", "source", "batches", "again", "race")
-_KEPT_PAGES = 2
+_KEPT_BYTES = 4_000_000
+_BYTES_OF_A_VERSION = 600
 
 
 @dataclass(slots=True)
@@ -25,14 +26,20 @@ class _Versions:
     newest: Entry | None  # The copy that may take the run's place.
     timeline: Timeline
 
+    def size(self) -> int:
+        body = self.newest.body if self.newest else b""
+        return min(2 * len(body) + _BYTES_OF_A_VERSION * len(self.timeline.versions), _KEPT_BYTES)
+
 
 class Answers:
-    def __init__(self, storage: Storage, index: Index, choice: Choice) -> None:
+    def __init__(
+        self, storage: Storage, index: Index, choice: Choice, room: int = _KEPT_BYTES
+    ) -> None:
         from cachetools import LRUCache
 
         self._storage, self._index, self._newer = storage, index, choice.newer
         self._put_in_since = choice.put_in_since
-        self._pages: LRUCache[Ref, _Versions] = LRUCache(_KEPT_PAGES)
+        self._pages: LRUCache[Ref, _Versions] = LRUCache(room, _Versions.size)
 
     async def read(self, exchange: Exchange, blob: bytes | None, max_size: int = 0) -> Entry | None:
         """None if its version has been deleted. `blob` is the page's current record."""

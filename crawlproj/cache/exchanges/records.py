@@ -34,6 +34,14 @@ class Call(NamedTuple):
     own_data: str  # Names something that the request had and that is not recorded, if any.
 
     @property
+    def label(self) -> str:
+        """The spider's own method, for people. It is empty for a request of Scrapy's."""
+        method, is_by_rule, rule = self.callback.partition("#")
+        if is_by_rule:
+            return rule.partition(":")[0] or "a rule"
+        return {"": "parse", "NO_CALLBACK": ""}.get(method, method)
+
+    @property
     def is_start(self) -> bool:
         return bool(self.meta.get("is_start_request"))
 

@@ -43,8 +43,8 @@ async def stored_pages(
 
 
 def pattern_for_text(text: str) -> re.Pattern[str]:
-    """Finds text as a reader would copy it: in any case, and with any kind of white space."""
-    words = map(re.escape, text.split())
+    """Finds text as a reader would copy it: in any case, white space and hyphenation."""
+    words = ("\N{SOFT HYPHEN}?".join(map(re.escape, word)) for word in text.split())
     return re.compile(r"(?:\s|&nbsp;|&#160;)+".join(words), re.IGNORECASE)
 
 

@@ -49,7 +49,8 @@ def readings(values: Sequence[object]) -> list[list[float]]:
 
 def _number(amount: re.Match[str], point: str) -> float | None:
     sign = amount["sign"] + amount["inner_sign"]
-    if len(sign) > 1 or not (parts := _NOTATIONS[point].fullmatch(amount["digits"])):
+    is_hyphen = amount["inner_sign"] and amount["before"][-1:].isalpha()  # As in "SKU-12".
+    if is_hyphen or len(sign) > 1 or not (parts := _NOTATIONS[point].fullmatch(amount["digits"])):
         return None
     number = float(f"{re.sub(r'[^0-9]', '', parts['whole'])}.{parts['fraction'] or 0}")
     return number if sign in ("", "+") else -number

@@ -45,7 +45,9 @@ _NET_STEPS = (
     """UPDATE OR IGNORE net SET old_id = (SELECT net_old.id FROM rows CROSS JOIN net_old
         USING (table_name, class) WHERE rows.id = new_id
         AND net_old.key = last_key(table_name, rows.key, data)) WHERE old_id IS NULL""",
-    "INSERT OR IGNORE INTO net SELECT NULL, id FROM net_old",
+    # Only a good run can tell that a row is gone.
+    """INSERT OR IGNORE INTO net SELECT NULL, id FROM net_old JOIN rows USING (id)
+    WHERE good OR :new_run = :new_good""",
 )
 _NET = f"""SELECT new.key, new.table_name, new.class, old.data, new.data, {_NEW_SOURCE}
     FROM net LEFT JOIN rows AS old ON old.id = old_id

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from crawlproj.run.rows import Row
+from crawlproj.run.rows import Row, is_filled
 from crawlproj.run.tables.amounts import readings
+
+_DIGIT = re.compile("[0-9]")
 
 
 class Choice(NamedTuple):
@@ -30,13 +32,17 @@ class Choice(NamedTuple):
         return not wanted or any(wanted in _folded(str(value)) for value in values)
 
     def in_order(self, values: dict[int, object]) -> list[int]:
-        """Of rows' ids with their values in `sort`. Empty ones come last either way."""
-        filled = {number: value for number, value in values.items() if value is not None}
-        ways = readings(list(filled.values()))
-        # A mark before three digits is more often between thousands, which makes larger numbers.
-        ranks = max(ways, key=_size) if ways else map(_rank, filled.values())
-        ranked = dict(zip(filled, ranks, strict=True))
-        ids = sorted(ranked, key=ranked.__getitem__, reverse=self.is_descending)  # type: ignore[arg-type]
+        """Of rows' ids with their values in `sort`. Empty ones come last either way.
+
+        If all the values with a digit are amounts of one unit, they sort as such, before the rest.
+        """
+        filled = {number: value for number, value in values.items() if is_filled(value)}
+        ranks = {number: _rank(value) for number, value in filled.items()}
+        amounts = {n: v for n, v in filled.items() if _DIGIT.search(str(v))}
+        if ways := readings(list(amounts.values())):
+            # A mark before three digits is more often one between thousands.
+            ranks |= {n: _rank(v) for n, v in zip(amounts, max(ways, key=_size), strict=True)}
+        ids = sorted(ranks, key=ranks.__getitem__, reverse=self.is_descending)
         return ids + [number for number in values if number not in filled]
 
 
