@@ -28,7 +28,7 @@ async def crawl(kind: str, start: str) -> list[dict[str, str]]:
 
     async def visit(client: AsyncCacheClient, url: str) -> None:
         response = await client.get(url)
-        page = Selector(response.text)
+        page = Selector(response.text, type="html")
         if kind == "countries" and "/view/" in url:
             rows.append({name: "".join(page.css(query).getall()) for name, query in CELLS.items()})
             return

@@ -39,10 +39,6 @@ _MIDDLEWARES = {
 _PROXY_MIDDLEWARE = {"crawlproj.politeness.proxies.ProxyMiddleware": 960}
 _EXTENSIONS = {"crawlproj.frontier.job.Job": 0, "crawlproj.frontier.feeds.ResumedFeeds": 1}
 _SPIDER_MIDDLEWARES = {"crawlproj.politeness.backout.LazyStartMiddleware": 5}
-_SWITCHES = {
-    "scrapy.extensions.telnet.TelnetConsole": "TELNETCONSOLE_ENABLED",
-    "scrapy.extensions.remote_control.RemoteControl": "REMOTE_CONTROL_ENABLED",
-}
 _LOCAL_QUEUES = [
     f"SCHEDULER_{kind}_QUEUE"
     for kind in ("PRIORITY", "MEMORY", "DISK", "START_MEMORY", "START_DISK")
@@ -55,7 +51,6 @@ _DEFAULTS: dict[str, Any] = {
     "SCHEDULER_PRIORITY_QUEUE": "crawlproj.frontier.scheduler.HostQueues",
     "SCHEDULER_DISK_QUEUE": "crawlproj.frontier.disk.LifoDiskQueue",
     "SCHEDULER_START_DISK_QUEUE": "crawlproj.frontier.disk.FifoDiskQueue",
-    "STATS_CLASS": "crawlproj.run.stats.QuickStats",
 }
 
 
@@ -93,12 +88,6 @@ class ProjectAddon(RunAddon):
             add_components(settings, "DOWNLOADER_MIDDLEWARES", _PROXY_MIDDLEWARE)
         add_components(settings, "SPIDER_MIDDLEWARES", _SPIDER_MIDDLEWARES)
         add_components(settings, "EXTENSIONS", _EXTENSIONS)
-        # Scrapy imports an extension before it finds it turned off, and these two are slow to load.
-        base = settings.getdict("EXTENSIONS_BASE")
-        used = {
-            path: n for path, n in base.items() if settings.getbool(_SWITCHES.get(path, ""), True)
-        }
-        settings.set("EXTENSIONS_BASE", used, "addon")
 
 
 def _name_unused_settings(settings: BaseSettings) -> None:

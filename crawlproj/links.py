@@ -49,10 +49,10 @@ class LinkExtractor(linkextractors.LinkExtractor):
 
     def extract_links(self, response: TextResponse) -> list[Link]:
         parts = [part for query in self.restrict_xpaths for part in response.xpath(query)]
-        links = []
+        links, endings = [], tuple(self.deny_extensions)
         for part in parts if self.restrict_xpaths else [response.selector]:
             for url, element in self._targets(part.root, response):
-                if not self._allows(url):
+                if not self._allows(url, endings):
                     continue
                 text = _text_of(element) or ""
                 if not self.restrict_text or any(p.search(text) for p in self.restrict_text):
@@ -91,7 +91,7 @@ class LinkExtractor(linkextractors.LinkExtractor):
                 if (is_any_attr or name in self._attrs) and name not in self._denied_attrs:
                     yield element, value
 
-    def _allows(self, url: str) -> bool:
+    def _allows(self, url: str, endings: tuple[str, ...]) -> bool:
         if url.partition("://")[0] not in _SCHEMES:
             return False
         if self.allow_res and not any(pattern.search(url) for pattern in self.allow_res):
@@ -103,7 +103,7 @@ class LinkExtractor(linkextractors.LinkExtractor):
             return False
         if self.deny_domains and url_is_from_any_domain(parsed, self.deny_domains):
             return False
-        return not parsed.path.lower().endswith(tuple(self.deny_extensions))
+        return not parsed.path.lower().endswith(endings)
 
 
 def _resolved(

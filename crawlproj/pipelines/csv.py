@@ -12,7 +12,7 @@ from typing import Any, Protocol, Self
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from crawlproj.pipelines.cells import cells_of, serialized, serialized_row
+from crawlproj.pipelines.cells import cells_of, serialized
 from crawlproj.pipelines.csv_file import header_of, write_csv
 from crawlproj.pipelines.spool import Spool
 from crawlproj.run.outcome import JOB_ROWS_FILE, OUTPUT_FAILED, abort, outcome_of
@@ -74,7 +74,8 @@ class CsvPipeline:
 
     async def process_item(self, item: Any) -> Any:
         assert self._spool is not None
-        placed, row = self._layout.place(item), serialized_row(item)
+        placed = self._layout.place(item)
+        row = serialized(dict(placed.row), type(item))
         key = key_of(row, placed.kind.key)
         if key is None and self._outcome.shared:  # A shared queue may deliver a page twice.
             key = content_key(row)

@@ -41,7 +41,7 @@ class _Result(NamedTuple):
 
     rows: list[Prepared]
     links: list[str]
-    header_names: frozenset[str] | None  # None for all of them.
+    header_names: frozenset[str]
     headers: list[tuple[str, str]]
 
     def size(self) -> int:
@@ -57,6 +57,7 @@ class ManyRuns:
         self._outcome, self._options = outcome_of(crawler), options_of(crawler)
         self._log, self._layout = Log(cache.store), layout_of(crawler)
         self._results: LRUCache[Hashable, _Result] = LRUCache(_ROOM, _Result.size)
+        self._unwatched: set[str] = set()  # Callbacks that read all the headers.
 
     async def run(self) -> None:
         with suppress(NoShortcut):
@@ -140,19 +141,26 @@ class ManyRuns:
         if not (entry := await self._answers.read(exchange, blob)):
             raise NoShortcut("a version has been deleted")
         delivery, warnings = Delivery.of(exchange, entry), self._outcome.warnings.count
+        is_watched = exchange.call.callback not in self._unwatched
         response = callbacks.response_for(delivery, watching.WatchedRequest)
-        response.headers = headers = watching.WatchedHeaders(response.headers)
-        clock = watching.ClockWatch()
+        if is_watched:
+            response.headers = watching.WatchedHeaders(response.headers)
+        headers, clock = response.headers, watching.ClockWatch()
         parsed = await callbacks.parse(delivery, response)
         clock.stop()
+        has_warned = warnings != self._outcome.warnings.count
         if parsed.close_reason or self._outcome.lost.count:
             raise NoShortcut("the page is lost")
-        rows = list(map(self._prepared, parsed.items))
-        names = _header_names(watching.keys_read(headers))
-        result = _Result(rows, parsed.links, names, _among(entry.headers, names))
-        meta = watching.keys_read(response.meta)
+        rows, read = list(map(self._prepared, parsed.items)), watching.keys_read(headers)
+        if watching.EVERYTHING in read:  # `dict(headers)` gives other values for a subclass.
+            self._unwatched.add(exchange.call.callback)
+            if has_warned:
+                raise NoShortcut("it would warn twice")
+            return await self._parse(exchange, callbacks)
+        names, meta = _header_names(read), watching.keys_read(response.meta)
         knows_time = clock.was_read or not meta.isdisjoint({"cache_timestamp", watching.EVERYTHING})
-        return result, not knows_time and warnings == self._outcome.warnings.count
+        result = _Result(rows, parsed.links, names, _among(entry.headers, names))
+        return result, is_watched and not knows_time and not has_warned
 
     def _prepared(self, item: object) -> Prepared:
         try:
@@ -164,12 +172,10 @@ class ManyRuns:
         return Prepared.of(placed)
 
 
-def _header_names(read: set[Hashable]) -> frozenset[str] | None:
-    if watching.EVERYTHING in read:
-        return None
+def _header_names(read: set[Hashable]) -> frozenset[str]:
     texts = (name.decode("latin-1") if isinstance(name, bytes) else str(name) for name in read)
     return frozenset(text.title() for text in texts)
 
 
-def _among(headers: list[tuple[str, str]], names: frozenset[str] | None) -> list[tuple[str, str]]:
-    return headers if names is None else [pair for pair in headers if pair[0] in names]
+def _among(headers: list[tuple[str, str]], names: frozenset[str]) -> list[tuple[str, str]]:
+    return [pair for pair in headers if pair[0] in names]

@@ -8,7 +8,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -53,7 +53,7 @@ def set_back(moment: float, *, stands_still: bool = False) -> None:
         time_machine.travel(moment).start()
         _clock = _Clock(time_machine.escape_hatch.time.time_ns)
         time_machine.traveller_stack[-1] = _clock  # type: ignore[call-overload]
-        logging.setLogRecordFactory(partial(_in_the_present, logging.getLogRecordFactory()))
+        logging.setLogRecordFactory(partial(_make_record, logging.getLogRecordFactory()))
     _clock.stands_still = stands_still
     _clock.offset = _clock.offset_to(moment)
 
@@ -84,7 +84,16 @@ def present() -> Iterator[None]:
         _task_offset.reset(token)
 
 
-def _in_the_present(make: Callable[..., logging.LogRecord], *args: Any, **kwargs: Any) -> Any:
+async def in_the_present(call: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+    """As in `present`, whose generator would be a tenth of a pipeline's time."""
+    token = _task_offset.set(0)
+    try:
+        return await call(*args)
+    finally:
+        _task_offset.reset(token)
+
+
+def _make_record(make: Callable[..., logging.LogRecord], *args: Any, **kwargs: Any) -> Any:
     with present():
         return make(*args, **kwargs)
 

@@ -43,7 +43,7 @@ def backfill(shop, attributes, more, **settings):
     [
         ('response.headers["X-Shop"]', 6),
         ('response.headers.get("x-id")', 16),
-        ("str(dict(response.headers))", 16),
+        ("str(dict(response.headers))", 17),
         ('response.meta["cache_timestamp"]', 16),
     ],
 )

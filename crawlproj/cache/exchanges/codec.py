@@ -1,8 +1,6 @@
 """Turns a run's records into bytes, and back. docs/formats.md describes the layout."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any, get_args
 
@@ -14,6 +12,7 @@ PART_ID_SIZE = 6
 # A row starts with the key and the body's name. They don't compress, so a chunk keeps them apart.
 _HASHES = KEY_SIZE + NAME_SIZE
 _COUNT_SIZE = 4
+_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 _OUTCOMES = get_args(Outcome)
 _to_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
 _from_json = json.JSONDecoder().decode
@@ -51,7 +50,7 @@ def encode_row(exchange: Exchange, part: Part) -> bytes:
 
 
 def decode_row(row: bytes, part: Part) -> Exchange:
-    with _checked():
+    with _Checked():
         line = _from_json(row[_HASHES:].decode())
         number, parent, position, time, age, size, outcome, is_delivered, is_refusal, *rest = line
         retries, error, fingerprint, traits, call, response, method, url, headers = rest
@@ -94,11 +93,21 @@ def decode_row(row: bytes, part: Part) -> Exchange:
 
 def ids_of(row: bytes, part: Part) -> tuple[str, str]:
     """That of the exchange, and its parent's. The rest of the row is not read."""
-    with _checked():
-        number, parent, _ = row[_HASHES + 1 : _HASHES + 80].decode(errors="replace").split(",", 2)
+    with _Checked():
+        number, parent, *_ = _first_cells(row)
         is_near = not parent.startswith('"')
         parent = f"{part.id}.{int(number) - int(parent)}" if is_near else parent.strip('"')
         return f"{part.id}.{number}", parent
+
+
+def validated_of(row: bytes, part: Part) -> float:
+    with _Checked():
+        _, _, _, time, age, _ = _first_cells(row)
+        return part.started + int(time) / 1000 - int(age) / 1000
+
+
+def _first_cells(row: bytes) -> list[str]:
+    return row[_HASHES + 1 : _HASHES + 120].decode(errors="replace").split(",", 5)
 
 
 def key_of(row: bytes) -> bytes:
@@ -116,7 +125,7 @@ def join_rows(rows: list[bytes]) -> bytes:
 
 def split_rows(chunk: bytes) -> list[bytes]:
     end = _COUNT_SIZE + int.from_bytes(chunk[:_COUNT_SIZE]) * _HASHES
-    with _checked():
+    with _Checked():
         pairs = zip(range(_COUNT_SIZE, end, _HASHES), chunk[end:].splitlines(), strict=True)
         return [chunk[start : start + _HASHES] + line for start, line in pairs]
 
@@ -126,7 +135,7 @@ def encode_part(part: Part) -> bytes:
 
 
 def decode_part(data: bytes) -> Part:
-    with _checked():
+    with _Checked():
         said = _from_json(data.decode())
         if len(bytes.fromhex(said["id"])) != PART_ID_SIZE:
             raise ValueError("its id has the wrong length")
@@ -160,9 +169,12 @@ def _optional_text(value: object) -> str | None:
     return None if value is None else str(value)
 
 
-@contextmanager
-def _checked() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
-        raise CacheDamaged(f"an unreadable record of a run ({e})") from None
+class _Checked:
+    """A class, since a generator would take a fifth of the time to read a row."""
+
+    def __enter__(self) -> None:
+        return
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, _UNREADABLE):
+            raise CacheDamaged(f"an unreadable record of a run ({error})") from None

@@ -17,8 +17,9 @@ _START_SECS = 60  # A spider's module reads the clock before its run begins.
 # `request` holds the traits that the spider chose, and `likeness` those without one-off values.
 _TABLE = """CREATE TABLE exchanges (
     part, number, id, parent, position, fingerprint, request, likeness, session, callback,
-    key, body_name, validated, is_delivered, timeless, row,
+    key, body_name, is_delivered, timeless,
     is_used DEFAULT 0, is_scheduled DEFAULT 0)"""
+_ROWS = "CREATE TABLE rows (part, key, validated, row)"  # Under the same rowids.
 _INDEXES = {
     "by_request": "(fingerprint, parent, position, request, is_used, part, number)",
     "by_id": "(id)",
@@ -45,26 +46,22 @@ _BEST = """
 class Index:
     """It is kept in a temporary file, so that memory stays flat."""
 
-    def __init__(self, recording: Recording) -> None:
-        self.recording, self._indexes = recording, set[str]()
+    def __init__(self, recording: Recording, matter: Callable[[Traits], Traits]) -> None:
+        self.recording, self._matter, self._indexes = recording, matter, set[str]()
         self._ended = recording.ended
         # It is filled before the crawl, in a thread of its own.
         self._db = sqlite3.connect("", check_same_thread=False)
-        self._db.execute(_TABLE)
+        self._db.execute(_ROWS)
 
     @classmethod
     async def of(cls, log: Log, recording: Recording, matter: Callable[[Traits], Traits]) -> Self:
         """`matter` gives those of a request's traits that today's settings don't ignore."""
-        self = cls(recording)
-        insert = f"INSERT INTO exchanges VALUES ({'?, ' * 16}0, 0)"
+        self = cls(recording, matter)
         for place, part in enumerate(recording.parts):
             async for rows in log.chunks(part):
-                pairs = ((codec.decode_row(row, part), row) for row in rows)
-                values = (
-                    (place, *_columns(e, matter(e.traits)), self._timeless(e.url), row)
-                    for e, row in pairs
-                )
-                self._db.executemany(insert, values)
+                values = ((place, codec.key_of(r), codec.validated_of(r, part), r) for r in rows)
+                self._db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", values)
+        self._db.execute("CREATE INDEX rows_by_key ON rows (key, validated)")
         return self
 
     def take(
@@ -154,28 +151,30 @@ class Index:
 
     def last_seen(self, key: bytes) -> float | None:
         """When the site last confirmed a copy of the entry that the run got, if it got one."""
-        self._need("by_key")
-        [(time,)] = self._db.execute("SELECT max(validated) FROM exchanges WHERE key = ?", [key])
+        [(time,)] = self._db.execute("SELECT max(validated) FROM rows WHERE key = ?", [key])
         return None if time is None else float(time)
 
     def has_doubles(self) -> bool:
         """Whether two parts delivered one request, as when a worker's lease ran out."""
         sql = """SELECT 1 FROM exchanges WHERE is_delivered GROUP BY fingerprint, parent, position
             HAVING min(part) != max(part) LIMIT 1"""
-        return len(self.recording.parts) > 1 and self._db.execute(sql).fetchone() is not None
+        if len(self.recording.parts) == 1:
+            return False
+        self._need("by_request")
+        return self._db.execute(sql).fetchone() is not None
 
     def __iter__(self) -> Iterator[Exchange]:
         """Part by part, in the order in which the answers came."""
-        for place, row in self._db.execute("SELECT part, row FROM exchanges ORDER BY rowid"):
+        for place, row in self._db.execute("SELECT part, row FROM rows ORDER BY rowid"):
             yield codec.decode_row(row, self.recording.parts[place])
 
     def _take(self, condition: str, values: Mapping[str, object]) -> Exchange | None:
-        sql = f"SELECT rowid, part, row FROM exchanges WHERE {condition} LIMIT 1"
+        sql = f"SELECT rowid FROM exchanges WHERE {condition} LIMIT 1"
         if not (found := self._db.execute(sql, values).fetchone()):
             return None
-        rowid, place, row = found
+        [(place, row)] = self._db.execute("SELECT part, row FROM rows WHERE rowid = ?", found)
         sql = "UPDATE exchanges SET is_used = 1, is_scheduled = 1 WHERE rowid = ?"
-        self._db.execute(sql, [rowid])
+        self._db.execute(sql, found)
         return codec.decode_row(row, self.recording.parts[place])
 
     def _timeless(self, url: str) -> str | None:
@@ -185,6 +184,15 @@ class Index:
         return None if masked == url else masked
 
     def _need(self, index: str) -> None:
+        """A reparse that goes page by page needs none, and so never fills the table."""
+        if not self._indexes:
+            self._db.execute(_TABLE)
+            places = {part.id: place for place, part in enumerate(self.recording.parts)}
+            values = (
+                (places[e.part], *_columns(e, self._matter(e.traits)), self._timeless(e.url))
+                for e in self
+            )
+            self._db.executemany(f"INSERT INTO exchanges VALUES ({'?, ' * 14}0, 0)", values)
         if index not in self._indexes:
             self._indexes.add(index)
             self._db.execute(f"CREATE INDEX {index} ON exchanges {_INDEXES[index]}")
@@ -194,7 +202,7 @@ def _columns(exchange: Exchange, traits: Traits) -> tuple[object, ...]:
     return (
         *(exchange.number, exchange.id, *exchange.parent, exchange.fingerprint),
         *(*_names(traits), exchange.call.callback),
-        *(exchange.key, exchange.body_name, exchange.validated, exchange.is_delivered),
+        *(exchange.key, exchange.body_name, exchange.is_delivered),
     )
 
 

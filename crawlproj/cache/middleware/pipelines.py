@@ -56,7 +56,7 @@ class Pipelines(ItemPipelineManager):
             if call := method_of(pipeline, name, self.crawler.spider):
                 cls = type(pipeline)
                 if clock.is_set_back() and self._is_output(cls):
-                    call = partial(_in_the_present, call)
+                    call = partial(clock.in_the_present, call)
                 elif name == "process_item" and self._changes is not None and not is_ours(cls):
                     call = partial(_watched, call, path_of(cls), self._changes)
                 calls.append(call)
@@ -77,11 +77,6 @@ class Pipelines(ItemPipelineManager):
         if not cache or not cache.recorder or declared_outputs(self.crawler.settings) is not None:
             return None
         return cache.recorder.part.pipelines
-
-
-async def _in_the_present(call: Method, *item: Any) -> Any:
-    with clock.present():
-        return await call(*item)
 
 
 async def _watched(call: Method, path: str, changes: dict[str, bool], item: Any) -> Any:

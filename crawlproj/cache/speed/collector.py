@@ -11,7 +11,7 @@ from crawlproj.utils.scrapy_internals import is_run_by_command
 
 logger = logging.getLogger(__name__)
 
-_THRESHOLD = 20_000
+_THRESHOLD = 3000
 
 
 class Collector:

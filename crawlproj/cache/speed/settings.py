@@ -9,7 +9,13 @@ from crawlproj.cache.speed.collector import Collector
 from crawlproj.cache.speed.fingerprints import Fingerprinter
 from crawlproj.cache.speed.items import ItemTasks
 from crawlproj.cache.speed.repeats import RepeatedLinks
-from crawlproj.utils.pipelines import is_ours, listed_pipelines
+from crawlproj.cache.speed.stats import QuickStats
+from crawlproj.utils.pipelines import is_ours, listed_pipelines, path_of
+
+_SWITCHES = {
+    "scrapy.extensions.telnet.TelnetConsole": "TELNETCONSOLE_ENABLED",
+    "scrapy.extensions.remote_control.RemoteControl": "REMOTE_CONTROL_ENABLED",
+}
 
 
 def speed_up(settings: BaseSettings) -> None:
@@ -18,10 +24,15 @@ def speed_up(settings: BaseSettings) -> None:
         add("SPIDER_MIDDLEWARES", ItemTasks, -10_000)
         if settings["SPIDER_MIDDLEWARES"].get(ItemTasks) is not None:
             settings.set("CONCURRENT_ITEMS", 1, "addon")
-    if _is_default(settings, "REQUEST_FINGERPRINTER_CLASS"):
-        settings.set("REQUEST_FINGERPRINTER_CLASS", Fingerprinter, "addon")
+    for name, cls in (("REQUEST_FINGERPRINTER_CLASS", Fingerprinter), ("STATS_CLASS", QuickStats)):
+        if _is_default(settings, name):
+            settings.set(name, path_of(cls), "addon")
     add("SPIDER_MIDDLEWARES", RepeatedLinks, 9000)
     add("EXTENSIONS", Collector, 0)
+    # Scrapy imports an extension before it finds it turned off, and these two are slow to load.
+    base = settings.getdict("EXTENSIONS_BASE")
+    used = {path: n for path, n in base.items() if settings.getbool(_SWITCHES.get(path, ""), True)}
+    settings.set("EXTENSIONS_BASE", used, "addon")
 
 
 def _is_default(settings: BaseSettings, name: str) -> bool:
