@@ -31,7 +31,7 @@ ITEM_PIPELINES = {
 FEED_EXPORT_ENCODING = "utf-8"
 
 # Politeness. Add a way to reach you to the user agent.
-USER_AGENT = "crawlproj/0.1 (a Scrapy crawler that obeys robots.txt)"
+USER_AGENT = "crawlproj/1.0 (a Scrapy crawler that obeys robots.txt)"
 ROBOTSTXT_OBEY = True
 DOWNLOAD_DELAY = 1
 AUTOTHROTTLE_ENABLED = True

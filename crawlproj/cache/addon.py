@@ -52,7 +52,7 @@ class Addon:
         changed = (
             name if isinstance(value, Mapping) else f"{name} = {path_of(value)}"
             for name, value in sorted(settings.items(), key=itemgetter(0))
-            if name.isupper() and name[0] != "_" and _copy_of(value) != before.get(name)
+            if not name.startswith("_") and _copy_of(value) != before.get(name)
         )
         logger.info("The add-on has changed these settings: %s", ", ".join(changed))
 

@@ -57,6 +57,11 @@ class Finder:
                 request, address, ref, entry
             ):
                 return Found(home, cause="variant")
+        if not entry and (other := address.imported) not in (home, address.old):
+            capture = await self.read(other) if REPEAT not in address.traits else None
+            if capture and capture.traits is None:
+                ref = other
+                entry = capture if await self._is_own(request, address, ref, capture) else None
         if not entry:
             return Found(home)
         ignored, oldest = self.keys.traits.ignored, (entry.validated, ref)

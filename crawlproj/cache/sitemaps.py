@@ -1,10 +1,13 @@
-"""Recognises and reads sitemaps (sitemaps.org), plain or gzipped."""
+"""Recognises and reads sitemaps (sitemaps.org): XML, text, RSS or Atom, plain or gzipped."""
 
+import calendar
+import io
 import re
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from crawlproj.cache.unpack import BrokenBody, OversizedBody, unpack
@@ -13,10 +16,14 @@ _GZIP = b"\x1f\x8b"
 _HEAD = 4096
 _LARGEST = 100 * 1024 * 1024  # Twice what the protocol allows.
 _ROOT = re.compile(
-    rb"(?:\xef\xbb\xbf)?(?>\s+|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>]*>)*<(?:\w+:)?(urlset|sitemapindex)\b",
+    rb"(?:\xef\xbb\xbf)?(?>\s+|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>]*>)*"
+    rb"(?:<(?:\w+:)?(?:(?P<xml>urlset|sitemapindex)|(?P<feed>rss|feed|RDF))\b"
+    rb"|(?P<text>(?i:https?)://\S+[ \t]*(?:[\r\n]|$)))",
     re.DOTALL,
 )
 _END = re.compile(rb"</(\w+:)?(urlset|sitemapindex)\s*>|<(\w+:)?(urlset|sitemapindex)[^>]*/>")
+_PERIOD = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d))?)?(Z|[+-]\d\d:?\d\d)?")
+_FIRST_ZONE, _LAST_ZONE = "+14:00", "-12:00"
 
 
 class Listed(NamedTuple):
@@ -25,42 +32,90 @@ class Listed(NamedTuple):
     lastmod: float  # The latest moment that it can mean, or 0.
 
 
-def is_sitemap(body: bytes) -> bool:
+def format_of(body: bytes) -> str | None:
+    """It is "xml", "feed" or "text" for a sitemap."""
     head = body[:_HEAD]
     if head.startswith(_GZIP):
         with suppress(zlib.error):
             head = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(head, _HEAD)
-    return bool(_ROOT.match(head))
+    return root.lastgroup if (root := _ROOT.match(head)) else None
+
+
+def is_sitemap(body: bytes) -> bool:
+    return format_of(body) is not None
 
 
 def read_sitemap(body: bytes) -> Iterator[Listed]:
     """Raise ValueError, after giving what it can, for one that is cut short or too large."""
-    from scrapy.utils.sitemap import Sitemap
-
     try:
         body = unpack(body, "gzip", _LARGEST)[0] if body.startswith(_GZIP) else body
     except OversizedBody:
         raise ValueError("the sitemap unpacks to more than 100 MiB") from None
     except BrokenBody as error:
         raise ValueError(str(error)) from None
+    if (kind := format_of(body)) == "text":
+        yield from _read_text(body)
+        return
     # Sitemaps often have a bare & in an address, and the parser would drop what follows it.
     whole = re.sub(rb"(<!\[CDATA\[.*?\]\]>)|&(?!#?\w+;)", lambda m: m[1] or b"&amp;", body.lstrip())
+    yield from _read_feed(whole) if kind == "feed" else _read_xml(whole)
+
+
+def _read_xml(body: bytes) -> Iterator[Listed]:
+    from scrapy.utils.sitemap import Sitemap
+
     try:
-        for fields in (sitemap := Sitemap(whole)):
+        for fields in (sitemap := Sitemap(body)):
             if url := fields["loc"]:
-                yield Listed(
-                    url, sitemap.type == "sitemapindex", _moment(fields.get("lastmod", ""))
-                )
+                lastmod = latest_moment(fields.get("lastmod", ""))
+                yield Listed(url, sitemap.type == "sitemapindex", lastmod)
     except (SyntaxError, StopIteration):
         raise ValueError("the sitemap is not XML") from None
     if not _END.search(body[-_HEAD:]):
         raise ValueError("the sitemap is cut short")
 
 
-def _moment(text: str) -> float:
-    try:
-        moment = datetime.fromisoformat(text)
-        moment += timedelta(days=len(text) <= len("2000-01-01"))
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    except (ValueError, OverflowError):
-        return 0
+def _read_text(body: bytes) -> Iterator[Listed]:
+    lines = [line.strip() for line in body.decode("utf-8-sig", "replace").splitlines()]
+    urls = {line: None for line in lines if line.lower().startswith(("http://", "https://"))}
+    yield from (Listed(url, False, 0) for url in urls)
+    for number, line in enumerate(lines, 1):
+        if line and line not in urls and not line.startswith("#"):
+            raise ValueError(f"line {number} of the sitemap is no URL")
+
+
+def _read_feed(body: bytes) -> Iterator[Listed]:
+    import feedparser
+
+    for entry in feedparser.parse(io.BytesIO(body), sanitize_html=False).entries:
+        if url := entry.get("link"):
+            name = "updated" if "updated" in entry else "published"
+            parsed = entry.get(f"{name}_parsed")  # RSS writes its dates as mail does.
+            lastmod = latest_moment(entry.get(name, "")) or (parsed and calendar.timegm(parsed))
+            yield Listed(url, False, lastmod or 0)
+    if not re.search(rb"</(\w+:)?(rss|feed|RDF)\s*>", body[-_HEAD:]):
+        raise ValueError("the feed is cut short")
+
+
+def latest_moment(text: str) -> float:
+    """A day, a month or a year with no zone lasts until it has ended everywhere.
+
+    While it lasts, the page may have changed this very moment.
+    """
+    with suppress(ValueError, OverflowError):
+        if not (period := _PERIOD.fullmatch(text := text.strip())):
+            moment = datetime.fromisoformat(text)
+            return moment.timestamp() if moment.tzinfo else _in_zone(moment, _LAST_ZONE)
+        year, month, day, zone = period.groups()
+        start = datetime(int(year), int(month or 1), int(day or 1))
+        if day:
+            end = start + timedelta(days=1)
+        else:
+            end = (start + timedelta(days=31 if month else 366)).replace(day=1)
+        began, ended = _in_zone(start, zone or _FIRST_ZONE), _in_zone(end, zone or _LAST_ZONE)
+        return time.time() if began <= time.time() < ended else ended
+    return 0
+
+
+def _in_zone(moment: datetime, zone: str) -> float:
+    return datetime.fromisoformat(moment.isoformat() + zone).timestamp()

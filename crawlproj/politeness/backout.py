@@ -9,7 +9,7 @@ from scrapy.core.downloader import Downloader
 from scrapy.crawler import Crawler
 
 from crawlproj.politeness.hosts import hosts_of
-from crawlproj.utils.scrapy_internals import downloads_under_way
+from crawlproj.utils.scrapy_internals import downloads_under_way, scheduler_of
 
 _POLL_SECS = 0.02
 _reader: ContextVar["LazyStartMiddleware | None"] = ContextVar("reader", default=None)
@@ -37,10 +37,8 @@ class LazyStartMiddleware:
         return cls(crawler)
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        limit, scheduler = (
-            self._crawler.settings.getint("CONCURRENT_REQUESTS"),
-            self._crawler.engine.scheduler,
-        )
+        limit = self._crawler.settings.getint("CONCURRENT_REQUESTS")
+        scheduler = scheduler_of(self._crawler)
         while True:
             _reader.set(self)
             try:

@@ -314,8 +314,8 @@ class Hosts:
 
     def _wake(self) -> None:
         self._timer = None
-        engine = self._crawler.engine
-        if engine.running and not self._closed and hasattr(engine.scheduler, "has_host_queues"):
+        engine, scheduler = self._crawler.engine, scrapy_internals.scheduler_of(self._crawler)
+        if engine.running and not self._closed and hasattr(scheduler, "has_host_queues"):
             # Scheduling a request is the only public way. Our schedulers drop this one.
             engine.crawl(Request("data:,", meta={WAKE: True}, dont_filter=True))
 
@@ -329,7 +329,7 @@ def _jitter(settings: BaseSettings) -> float:
     )
     if old > new:
         return 0.5 * settings.getbool("RANDOMIZE_DOWNLOAD_DELAY")
-    return settings.getfloat("DOWNLOAD_DELAY_JITTER")
+    return settings.getfloat("DOWNLOAD_DELAY_JITTER", 0.5)  # Older versions of Scrapy lack it.
 
 
 def _release(waiter: asyncio.Future[None]) -> bool:

@@ -6,7 +6,7 @@ import re
 import time
 from dataclasses import dataclass
 
-from scrapy import Request, signals
+from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.exceptions import IgnoreRequest
@@ -23,7 +23,7 @@ from crawlproj.cache.policy import ROBOTS_LIFETIME, is_transient, lifetime
 from crawlproj.politeness.hosts import hosts_of
 from crawlproj.politeness.throttle import Interrupted
 from crawlproj.run.errors import Forbidden
-from crawlproj.utils.scrapy_internals import is_redirect_limit
+from crawlproj.utils.scrapy_internals import announce_robots, crawl_delay, is_redirect_limit
 from crawlproj.utils.settings import read_number
 from crawlproj.utils.terminal import say
 from crawlproj.utils.text import describe, duration, redact
@@ -172,10 +172,8 @@ class RobotsMiddleware(RobotsTxtMiddleware):
         parser: RobotParser = build_from_crawler(
             parser_class, self.crawler, _for_agent(body, agent)
         )
-        await self.crawler.signals.send_catch_log_async(
-            signals.robots_parsed, robotparser=parser, request=request
-        )
-        delay, host = parser.crawl_delay(agent) or 0, self._hosts.server_of(request)
+        await announce_robots(self.crawler, parser, request)
+        delay, host = crawl_delay(parser, agent), self._hosts.server_of(request)
         if delay > self._longest_delay:
             self._hosts.give_up(
                 host,

@@ -22,7 +22,7 @@ from crawlproj.reparse.shortcut import Shortcut
 from crawlproj.reparse.starts import StartPage, StartPages
 from crawlproj.run.outcome import outcome_of
 from crawlproj.spiders import BaseSpider
-from crawlproj.utils.scrapy_internals import requests_under_way
+from crawlproj.utils.scrapy_internals import requests_under_way, scheduler_of
 from crawlproj.utils.settings import named_run, read_as_of
 from crawlproj.utils.sites import site_of
 from crawlproj.utils.text import describe
@@ -117,7 +117,7 @@ class StartMiddleware:
 
     async def _has_begun(self) -> bool:
         """Wait until a page has reached the spider, or until none can."""
-        crawler, scheduler = self._crawler, self._crawler.engine.scheduler
+        crawler, scheduler = self._crawler, scheduler_of(self._crawler)
         quiet = 0
         while quiet < 2:  # A request is nowhere for a moment, as the downloader hands it on.
             if any(map(crawler.stats.get_value, ("pages/cached", "item_scraped_count"))):

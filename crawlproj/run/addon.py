@@ -8,7 +8,10 @@ from crawlproj.utils.settings import HAS_SUMMARY, HOST_CLOCK, add_components
 
 _COMPONENTS = {
     "DOWNLOADER_MIDDLEWARES": {"crawlproj.run.losses.LossMiddleware": 10},
-    "SPIDER_MIDDLEWARES": {"crawlproj.run.record.recorder.OutputCounter": 10_000},
+    "SPIDER_MIDDLEWARES": {
+        "crawlproj.run.start.StartGuard": -9000,
+        "crawlproj.run.record.recorder.OutputCounter": 10_000,
+    },
     "ITEM_PIPELINES": {
         "crawlproj.run.items.ItemChecks": 10_000,
         "crawlproj.run.record.recorder.RunRecorder": 10_001,

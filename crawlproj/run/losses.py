@@ -113,6 +113,8 @@ class LossMiddleware:
             self._outcome.lose(request.url, describe(error), request, type(error).__name__)
 
     def _spider_error(self, failure: Failure, response: object) -> None:
+        if response is None:  # `StartGuard` has reported it.
+            return
         request, cause = getattr(response, "request", None), describe_bug(failure.value)
         kind = name_bug(failure.value)
         self._outcome.lose(url_of(response), f"the parser failed: {cause}", request, kind)

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from scrapy import Request, signals
+from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import CloseSpider
 from scrapy.utils.defer import deferred_from_coro
 
 from crawlproj.run.record.runs import Run
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.scrapy_internals import stop_opening
 from crawlproj.utils.secrets import scrubbed
 from crawlproj.utils.settings import read_names
 from crawlproj.utils.text import printable, redact
@@ -21,6 +21,7 @@ from crawlproj.utils.text import printable, redact
 logger = logging.getLogger(__name__)
 
 EXAMPLES = 10
+SETUP_FAILED = "setup_failed"
 OUTPUT_FAILED = "output_failed"  # A close reason, after which a JOBDIR can't be resumed.
 JOB_ROWS_FILE = "rows.sqlite"
 JOB_STAGE_FILE = "run.sqlite"
@@ -193,11 +194,11 @@ class Outcome:
         except SetupError as error:
             self.refusal = self.refusal or error
 
-    def stop_if_refused(self) -> None:
+    def stop_if_refused(self, spider: Spider) -> None:
         if self.refusal:
             if not self.is_reported:
                 logger.error("%s", self.refusal)
-            raise CloseSpider("setup_failed")
+            stop_opening(spider.crawler, SETUP_FAILED)
 
     def fail(self, message: str) -> None:
         if (message := printable(redact(message))) not in self.errors:

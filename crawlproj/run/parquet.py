@@ -9,6 +9,7 @@ from typing import IO, Any
 from scrapy.exporters import BaseItemExporter
 
 from crawlproj.run.rows import plain, to_json
+from crawlproj.utils.scrapy_internals import serialized_fields
 from crawlproj.utils.text import storable
 
 _BATCH = 5000
@@ -33,7 +34,7 @@ class ParquetExporter(BaseItemExporter):
         self._time_columns = time_columns
 
     def export_item(self, item: Any) -> None:
-        fields = self.get_serialized_fields(item, include_empty=True)
+        fields = serialized_fields(self, item)
         self._rows.append({str(name): plain(value) for name, value in fields})
         if len(self._rows) >= _BATCH:
             self._put_aside()

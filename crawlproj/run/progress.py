@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Self
 
 from scrapy import signals
@@ -80,9 +81,13 @@ class Progress:
                 loop.call_soon_threadsafe(lambda: deferred_from_coro(self._stop()))
 
         def stop_with_parent() -> None:
-            os.read(sys.stdin.fileno(), 1)
+            os.read(pipe, 1)
             stop()
 
+        # On Windows a read that waits on standard input would hang the import of numpy.
+        pipe = os.dup(sys.stdin.fileno())
+        with Path(os.devnull).open("rb") as nothing:
+            os.dup2(nothing.fileno(), sys.stdin.fileno())
         for name in (signal.SIGINT, signal.SIGTERM):
             signal.signal(name, stop)
         threading.Thread(target=stop_with_parent, daemon=True).start()

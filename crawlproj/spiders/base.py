@@ -29,6 +29,7 @@ from crawlproj.utils.settings import read_pattern
 from crawlproj.utils.sites import site_of
 
 _NOTHING = "(?!)"
+_SITEMAP_PATH = re.compile(r"(sitemap[^/]*\.txt|\.xml)(\.gz)?$", re.IGNORECASE)
 _PLAIN_PATH = re.compile(r"(/[\w-][\w.-]*)+/?", re.ASCII)
 
 
@@ -110,6 +111,8 @@ class BaseSpider(Spider):
         is_start = bool(response.request and is_start_request(response.request))
         if is_start and is_sitemap(response.body):
             yield from self.parse_sitemap(response)
+        elif is_start and _SITEMAP_PATH.search(urlsplit(response.url).path):
+            self.warn(response, "it is named like a sitemap, but can't be read as one")
         has_items = self._items.search(urlsplit(response.url).path)
         if has_items:
             yield from self.parse_page(response)

@@ -38,6 +38,8 @@ def links_of_sitemap(response: Response, warn: Callable[[str], None]) -> Iterato
         here = urlsplit(response.url)
         for url, is_index in others:
             yield urlsplit(url)._replace(scheme=here.scheme, netloc=here.netloc).geturl(), is_index
+    elif not own and not others:
+        warn("the sitemap lists no page")
     elif others:
         warn(
             f"{len(others):,} of its addresses are on other sites, such as {sites[0]}, and left out"
@@ -59,7 +61,9 @@ async def read_announced_sitemaps(crawler: Crawler, start_urls: list[str]) -> No
             if url == robots:
                 found = list(sitemap_urls_from_robots(response.body, url))
             else:
-                listed = read_sitemap(response.body) if is_sitemap(response.body) else ()
+                if not is_sitemap(response.body):
+                    raise ValueError(f"it is no sitemap (HTTP {response.status})")
+                listed = read_sitemap(response.body)
                 found = [urljoin(url, each.url) for each in listed if each.is_sitemap]
         except Exception as error:
             logger.warning("%s", printable(redact(f"Can't read {url}: {describe(error)}")))

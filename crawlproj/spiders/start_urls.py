@@ -5,7 +5,7 @@ import io
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from w3lib.encoding import read_bom
 from w3lib.url import safe_url_string
 
-from crawlproj.cache.sitemaps import is_sitemap, read_sitemap
+from crawlproj.cache.sitemaps import format_of, read_sitemap
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.terminal import say
 from crawlproj.utils.text import redact
@@ -62,7 +62,8 @@ def read_url_list(path: Path, wants: Callable[[str], bool] = bool) -> list[str]:
         data = path.read_bytes()
     except OSError as error:
         raise SetupError(f"Can't read the list of URLs {path}: {error.strerror}") from None
-    if is_sitemap(data):
+    is_text = format_of(data) == "text" and not data.startswith(b"\x1f\x8b")
+    if format_of(data) and not is_text:  # A list that a person has typed may be a table.
         return _from_sitemap(path, data, wants)
     header, lines = _sheet(path, data) if data.startswith(b"PK\x03\x04") else _text(path, data)
     if not lines:
@@ -106,25 +107,35 @@ def _sheet(path: Path, data: bytes) -> tuple[list[str], list[Line]]:
     """The sheet that was open when it was saved or, if that has no URL, the first that has."""
     from openpyxl import load_workbook
 
-    def text(cell: Any) -> str:
-        formula = str(formulas[cell.parent.title][cell.coordinate].value)
-        if linked := re.match(r'(?i)=HYPERLINK\("([^"]+)"[,;)]', formula):
-            return linked[1]
-        shown, link = str(cell.value or "").strip(), getattr(cell.hyperlink, "target", None) or ""
-        return link if _URL.match(link) and not _is_url(shown) else shown
-
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive, warnings.catch_warnings(action="ignore"):
             if sum(part.file_size for part in archive.infolist()) > _LARGEST_WORKBOOK:
                 raise ValueError("it unpacks to more than 200 MB")
-            book, formulas = (load_workbook(io.BytesIO(data), data_only=v) for v in (True, False))
+            book = load_workbook(io.BytesIO(data), data_only=True)
+            typed = load_workbook(io.BytesIO(data), read_only=True)
+            sheets = sorted(book.worksheets, key=lambda sheet: sheet is not book.active)
+            tables = {s.title: _parted(_filled_rows(s, typed[s.title])) for s in sheets}
     except Exception as error:  # openpyxl raises all kinds on damage.
         raise SetupError(f"{path} is not text, and can't be read as .xlsx: {error}") from None
-    sheets = sorted(book.worksheets, key=lambda sheet: sheet is not book.active)
-    tables = {s.title: _parted(enumerate(([*map(text, row)] for row in s.rows), 1)) for s in sheets}
     if len(names := [name for name, table in tables.items() if table[1]]) > 1:
         say(f"Several sheets of {path} hold URLs. Only {names[0]!r} is read.")
     return tables[names[0]] if names else ([], [])
+
+
+def _filled_rows(sheet: Any, typed: Any) -> Iterator[Line]:
+    """`typed` has the formulas, and streams: `sheet.rows` would make a cell for every empty one."""
+    typed.reset_dimensions()
+    for number, row in enumerate(typed.iter_rows(values_only=True), 1):
+        if any(row):
+            cells = enumerate(row, 1)
+            yield number, [_shown(sheet.cell(number, n), str(c)) if c else "" for n, c in cells]
+
+
+def _shown(cell: Any, formula: str) -> str:
+    if linked := re.match(r'(?i)=HYPERLINK\("([^"]+)"[,;)]', formula):
+        return linked[1]
+    shown, link = str(cell.value or "").strip(), getattr(cell.hyperlink, "target", None) or ""
+    return link if _URL.match(link) and not _is_url(shown) else shown
 
 
 def _table(text: str) -> tuple[list[str], list[Line]]:

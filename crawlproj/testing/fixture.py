@@ -29,6 +29,11 @@ class Page:
     file: str = ""  # That of the body.
     error: str = ""
 
+    def __post_init__(self) -> None:
+        texts = self.request, self.url, self.kind, self.file, self.error, *self.headers
+        if type(self.headers) is not list or not all(type(text) is str for text in texts):
+            raise TypeError(f"page {self.number} has a value that must be text")
+
     def header_pairs(self) -> list[tuple[str, str]]:
         return [(name, value) for name, _, value in (h.partition(": ") for h in self.headers)]
 

@@ -2,12 +2,15 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 TEMPORARY_SUFFIX = ".crawlproj-tmp"
+_PAUSES = (0.001, 0.01, 0.05, 0.1, 0.3, 0.5)
+T = TypeVar("T")
 
 
 def make_folder(folder: Path) -> None:
@@ -18,6 +21,15 @@ def make_folder(folder: Path) -> None:
         folder.mkdir(0o700, exist_ok=True)
 
 
+def patiently(action: Callable[[], T]) -> T:
+    """Windows refuses to replace, open or delete a file for the moment that another has it open."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return action()
+        time.sleep(pause)
+    return action()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that replaces `path` atomically, if the block ends well."""
@@ -26,7 +38,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     try:
         with os.fdopen(handle, "wb") as file:
             yield file
-        Path(temporary).replace(path)
+        patiently(lambda: Path(temporary).replace(path))
     except BaseException:
         Path(temporary).unlink(missing_ok=True)
         raise

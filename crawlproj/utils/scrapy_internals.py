@@ -1,4 +1,4 @@
-"""All that we rely on in Scrapy and that its docs don't promise.
+"""All that we rely on in Scrapy and that its docs don't promise, or that its versions differ in.
 
 tests/utils/test_scrapy_internals.py has a test for each function, so an upgrade of Scrapy fails
 there and not silently.
@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from pydispatch import dispatcher
-from scrapy import Request
+from scrapy import Request, signals, version_info
 from scrapy.crawler import Crawler
-from scrapy.exceptions import IgnoreRequest
+from scrapy.exceptions import CloseSpider, IgnoreRequest
+from scrapy.exporters import BaseItemExporter
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
+from scrapy.robotstxt import RobotParser
 from scrapy.settings import BaseSettings
 from scrapy.spiders import CrawlSpider
 from scrapy.utils.defer import maybe_deferred_to_future
@@ -50,6 +52,39 @@ def is_run_by_command() -> bool:
 def receivers_of(crawler: Crawler, signal: object) -> Iterable[object]:
     receivers: Iterable[object] = dispatcher.getAllReceivers(crawler.signals.sender, signal)
     return list(dispatcher.liveReceivers(receivers))
+
+
+def scheduler_of(crawler: Crawler) -> Any:
+    """None before the spider has opened. `engine.scheduler` is new in Scrapy 2.19."""
+    engine = crawler.engine
+    return engine.scheduler if version_info >= (2, 19) else getattr(engine._slot, "scheduler", None)
+
+
+def stop_opening(crawler: Crawler, reason: str) -> None:
+    """On `spider_opened`. Before Scrapy 2.19 it only holds all requests back, for a later close."""
+    if version_info >= (2, 19):
+        raise CloseSpider(reason)
+    crawler.engine.pause()
+
+
+async def announce_robots(crawler: Crawler, parser: RobotParser, request: Request) -> None:
+    """The signal is new in Scrapy 2.18."""
+    if signal := getattr(signals, "robots_parsed", None):
+        await crawler.signals.send_catch_log_async(signal, robotparser=parser, request=request)
+
+
+def crawl_delay(parser: RobotParser, agent: bytes) -> float:
+    """Before Scrapy 2.18 only the library's parser, inside Scrapy's, has the method."""
+    if hasattr(parser, "crawl_delay"):
+        return parser.crawl_delay(agent) or 0
+    ask = getattr(getattr(parser, "rp", None), "crawl_delay", None)
+    return float(ask(agent.decode(errors="replace")) or 0) if ask else 0
+
+
+def serialized_fields(exporter: BaseItemExporter, item: Any) -> Iterable[tuple[str, Any]]:
+    """With the empty ones. The method is public since Scrapy 2.18."""
+    name = "get_serialized_fields" if version_info >= (2, 18) else "_get_serialized_fields"
+    return list(getattr(exporter, name)(item, include_empty=True))
 
 
 def download_task() -> asyncio.Task[Any] | None:

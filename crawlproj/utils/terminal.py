@@ -16,7 +16,9 @@ def say(message: str) -> None:
     """Tell the user something that is no warning, and that a quiet log level must not hide."""
     if (worker := this_worker()) and not worker.speaks:
         return
-    clear_line = "\r\x1b[K" if sys.stderr.isatty() else ""
+    # Over any line of progress. Windows' older console would print an escape code as it is.
+    clear_line = f"\r{' ' * (shutil.get_terminal_size().columns - 1)}\r"
+    clear_line = clear_line if sys.stderr.isatty() else ""
     print(clear_line + printable(redact(message), keep="\n"), file=sys.stderr, flush=True)
 
 

@@ -69,6 +69,7 @@ def test_a_chunk_gives_its_exchanges_back(seed):
     assert codec.decode_part(codec.encode_part(PART)) == PART
 
 
+@pytest.mark.fuzz
 def test_any_change_gives_records_or_is_named_as_damage():
     chance, refused = random.Random(1), 0
     chunk = codec.join_rows([codec.encode_row(random_exchange(chance), PART) for _ in range(3)])

@@ -4,8 +4,10 @@ import asyncio
 import base64
 import gzip
 import hashlib
+import io
 import json
 import random
+import re
 import zipfile
 from contextlib import suppress
 
@@ -216,3 +218,85 @@ def test_a_wacz_with_a_damaged_directory_is_refused(tmp_path, damage):
     for place, byte in damage.items():
         data[data.index(b"PK\1\2") + place] = byte
     assert list(pages_of_each(path, [data])) == [[]]
+
+
+def har(*entries):
+    return json.dumps({"log": {"entries": list(entries)}})
+
+
+def exchange(path, content, headers=(), second=0, **request):
+    listed = [{"name": name, "value": value} for name, value in dict(headers).items()]
+    return {
+        "startedDateTime": f"2020-01-02T03:04:0{second}Z",
+        "request": {"method": "GET", "url": f"http://a.test/{path}", **request},
+        "response": {"status": 200, "headers": listed, "content": content},
+    }
+
+
+def bodies_of(path, *contents):
+    return [{p.url[14:]: p.body for p in pages} for pages in pages_of_each(path, contents)]
+
+
+def test_a_hars_bodies_are_whole_or_left_out(tmp_path):
+    marked, length = {"encoding": "base64"}, {"Content-Length": "11"}
+    text = har(
+        exchange("marked", marked | {"text": "<p>Plain, and long enough</p>"}),
+        exchange("word", marked | {"text": "abcd", "size": 4}),
+        exchange("wrapped", marked | {"text": "YW\nJj", "size": 3}),
+        exchange("damaged", marked | {"text": "YW*j", "size": 3}),
+        exchange("page", {"text": "<h1>ok</h1>"}, length),
+        exchange("page", {"text": "", "size": 0}, length, second=1),
+        exchange("page", {"text": "<h1>", "size": 4}, length, second=2),
+        exchange("empty", {"text": "", "size": 0}, {"Content-Length": "0"}),
+        exchange("attached", {"_file": "a.html"}),
+        exchange("outside", {"_file": "../secret"}),
+    )
+    expected = {"marked": b"<p>Plain, and long enough</p>", "word": b"abcd", "wrapped": b"abc"}
+    expected |= {"page": b"<h1>ok</h1>", "empty": b"", "attached": PAGE}
+    (folder := tmp_path / "log").mkdir()
+    (folder / "a.html").write_bytes(PAGE)
+    (tmp_path / "secret").write_text("not for the cache")
+    with zipfile.ZipFile(zipped := io.BytesIO(), "w") as package:
+        package.writestr("log/har.har", text)
+        package.writestr("log/a.html", PAGE)
+    assert bodies_of(folder / "a.har", text.encode()) == [expected]
+    assert bodies_of(tmp_path / "a.zip", zipped.getvalue()) == [expected]
+
+
+def test_a_post_of_a_har_is_found_however_it_was_recorded(probe):
+    form, multipart = "application/x-www-form-urlencoded", "multipart/form-data; boundary="
+    part = '--{0}\r\nContent-Disposition: form-data; name="q"\r\n\r\nc++\r\n--{0}--\r\n'
+    recorded = {
+        "boundary": {"mimeType": f"{multipart}A", "text": part.format("A")},
+        "parts": {"mimeType": f"{multipart}A", "params": [{"name": "q", "value": "c++"}]},
+        "decoded": {"mimeType": form, "params": [{"name": "q", "value": "c++"}]},
+        "encoded": {"mimeType": form, "params": [{"name": "q", "value": "c%2B%2B"}]},
+        "base64": {"mimeType": form, "text": "cT1jJTJCJTJC", "encoding": "base64"},
+    }
+    entries = (exchange(n, {"text": n}, method="POST", postData=v) for n, v in recorded.items())
+    probe.project.write("a.har", har(*entries))
+    imported(probe, "a.har")
+    steps = []
+    for name, sent in recorded.items():
+        is_form = sent["mimeType"] == form
+        headers = {"Content-Type": form if is_form else f"{multipart}B", "X-Requested-With": "x"}
+        body = "q=c%2B%2B" if is_form else part.format("B")
+        steps.append({"url": f"http://a.test/{name}", "method": "POST"})
+        steps[-1] |= {"headers": headers, "body": body}
+    assert probe.bodies(*steps, **OFFLINE) == list(recorded)
+
+
+def test_a_revisit_that_names_no_original_and_a_request_with_no_request_line(tmp_path):
+    def revisit(url, etag):
+        whole = record(url, b"ETag: %s\r\n" % etag, b"", kind="revisit", first=b"HTTP/1.1 304 X")
+        return re.sub(rb"WARC-Payload-Digest.*\n", b"", whole).replace(b"2020-", b"2021-")
+
+    records = [
+        record("http://a.test/same", b"Host: a.test\r\n", b"", kind="request", first=b"HTTP/1.1 "),
+        *(record(f"http://a.test/{name}", b"ETag: 1\r\n") for name in ("same", "other")),
+        revisit("http://a.test/same", b"1"),
+        revisit("http://a.test/other", b"2"),
+    ]
+    [pages] = pages_of_each(tmp_path / "a.warc", [b"".join(records)])
+    seen = {page.url[14:]: (page.method, page.validated > page.stored) for page in pages}
+    assert seen == {"same": ("GET", True), "other": ("GET", False)}

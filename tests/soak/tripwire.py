@@ -19,11 +19,13 @@ from pathlib import Path
 _VARIABLE = "SOAK_TRIPWIRE"
 _WATCHED = (
     "/cache/stor",
+    "/cache/exchanges/",
+    "/run/holding",
     "/run/record/",
     "/run/tables/",
     "/run/state/",
     "/utils/files",
-    "/utils/runs_file",
+    "/utils/runs_",
 )
 
 

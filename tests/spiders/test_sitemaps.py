@@ -1,12 +1,25 @@
 import gzip
+import time
 from contextlib import suppress
+from datetime import datetime
 
 import pytest
 from hypothesis import given
 
-from crawlproj.cache.sitemaps import is_sitemap, read_sitemap
+from crawlproj.cache.sitemaps import is_sitemap, latest_moment, read_sitemap
 from tests.support.fuzz import chances, damaged, seeded
 from tests.support.site import Reply, codes, country_routes, sitemap
+
+OTHER_FORMATS = {
+    "text": "\ufeff{0}/view/0\r\n\r\n{0}/view/1\r\n",
+    "rss": """<?xml version="1.0"?><rss version="2.0"><channel><link>{0}/view/2</link>
+        <item><link>{0}/view/0</link><pubDate>Thu, 02 Jan 2020 03:00:00 +0100</pubDate></item>
+        <item><link>{0}/view/1</link></item></channel></rss>""",
+    "atom": """<feed xmlns="http://www.w3.org/2005/Atom"><link href="{0}/view/2"/>
+        <entry><link rel="edit" href="/view/2"/><link href="{0}/view/0"/>
+        <updated>2020-01-02T02:00:00Z</updated></entry>
+        <entry><link href="/view/1"/></entry></feed>""",
+}
 
 
 @pytest.fixture
@@ -57,7 +70,44 @@ def test_a_bom_a_comment_and_a_bare_ampersand():
 @seeded
 @given(chances)
 def test_damage_gives_addresses_or_one_kind_of_error(chance):
-    whole = sitemap({f"http://a.test/{n}": "2020-01-02" for n in range(3)}).encode()
+    own = sitemap({f"http://a.test/{n}": "2020-01-02" for n in range(3)})
+    whole = chance.choice([own, *OTHER_FORMATS.values()]).format("http://a.test").encode()
     if is_sitemap(body := damaged(chance.choice([whole, gzip.compress(whole, mtime=0)]), chance)):
         with suppress(ValueError):
             assert all(isinstance(each.url, str) for each in read_sitemap(body))
+
+
+def test_text_rss_and_atom_are_sitemaps_too(project, mapped):
+    for name, text in OTHER_FORMATS.items():
+        body = text.format(mapped.url).encode()
+        first = next(read_sitemap(body)).lastmod
+        assert first == (
+            0 if name == "text" else datetime.fromisoformat("2020-01-02T02Z").timestamp()
+        )
+        mapped.routes[f"/{name}"] = Reply(gzip.compress(body) if name == "text" else body)
+        project.crawl("countries", f"{mapped.url}/{name}")
+        assert project.column() == codes(2)
+
+
+def test_a_sitemap_that_gives_nothing_is_named(project, site):
+    site.routes = {"/empty": sitemap({}), "/sitemap.xml": "<title>Not found</title>"}
+    site.routes["/list"] = f"{site.url}/empty\nand so on"
+    assert "lists no page" in project.crawl("site", f"{site.url}/empty").err
+    assert "can't be read as one" in project.crawl("site", f"{site.url}/sitemap.xml").err
+    assert "line 2 of the sitemap" in project.crawl("site", f"{site.url}/list", code=1).err
+
+
+def test_a_date_lasts_until_it_has_ended_everywhere():
+    ends = {
+        "2020-12-29": "2020-12-30T12:00Z",
+        "2020-12-29Z": "2020-12-30T00:00Z",
+        "2020-12-29+01:00": "2020-12-29T23:00Z",
+        "2020-02": "2020-03-01T12:00Z",
+        "2021": "2022-01-01T12:00Z",
+        " 2020-12-29T10:30+02:00\n": "2020-12-29T08:30Z",
+    }
+    expected = [datetime.fromisoformat(end).timestamp() for end in ends.values()]
+    assert list(map(latest_moment, ends)) == expected
+    assert [latest_moment(text) for text in ("", "soon", "2020-13", "9999")] == [0] * 4
+    before = time.time()
+    assert before <= latest_moment(time.strftime("%Y-%m")) <= time.time()

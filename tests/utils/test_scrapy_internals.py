@@ -169,3 +169,41 @@ def test_a_signals_receivers_can_be_listed():
 
 def test_a_program_is_not_taken_for_scrapys_command():
     assert not internals.is_run_by_command()  # tests/cache/test_speed.py has the command.
+
+
+def test_what_older_versions_lack_has_a_stand_in(foreign, site):
+    foreign.spiders("""
+        from scrapy.exporters import BaseItemExporter
+        from scrapy.robotstxt import ProtegoRobotParser
+        from crawlproj.utils import scrapy_internals as internals
+
+        class Mine(scrapy.Spider):
+            name = "mine"
+
+            async def start(self):
+                parser = ProtegoRobotParser(b"User-agent: *\\nCrawl-delay: 7", None)
+                await internals.announce_robots(self.crawler, parser, None)
+                exporter = type("Own", (BaseItemExporter,), {"export_item": None})()
+                yield {
+                    "scheduler": type(internals.scheduler_of(self.crawler)).__name__,
+                    "delay": internals.crawl_delay(parser, b"us"),
+                    "fields": internals.serialized_fields(exporter, {"a": None}),
+                }
+
+        class Stopped(scrapy.Spider):
+            name, custom_settings = "stopped", {"CLOSESPIDER_TIMEOUT": 1}
+
+            @classmethod
+            def from_crawler(cls, crawler, start_url):
+                self = super().from_crawler(crawler, start_urls=[start_url])
+                crawler.signals.connect(self.stop, scrapy.signals.spider_opened)
+                return self
+
+            def stop(self):
+                internals.stop_opening(self.crawler, "no")
+    """)
+    foreign.crawl("mine", None, "-O", "items.jsonl")
+    expected = {"scheduler": "Scheduler", "delay": 7, "fields": [["a", None]]}
+    assert foreign.lines("items.jsonl") == [expected]
+    foreign.run("crawl", "stopped", start_url=site.url)
+    assert site.log == []

@@ -26,8 +26,9 @@ class Address:
     url: str  # As it is stored, without its secrets.
     fingerprint: bytes
     traits: Traits
-    old_key: bytes  # In format version 1, and for imported pages.
+    old_key: bytes  # In format version 1.
     ignored: dict[str, str]  # The request's values of HTTPCACHE_IGNORED_PARAMETERS.
+    is_anybodys: bool = False  # Whether it has no credentials, and none of those values.
 
     @cached_property
     def ref(self) -> Ref:
@@ -40,6 +41,13 @@ class Address:
     @property
     def old(self) -> Ref:
         return Ref(self.old_key, self.url)
+
+    @property
+    def imported(self) -> Ref:
+        """For another program's capture, which does not tell what the spider chose."""
+        if self.ignored:  # The old key would hold the very values that are to make no difference.
+            return self.ref
+        return self.plain if self.is_anybodys else self.old
 
     @property
     def family(self) -> Ref:
@@ -101,6 +109,7 @@ class Keys:
             traits | session if session else traits,
             v1.sized(raw) if is_anybody else v1.key_of(request, raw, self._has_jar),
             ignored,
+            is_anybody,
         )
 
     def fingerprint(self, request: Request) -> bytes:

@@ -63,5 +63,5 @@ class Lastmods:
 
 
 def is_outdated(entry: Entry, lastmod: float, now: float) -> bool:
-    """Today's end counts on every run. A later time can't be true, and counts once for now."""
+    """A time that is over a day ahead can't be true, and counts once for now."""
     return lastmod > entry.validated and (lastmod != entry.lastmod or lastmod <= now + DAY)

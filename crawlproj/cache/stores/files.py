@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import sys
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,7 +16,7 @@ from crawlproj.cache.errors import CacheDamaged, CacheUnavailable
 from crawlproj.cache.stores.base import BATCH, VERSION, Store, check_version, same_head
 from crawlproj.cache.stores.paths import PAGE_NAME, page_path
 from crawlproj.cache.stores.sqlite import SqliteStore
-from crawlproj.utils.files import TEMPORARY_SUFFIX, write_file
+from crawlproj.utils.files import TEMPORARY_SUFFIX, patiently, write_file
 
 _OWN_FOLDER = ".crawlproj"
 _DICTIONARY_NAME = re.compile(r"[0-9a-f]{32}")
@@ -185,7 +186,7 @@ class FileStore(Store):
         return info if self._root / page_path(info.ref) == path else None
 
     def _remove(self, path: Path) -> None:
-        path.unlink(missing_ok=True)
+        patiently(lambda: path.unlink(missing_ok=True))
         with suppress(OSError):  # The folder is not empty.
             while (path := path.parent) != self._root:
                 path.rmdir()
@@ -200,7 +201,7 @@ class FileStore(Store):
 
 def _read(path: Path) -> bytes | None:
     try:
-        return path.read_bytes()
+        return patiently(path.read_bytes) if sys.platform == "win32" else path.read_bytes()
     except FileNotFoundError:
         return None
 

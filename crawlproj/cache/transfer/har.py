@@ -1,13 +1,10 @@
 """Reads a HAR file, as a browser saves it, and keeps none of its cookies or credentials."""
 
-import base64
 import json
 import re
 from collections.abc import Iterator
 from datetime import datetime
-from pathlib import Path
-from typing import Any
-from urllib.parse import unquote_plus, urlencode
+from typing import IO, Any
 
 from scrapy import Request
 from scrapy.http import Headers
@@ -15,6 +12,7 @@ from scrapy.http import Headers
 from crawlproj.cache import convert, policy
 from crawlproj.cache.keys.words import CREDENTIAL
 from crawlproj.cache.project import ProjectCache
+from crawlproj.cache.transfer.har_bodies import Attached, read_body, request_body
 from crawlproj.cache.transfer.imported import (
     NOT_CACHEABLE,
     NOT_HTTP,
@@ -29,6 +27,7 @@ from crawlproj.utils.text import describe
 
 _LARGEST_FILE = 1024**3
 _FIREFOX_LIMIT = 2**20
+_BOM_SIZE = 3  # A browser drops it from the text.
 # The body is saved decoded, and a cookie that the site set is the user's session.
 _LEFT_OUT = re.compile(r":.*|content-(encoding|length)|transfer-encoding", re.IGNORECASE)
 _SECRET_ANSWER = re.compile(
@@ -37,45 +36,53 @@ _SECRET_ANSWER = re.compile(
 _CHARSET = re.compile(rb";\s*charset=[^;]*", re.IGNORECASE)
 
 
-def read_har(project: ProjectCache, path: Path) -> Iterator[Reading]:
-    if path.stat().st_size > _LARGEST_FILE:
-        raise SetupError(f"{path} is larger than 1 GiB, which is the limit for a HAR file")
+def read_har(
+    project: ProjectCache, file: IO[bytes], name: str, size: int, attached: Attached
+) -> Iterator[Reading]:
+    if size > _LARGEST_FILE:
+        raise SetupError(f"{name} is larger than 1 GiB, which is the limit for a HAR file")
+    data = file.read()
     try:
-        entries = list(json.loads(path.read_bytes())["log"]["entries"])
+        entries = list(json.loads(data)["log"]["entries"])
     except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise SetupError(f"{path} is not a whole HAR file: {describe(error)}") from None
+        raise SetupError(f"{name} is not a whole HAR file: {describe(error)}") from None
+    del data
     for number, entry in enumerate(entries, 1):
         try:
-            yield _read_entry(project, entry)
+            yield _read_entry(project, entry, attached)
         except Damaged as error:
             yield error
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
-            yield Damaged(f"{path}, entry {number}: {describe(error)}")
+            yield Damaged(f"{name}, entry {number}: {describe(error)}")
 
 
-def _read_entry(project: ProjectCache, entry: dict[str, Any]) -> Reading:
+def _read_entry(project: ProjectCache, entry: dict[str, Any], attached: Attached) -> Reading:
     asked, answered = entry["request"], entry["response"]
     if not asked["url"].startswith(("http:", "https:")):
         return NOT_HTTP
     status, content = int(answered["status"]), answered.get("content") or {}
     text, size = content.get("text") or "", content.get("size", -1)
-    status = 200 if status == 304 and text else status  # The browser had it in its own cache.
+    if status == 304 and (text or content.get("_file")):  # The browser had it in its own cache.
+        status = 200
     if not policy.is_a_page(status):
         return NOT_CACHEABLE
     needs_none = status in (204, *policy.REDIRECTS) or asked["method"] == "HEAD"
-    if not text and not needs_none and (size != 0 or "text" not in content):
+    body, is_decoded = read_body(content, attached)
+    length, is_packed = _length_of(answered)
+    is_said_empty = size == 0 and not length and not content.keys().isdisjoint({"text", "_file"})
+    if not body and not needs_none and not is_said_empty:
         return Skipped("no_body")
-    request, headers = _request(asked), _headers(answered, _SECRET_ANSWER)
+    request, headers = _request(asked, attached), _headers(answered, _SECRET_ANSWER)
     if status in policy.REDIRECTS and answered.get("redirectURL"):
         headers.setdefault("Location", answered["redirectURL"])
     if (target := headers.get(b"Location")) and b"token=" in target.partition(b"#")[2]:
         headers[b"Location"] = target.partition(b"#")[0]  # As in an OAuth grant.
     kind = headers.get(b"Content-Type") or str(content.get("mimeType") or "").encode()
-    if content.get("encoding") == "base64":
-        body = base64.b64decode(text)
-    else:  # The browser has decoded it, whatever its charset was.
-        body = text.encode(errors="replace")
-        kind = _CHARSET.sub(b"", kind) + b"; charset=utf-8" if kind and text else kind
+    may_shrink = is_packed or needs_none or b"utf-16" in kind.lower()
+    if len(body) + _BOM_SIZE < length and not may_shrink:
+        raise Damaged(f"{request.url}: the body is cut short")
+    if is_decoded and kind and body:  # Whatever its charset was.
+        kind = _CHARSET.sub(b"", kind) + b"; charset=utf-8"
     if kind:
         headers[b"Content-Type"] = kind
     if _FIREFOX_LIMIT in (len(text), len(body)) and size > len(body):
@@ -92,17 +99,22 @@ def _read_entry(project: ProjectCache, entry: dict[str, Any]) -> Reading:
     return page
 
 
-def _request(asked: dict[str, Any]) -> Request:
-    sent = asked.get("postData") or {}
-    pairs = [
-        (unquote_plus(p["name"]), unquote_plus(p.get("value", ""))) for p in sent.get("params", ())
-    ]
-    return Request(
-        asked["url"].partition("#")[0],
-        method=asked["method"],
-        headers=_headers(asked, CREDENTIAL),
-        body=sent.get("text") or urlencode(pairs),
-    )
+def _length_of(message: dict[str, Any]) -> tuple[int, bool]:
+    """Its Content-Length, or 0, and whether that is of a compressed body."""
+    headers = {
+        header["name"].lower(): str(header["value"]) for header in message.get("headers", ())
+    }
+    length = headers.get("content-length", "")
+    return int(length) if length.isdecimal() else 0, "content-encoding" in headers
+
+
+def _request(asked: dict[str, Any], attached: Attached) -> Request:
+    sent, headers = asked.get("postData") or {}, _headers(asked, CREDENTIAL)
+    kind = (headers.get(b"Content-Type") or b"").decode("latin-1") or sent.get("mimeType") or ""
+    body, kind = request_body(sent, kind, _length_of(asked)[0], attached)
+    if body and kind:
+        headers[b"Content-Type"] = kind
+    return Request(asked["url"].partition("#")[0], None, asked["method"], headers, body)
 
 
 def _headers(message: dict[str, Any], secret: re.Pattern[str]) -> Headers:

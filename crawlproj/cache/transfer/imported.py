@@ -38,6 +38,7 @@ class Original(NamedTuple):
     url: str
     when: float
     has_headers: bool  # Whether the revisit has a status and headers of its own.
+    etag: str = ""
 
 
 @dataclass
@@ -83,8 +84,6 @@ def imported(
     if not is_ours and policy.is_ban(project.rules, entry.body):
         return NOT_CACHEABLE
     # Other programs don't record which headers the spider chose, and which its middlewares added.
-    key = address.old_key
-    if address.ignored:  # That key would hold the very values that are to make no difference.
-        key = address.ref.key
+    key = address.imported.key
     entry.traits, entry.vary = None, vary.values(request, entry, key, project.keys.traits.ignored)
     return Imported(key, entry)

@@ -42,7 +42,11 @@ class Revisits:
         """None for one whose original is nowhere."""
         for key, blob, digest, named in self._db.execute("SELECT * FROM revisits"):
             entry, original = codec.decode(blob, None), Original(*json.loads(named))
-            if not (found := await self._find(catalog, Ref(key, entry.url), digest, original)):
+            ref = Ref(key, entry.url)
+            found = await self._find(catalog, ref, digest, original)
+            if not found and not original.when and not (digest and original.has_headers):
+                found = await _last_capture(catalog, ref, entry.stored, original)
+            if not found:
                 yield None
                 continue
             if not original.has_headers:
@@ -70,3 +74,14 @@ class Revisits:
                 if has_digest((entry := await timeline.read(info)).body, digest):
                     return entry
         return None
+
+
+async def _last_capture(catalog: Catalog, page: Ref, when: float, said: Original) -> Entry | None:
+    """A revisit need not name its original. Then it is the page's last one."""
+    with suppress(CacheDamaged):
+        timeline = await catalog.storage.timeline(page)
+        if info := timeline.at(when):
+            entry = await timeline.read(info)
+            etags = {tag.removeprefix("W/") for tag in (said.etag, entry.header("Etag")) if tag}
+            return entry if len(etags) < 2 else None
+    return None

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
@@ -33,6 +34,7 @@ from crawlproj.cache.transfer.warc_records import Record, read_records
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import describe
 
+_METHOD = re.compile(r"[A-Za-z-]+")
 _MAGIC = {b"gzip": b"\x1f\x8b", b"x-gzip": b"\x1f\x8b", b"zstd": b"\x28\xb5\x2f\xfd"}
 
 
@@ -68,6 +70,8 @@ def _convert(project: ProjectCache, asked: Record | None, answered: Record) -> R
         request = Request(answered.url)
         if asked:
             method, headers = asked.http.protocol, Headers(asked.http.headers)
+            if not _METHOD.fullmatch(method):  # Some programs write no request line.
+                method = "POST" if asked.body else "GET"
             request = request.replace(method=method, headers=headers, body=asked.body)
         extra = json.loads(answered.warc[EXTRA_HEADER] or "{}")
         if answered.kind == "revisit":
@@ -125,6 +129,7 @@ def _revisit(project: ProjectCache, request: Request, record: Record) -> Reading
         (url or record.url).strip("<>"),
         datetime.fromisoformat(date).timestamp() if date else 0,
         has_headers=status != 304,
+        etag=(record.http["ETag"] if record.http else None) or "",
     )
     page = imported(project, request, response, when)
     if isinstance(page, Skipped):

@@ -49,7 +49,10 @@ def _decoded(data: bytes, place: str) -> Manifest:
         if said["version"] > _VERSION:
             raise SetupError(f"{place} was written by a newer release of crawlproj")
         manifest = Manifest(**said)
-        manifest.paths()
+        times = (manifest.lease[name] for name in ("since", "until")) if manifest.lease else ()
+        numbers_fit = type(manifest.number) is int and all(type(t) in (int, float) for t in times)
+        if not numbers_fit or not all(type(path) is str for path in manifest.paths()):
+            raise ValueError
     except (ValueError, TypeError, KeyError, AttributeError):
         raise SetupError(f"{place} is damaged. Delete it, to go back to the one before.") from None
     return manifest

@@ -11,6 +11,7 @@ _ON_EVERY_BACKEND = (
     tripped.kill_an_upgrade,
     tripped.kill_a_recompression,
     tripped.kill_recording_a_run,
+    tripped.kill_writing_exchanges,
     damage.damage_entries_and_dictionaries,
     damage.damage_versions,
     disks.fill_the_outputs_disk,
@@ -21,6 +22,8 @@ _ON_LOCAL_BACKENDS = (damage.damage_files, disks.fill_the_caches_disk, disks.lim
 SCENARIOS = [
     *((scenario, backend) for scenario in _ON_EVERY_BACKEND for backend in BACKENDS),
     *((scenario, backend) for scenario in _ON_LOCAL_BACKENDS for backend in BACKENDS[:2]),
+    (tripped.kill_migrating_the_record, "sqlite"),
+    (tripped.kill_delivering_held_items, "sqlite"),
     *((state.kill_carrying_the_state, where) for where in ("file", "s3")),
     *((state.upset_the_bucket, fault) for fault in ("killed", "frozen")),
     *(

@@ -1,7 +1,9 @@
 """`kill -9` within the short stretches in which stored data changes its shape."""
 
+import shutil
+
 from crawlproj.cache.stores import make_store
-from tests.formats import released
+from tests.formats import released, released_v2
 from tests.soak.trial import SMALL
 from tests.support import stores
 
@@ -22,7 +24,7 @@ def kill_adding_a_version(trial, backend):
 
 
 def kill_an_upgrade(trial, backend):
-    """The start page is one that the released cache holds, so it becomes an earlier version."""
+    """The start page is one that the cache of version 1 holds, so it becomes an earlier version."""
 
     async def version(store):
         return store.version
@@ -32,16 +34,17 @@ def kill_an_upgrade(trial, backend):
     trial.settings["HTTPCACHE_REFRESH"] = True
     trial.use_cache(backend)
     wire, kills = trial.tripwire(_method_of_store(trial, "set_up")), 0
-    for _ in range(4):
+    for samples in [released.SAMPLES, released_v2.SAMPLES] * 2:
         trial.use_cache(backend)
-        released.load(trial.cache)
+        released.load(trial.cache, samples)
         trial.history.adopt()
         for _ in range(3):
-            if stores.with_store(trial.cache, version) == 1:
+            if stores.with_store(trial.cache, version) < 3:
                 kills += _trip_a_crawl(trial, wire)
         trial.finish()
         assert stores.with_store(trial.cache, version) == 3
-        assert any(entry.ended for entry in trial.history.known.values())
+        has_version = any(entry.ended for entry in trial.history.known.values())
+        assert has_version or samples == released_v2.SAMPLES
     return kills
 
 
@@ -83,6 +86,65 @@ def kill_recording_a_run(trial, backend):
         trial.next_day()
         kills += _trip_a_crawl(trial, wire)
     trial.finish()
+    return kills
+
+
+def kill_migrating_the_record(trial, backend):
+    trial.begin(backend, **SMALL)
+    wire, kills = trial.tripwire("crawlproj.utils.runs_schema:bring_up_to_date"), 0
+
+    def past():
+        result = trial.project.run("rows", "club", "--history", "--json", user="ann", day=3)
+        assert result.code == 0 and result.out, result.err
+        return result.out, trial.project.run("runs", "club", "--json").json
+
+    trial.output.mkdir()
+    for _ in range(12):
+        trial.forget_output()
+        shutil.copy(released_v2.SAMPLES / "runs.sqlite", trial.output)
+        before = past()
+        run, is_killed = wire.run(trial.start)
+        assert is_killed or run.wait().code == 0, run.err
+        assert past() == before
+        kills += is_killed
+    assert trial.start().wait().code == 0 and past() == before
+    trial.forget_output()
+    trial.finish()
+    return kills
+
+
+def kill_writing_exchanges(trial, backend):
+    """The last good run still replays, and so does the next."""
+    trial.begin(backend, **SMALL)
+    wire, kills = trial.tripwire("crawlproj.cache.exchanges.writer:Writer.flush"), 0
+    for _ in range(12):
+        trial.next_day()
+        kills += _trip_a_crawl(trial, wire)
+    rows = trial.project.rows("checked.csv")
+    good = [run.number for run in trial.record.runs if run.result == "good"][-1]
+    replay = trial.project.run("reparse", "checked", "--as-of", good, "--restore")
+    assert replay.code == 0 and trial.project.rows("checked.csv") == rows, replay.err
+    trial.finish()
+    assert trial.project.run("reparse", "checked", "--diff", "--exit-code").code == 0
+    return kills
+
+
+def kill_delivering_held_items(trial, backend):
+    """A feed is whole, or else the record says that its delivery did not end."""
+    trial.begin(backend, **SMALL)
+    feeds = {"held.jsonl": {"format": "jsonlines", "overwrite": True}}
+    trial.settings |= {"RUN_HOLD_OUTPUT": True, "FEEDS": feeds}
+    wire, kills = trial.tripwire("crawlproj.run.holding:release"), 0
+    for _ in range(12):
+        trial.next_day()
+        kills += _trip_a_crawl(trial, wire)
+        assert trial.record.runs[-1].delivery in ("begun", "done")
+        if trial.record.runs[-1].delivery == "done":
+            trial.check_rows(trial.project.lines("held.jsonl"))
+        else:
+            assert trial.project.run("status", "checked").code == 1
+    trial.finish()
+    trial.check_rows(trial.project.lines("held.jsonl"))
     return kills
 
 

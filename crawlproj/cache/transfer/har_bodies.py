@@ -1,0 +1,50 @@
+"""Reads the bodies in a HAR file, in each of the ways that programs write them."""
+
+import base64
+import re
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import unquote_plus, urlencode
+
+# Reads a file that lies beside the HAR, or with it in a zip. It raises ValueError if there is none.
+Attached = Callable[[str], bytes]
+
+_BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]*[=\r\n]*")
+_ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
+_BOUNDARY = "har-params"
+
+
+def read_body(content: dict[str, Any], attached: Attached) -> tuple[bytes, bool]:
+    """Also return whether the program had decoded it to text, which is now in UTF-8."""
+    text, size = content.get("text") or "", content.get("size", -1)
+    if not text and content.get("_file"):
+        return attached(content["_file"]), False
+    plain = text.encode(errors="replace")
+    # Some programs mark every body as base64. Its size, or its characters, then say otherwise.
+    if content.get("encoding") != "base64" or size == len(plain):
+        return plain, True
+    if _BASE64.fullmatch(text):
+        return base64.b64decode(text, altchars=b"-_"), False
+    if 0 <= size < len(text):
+        raise ValueError("its base64 is damaged")
+    return plain, True
+
+
+def request_body(
+    sent: dict[str, Any], kind: str, length: int, attached: Attached
+) -> tuple[bytes, str]:
+    """The body of a `postData`, and its type. `length` is the request's Content-Length, or 0."""
+    body = read_body(sent, attached)[0]
+    pairs = [(each["name"], each.get("value") or "") for each in sent.get("params") or ()]
+    if body or not pairs:
+        return body, kind
+    if kind.lower().startswith("multipart/form-data"):
+        head = f"--{_BOUNDARY}\r\nContent-Disposition: form-data; name="
+        parts = "".join(f'{head}"{name}"\r\n\r\n{value}\r\n' for name, value in pairs)
+        return f"{parts}--{_BOUNDARY}--\r\n".encode(), f"multipart/form-data; boundary={_BOUNDARY}"
+    # The format does not say whether they are decoded. The length tells, or else an escape.
+    as_they_are = "&".join(f"{name}={value}" for name, value in pairs)
+    is_encoded = len(as_they_are) == length if length else bool(_ESCAPE.search(as_they_are))
+    if is_encoded:
+        pairs = [(unquote_plus(name), unquote_plus(value)) for name, value in pairs]
+    return urlencode(pairs).encode(), kind
