@@ -29,7 +29,8 @@ def test_a_package_imports_only_from_the_rows_below_it():
     rows = [re.findall(r"`(\w+)`", row) for row in re.findall(r"^\| (`.*?) \|", layout, re.M)]
     depth = {name: number for number, row in enumerate(rows) for name in row}
     for (package, *_), module in imports():
-        if module.startswith("crawlproj.") and (target := module.split(".")[1]) != package:
+        target = module.split(".")[1] if module.startswith("crawlproj.") else package
+        if target not in (package, "__version__"):
             assert depth[package] < depth[target], f"{package} imports {module}"
             assert package != "cache" or target == "utils", f"cache imports {module}"
 

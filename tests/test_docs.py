@@ -158,7 +158,7 @@ def test_the_reference_has_every_setting_meta_key_stat_and_public_name():
         re.findall(r'"((?:httpcache|pages|politeness|backoff|proxies|bloom|reparse)/\w+)"', SOURCE)
     )
     meta = set(re.findall(r'meta(?:\.\w+\(|\[)"(cache_\w+)"', SOURCE))
-    modules = "cache", "spiders", "items", "pipelines", "addon", "run"
+    modules = "cache", "spiders", "items", "pipelines", "addon", "run", "links"
     public = {
         name
         for module in modules

@@ -59,7 +59,7 @@ def country_page(path: str, edition: Edition) -> bytes | None:
 
 
 def sitemap(edition: Edition, origin: str) -> bytes:
-    """Day 2 is tomorrow, so that its news is later than any copy that was fetched today."""
+    """Day 2 has begun nowhere yet, so its news is later than any copy that was fetched."""
     indexes = dict.fromkeys(range((edition.last_number - 1) // PER_INDEX + 1), 1)
     for number, day in edition.comings_and_goings().items():
         index, place = divmod(number - 1, PER_INDEX)
@@ -72,7 +72,7 @@ def sitemap(edition: Edition, origin: str) -> bytes:
         days[f"view/{_slug(facts(number)['country'], number)}"] = edition.changed_on(number)
     today, lines = datetime.now(UTC).date(), []
     for path, day in days.items():
-        when = today + timedelta(days=day - 1) if day > 1 else "2020-01-01"
+        when = today + timedelta(days=day) if day > 1 else "2020-01-01"
         lines.append(f"<url><loc>{origin}{PREFIX}/{path}</loc><lastmod>{when}</lastmod></url>\n")
     return f'<urlset xmlns="{_SITEMAPS}">\n{"".join(lines)}</urlset>\n'.encode()
 

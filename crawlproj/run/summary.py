@@ -110,6 +110,8 @@ class Summary:
             total.errors += [error for error in worker.errors if error not in total.errors]
             total.notes |= worker.notes
             total.reason, total.run = worker.reason or total.reason, worker.run or total.run
+        # The worker that judged the run has the most to say, and says it in the usual order.
+        total.notes = max((worker.notes for worker in workers), key=len, default={}) | total.notes
         for worker in workers:
             if worker.reason == "finished":  # It has the whole crawl's figures, from Redis.
                 total.reason, total.lost, total.all_items = (

@@ -274,14 +274,14 @@ def test_a_post_of_a_har_is_found_however_it_was_recorded(probe):
         "base64": {"mimeType": form, "text": "cT1jJTJCJTJC", "encoding": "base64"},
     }
     entries = (exchange(n, {"text": n}, method="POST", postData=v) for n, v in recorded.items())
-    probe.project.write("a.har", har(*entries))
+    probe.project.write("a.har", har(*entries).replace("http://a.test", probe.site.url))
     imported(probe, "a.har")
     steps = []
     for name, sent in recorded.items():
         is_form = sent["mimeType"] == form
         headers = {"Content-Type": form if is_form else f"{multipart}B", "X-Requested-With": "x"}
         body = "q=c%2B%2B" if is_form else part.format("B")
-        steps.append({"url": f"http://a.test/{name}", "method": "POST"})
+        steps.append({"url": f"/{name}", "method": "POST"})
         steps[-1] |= {"headers": headers, "body": body}
     assert probe.bodies(*steps, **OFFLINE) == list(recorded)
 

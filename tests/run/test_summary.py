@@ -177,3 +177,10 @@ def test_a_spider_that_is_not_on_our_base_is_judged_too(project, site):
     site.routes["/"] = "page"
     assert "KeyError: 'oops' (spiders.py, line 9)" in project.crawl("plain", code=1).err
     assert "1 failure:" in project.run("runspider", "local/spiders.py").err
+
+
+def test_the_lines_of_workers_have_one_order_whichever_ends_first():
+    follower = Summary("x", reason="finished", notes={"csv": "Output"})
+    judge = Summary("x", reason="finished", notes={"remarks": "Run 1", "csv": "Output"})
+    for workers in ([follower, judge], [judge, follower]):
+        assert list(Summary.of_workers("x", workers).notes.values()) == ["Run 1", "Output"]

@@ -48,7 +48,7 @@ def test_the_stats_and_the_record_count_every_link(project, mesh):
     result = project.crawl("site", mesh)
     assert sorted(mesh.paths()) == PATHS
     assert result.stats["dupefilter/filtered"] == 8 * 8 - 7
-    assert result.stats["request_depth_max"] == 1  # No request was built on the deeper pages.
+    assert result.stats["request_depth_max"] == 2  # As if every request had been built.
     with closing(sqlite3.connect(project.folder / "output/runs.sqlite")) as db:
         assert db.execute("SELECT links FROM pages WHERE items").fetchall() == [(8,)] * 8
 
