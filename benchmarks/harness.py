@@ -30,7 +30,6 @@ PLAIN = {
 class Measure(NamedTuple):
     seconds: float
     peak_mb: float
-    cpu_seconds: float
 
 
 @contextmanager
@@ -79,7 +78,7 @@ def measure(
             log.seek(0)
             sys.exit(f"{' '.join(command)} failed:\n{log.read().decode()[-3000:]}")
     peak_mb = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    return Measure(seconds, peak_mb, usage.ru_utime + usage.ru_stime)
+    return Measure(seconds, peak_mb)
 
 
 def ours(folder: Path, url: str, *command: object, **settings: object) -> Measure:

@@ -10,6 +10,7 @@ from scrapy.crawler import Crawler, CrawlerProcessBase
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
+from crawlproj.cache.speed.settings import skip_unused_extensions
 from crawlproj.pipelines.csv import CsvPipeline, Tables
 from crawlproj.reparse import history, rows
 from crawlproj.reparse.launch import OFFLINE, leave_shared_queue
@@ -163,6 +164,7 @@ def _writer(process: CrawlerProcessBase, crawler: Crawler, is_practice: bool) ->
     }
     settings.setdict(OFFLINE | own, FINAL_PRIORITY)
     leave_shared_queue(settings)
+    skip_unused_extensions(settings)
     launch.ensure_addon(settings)
     return writer
 

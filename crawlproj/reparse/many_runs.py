@@ -4,8 +4,11 @@ A run that needs more than that is left out, and the backfill replays it by itse
 """
 
 import asyncio
-from collections.abc import Hashable
-from contextlib import closing, suppress
+import sqlite3
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +16,7 @@ from scrapy.crawler import Crawler
 
 from crawlproj.cache.errors import CacheError
 from crawlproj.cache.exchanges.answers import Answers
-from crawlproj.cache.exchanges.codec import decode_row
+from crawlproj.cache.exchanges.codec import decode_row, key_of
 from crawlproj.cache.exchanges.log import Log
 from crawlproj.cache.exchanges.records import Exchange, Recording
 from crawlproj.cache.middleware import CacheMiddleware
@@ -32,32 +35,69 @@ from crawlproj.run.tables.layout import layout_of
 from crawlproj.utils import scrapy_internals
 from crawlproj.utils.pipelines import is_ours
 
-_ROOM = 100_000_000  # Bytes, for pages, and again for their rows.
-_BYTES_OF_A_RESULT = 1000
+_PAGES_BETWEEN_PAUSES = 20
 
 
 class _Result(NamedTuple):
-    """What a callback gave, and the headers that it read."""
+    """What a callback gave, and all that this depends on besides the body."""
 
     rows: list[Prepared]
     links: list[str]
+    circumstances: object
     header_names: frozenset[str]
     headers: list[tuple[str, str]]
 
-    def size(self) -> int:
-        texts = [*self.links, *(row.text for row in self.rows)]
-        return min(_BYTES_OF_A_RESULT + 4 * sum(map(len, texts)), _ROOM)
+    def holds_for(self, exchange: Exchange) -> bool:
+        headers = _among(exchange.response["headers"], self.header_names)
+        return headers == self.headers and _circumstances(exchange) == self.circumstances
+
+
+@dataclass
+class _Run:
+    recording: Recording
+    path: Path
+    rows: RunRows
+    callbacks: Callbacks
+    summary: Summary
+    links: Links = field(default_factory=Links)
+    is_left_out: bool = False
+
+
+class _ByPage:
+    """Brings together the exchanges that all the runs have of one page, in a temporary file."""
+
+    def __init__(self) -> None:
+        self._db, self._runs = sqlite3.connect(""), list[_Run]()
+        self._db.execute("CREATE TABLE pages (key PRIMARY KEY)")
+        self._db.execute("CREATE TABLE exchanges (page, run, row)")
+
+    async def add(self, run: _Run, log: Log) -> None:
+        number = len(self._runs)
+        self._runs.append(run)
+        async for chunk in log.chunks(run.recording.first):
+            keys = ([key_of(row)] for row in chunk)
+            self._db.executemany("INSERT OR IGNORE INTO pages VALUES (?)", keys)
+            self._db.executemany(
+                "INSERT INTO exchanges SELECT rowid, ?, ? FROM pages WHERE key = ?",
+                ((number, row, key_of(row)) for row in chunk),
+            )
+
+    def __iter__(self) -> Iterator[Iterator[tuple[_Run, bytes]]]:
+        """In the order in which the pages first came."""
+        rows = self._db.execute("SELECT * FROM exchanges ORDER BY page, rowid")
+        for _, page in groupby(rows, lambda found: found[0]):
+            yield ((self._runs[number], row) for _, number, row in page)
 
 
 class ManyRuns:
     def __init__(self, crawler: Crawler, cache: CacheMiddleware, plan: str) -> None:
-        from cachetools import LRUCache
-
         self._crawler, self._cache, self._plan = crawler, cache, plan
         self._outcome, self._options = outcome_of(crawler), options_of(crawler)
         self._log, self._layout = Log(cache.store), layout_of(crawler)
-        self._results: LRUCache[Hashable, _Result] = LRUCache(_ROOM, _Result.size)
         self._unwatched: set[str] = set()  # Callbacks that read all the headers.
+        # Of the page at hand: the results by the body's name, and the current record.
+        self._results: dict[bytes, _Result] = {}
+        self._blob: bytes | None = None
 
     async def run(self) -> None:
         with suppress(NoShortcut):
@@ -75,70 +115,94 @@ class ManyRuns:
         if not watch or watch.was_read:
             raise NoShortcut("the spider reads the clock as it starts")
         watch.stop()
-        self._answers = Answers(Storage(self._cache.store), script.index, script.choice, _ROOM)
+        self._answers = Answers(Storage(self._cache.store), script.index, script.choice)
         self._checks = crawler.get_item_pipeline(ItemChecks)
         self._follows_rules = stop_following(crawler.spider)
 
     async def _run(self, _: object) -> None:
-        assert self._options.rows_file
-        recordings = await self._log.recordings(self._crawler.spidercls.name)
-        by_id = {recording.first.run: recording for recording in recordings}
-        self._outcome.take_reports()
-        # Newest first, since an earlier version is stored against a later one.
-        for run in reversed(self._options.runs):
-            if run.number in self._options.many_runs and run.crawl in by_id:
-                path = self._options.rows_file.with_name(f"{run.number}.shortcut")
-                with suppress(NoShortcut, CacheError):
-                    await self._take_run(by_id[run.crawl], path)
-                    path.replace(path.with_suffix(""))
+        with ExitStack() as files:
+            runs, pages = await self._open_runs(files), _ByPage()
+            for run in runs:
+                try:
+                    await pages.add(run, self._log)
+                except CacheError:
+                    run.is_left_out = True
+            self._outcome.take_reports()
+            for number, exchanges in enumerate(pages):
+                await self._take_page(exchanges)
+                if number % _PAGES_BETWEEN_PAUSES == 0:
+                    await asyncio.sleep(0)
+                    if self._crawler.engine.needs_backout():  # The process is to stop.
+                        return
+            whole = [run for run in runs if not run.is_left_out and self._has_its_links(run)]
+            for run in whole:
+                run.rows.finish(run.summary)
+        for run in whole:
+            run.path.replace(run.path.with_suffix(""))
+
+    async def _open_runs(self, files: ExitStack) -> list[_Run]:
+        """Newest first, since an earlier version is stored against a later one."""
+        crawler, options, runs = self._crawler, self._options, []
+        assert options.rows_file
+        recordings = await self._log.recordings(crawler.spidercls.name)
+        by_id = {each.first.run: each for each in recordings if self._is_fit(each)}
+        for run in reversed(options.runs):
+            if run.number in options.many_runs and (recording := by_id.get(run.crawl)):
+                path = options.rows_file.with_name(f"{run.number}.shortcut")
+                rows = RunRows(path, self._layout, options.needs_figures)
+                files.enter_context(closing(rows))
+                callbacks = Callbacks(crawler, recording.first.depth_limit)
+                summary = Summary(crawler.spidercls.name, reason="finished")
+                runs.append(_Run(recording, path, rows, callbacks, summary))
+        return runs
+
+    def _is_fit(self, recording: Recording) -> bool:
+        try:
+            fitness.check_run(self._crawler, recording, self._plan)
+        except NoShortcut:
+            return False
+        # Two parts may have made the same request.
+        return len(recording.parts) == 1 and not recording.first.has_gaps
+
+    def _has_its_links(self, run: _Run) -> bool:
+        has_lost_one = not self._follows_rules and any(run.links.unlinked_pages())
+        return not has_lost_one and not any(run.links.other_links())
+
+    async def _take_page(self, exchanges: Iterator[tuple[_Run, bytes]]) -> None:
+        self._results, self._blob = {}, None
+        self._crawler.stats.inc_value("pages/cached")  # For the progress line.
+        for run, row in exchanges:
+            try:
+                if not run.is_left_out:
+                    await self._take_exchange(run, decode_row(row, run.recording.first))
+            except (NoShortcut, CacheError):
+                run.is_left_out = True
                 self._outcome.take_reports()
 
-    async def _take_run(self, recording: Recording, path: Path) -> None:
-        fitness.check_run(self._crawler, recording, self._plan)
-        if len(recording.parts) > 1:
-            raise NoShortcut("its parts may have made the same request")
-        part, summary = recording.first, Summary(self._crawler.spidercls.name, reason="finished")
-        callbacks, links = Callbacks(self._crawler, part.depth_limit), Links()
-        with closing(RunRows(path, self._layout, self._options.needs_figures)) as rows:
-            async for chunk in self._log.chunks(part):
-                exchanges = [decode_row(row, part) for row in chunk]
-                fitness.check_exchanges(self._crawler, recording, exchanges)
-                for exchange in exchanges:
-                    if exchange.is_delivered:
-                        links.add_page(exchange.url, is_start=exchange.call.is_start)
-                        result = await self._result_of(exchange, callbacks)
-                        links.add_links(result.links)
-                        rows.add(*result.rows)
-                        summary.counts["cached"] += 1
-                        summary.counts["items"] += len(result.rows)
-                await asyncio.sleep(0)
-                if self._crawler.engine.needs_backout():
-                    raise NoShortcut("the process is to stop")
-            if any(links.other_links()) or (
-                not self._follows_rules and any(links.unlinked_pages())
-            ):
-                raise NoShortcut("the parser's links are not those of the run")
+    async def _take_exchange(self, run: _Run, exchange: Exchange) -> None:
+        if not exchange.is_delivered:
+            return
+        result = self._results.get(exchange.body_name)
+        if not result or not result.holds_for(exchange):
+            fitness.check_exchanges(self._crawler, run.recording, [exchange])
+            result, is_lasting = await self._parse(exchange, run.callbacks)
+            if is_lasting:
+                self._results[exchange.body_name] = result
             reports = self._outcome.take_reports()
-            summary.warnings, summary.notes = reports.warnings, reports.notes
-            rows.finish(summary)
-
-    async def _result_of(self, exchange: Exchange, callbacks: Callbacks) -> _Result:
-        headers = exchange.response["headers"]
-        rest = [value for name, value in exchange.response.items() if name != "headers"]
-        circumstances = exchange.call, exchange.outcome == "stale", exchange.retries, rest
-        key = exchange.key, exchange.body_name, exchange.url, repr(circumstances)
-        known = self._results.get(key)
-        if known and _among(headers, known.header_names) == known.headers:
-            return known
-        result, is_lasting = await self._parse(exchange, callbacks)
-        if is_lasting:
-            self._results[key] = result
-        return result
+            run.summary.warnings.extend(reports.warnings)
+            run.summary.notes |= reports.notes
+        run.links.add_page(exchange.url, is_start=exchange.call.is_start)
+        if result.links:
+            run.links.add_links(result.links)
+        run.rows.add(*result.rows)
+        run.summary.counts["cached"] += 1
+        run.summary.counts["items"] += len(result.rows)
 
     async def _parse(self, exchange: Exchange, callbacks: Callbacks) -> tuple[_Result, bool]:
         """Also return whether another run's copy, with the same headers, would give the same."""
-        [blob] = await self._cache.store.get([exchange.ref])
-        if not (entry := await self._answers.read(exchange, blob)):
+        if self._blob is None:
+            [self._blob] = await self._cache.store.get([exchange.ref])
+        if not (entry := await self._answers.read(exchange, self._blob)):
             raise NoShortcut("a version has been deleted")
         delivery, warnings = Delivery.of(exchange, entry), self._outcome.warnings.count
         is_watched = exchange.call.callback not in self._unwatched
@@ -159,7 +223,8 @@ class ManyRuns:
             return await self._parse(exchange, callbacks)
         names, meta = _header_names(read), watching.keys_read(response.meta)
         knows_time = clock.was_read or not meta.isdisjoint({"cache_timestamp", watching.EVERYTHING})
-        result = _Result(rows, parsed.links, names, _among(entry.headers, names))
+        asked = _among(entry.headers, names)
+        result = _Result(rows, parsed.links, _circumstances(exchange), names, asked)
         return result, is_watched and not knows_time and not has_warned
 
     def _prepared(self, item: object) -> Prepared:
@@ -170,6 +235,13 @@ class ManyRuns:
         if not self._checks or self._checks.finds_fault(placed.row, placed.kind.key):
             raise NoShortcut("an item lacks a field")
         return Prepared.of(placed)
+
+
+def _circumstances(exchange: Exchange) -> object:
+    """All that a callback can learn of an exchange, but for its body, its headers and its time."""
+    request = exchange.url, exchange.call, exchange.traits, exchange.retries
+    response = exchange.response | {"headers": None}
+    return request, response, exchange.outcome == "stale", exchange.is_refusal
 
 
 def _header_names(read: set[Hashable]) -> frozenset[str]:

@@ -23,7 +23,7 @@ from crawlproj.utils.workers import Worker
 # Settings, for a child.
 _ROWS_FILE, _MANY_RUNS = "_REPARSE_ROWS_FILE", "_REPARSE_MANY_RUNS"
 _NEEDS_FIGURES = "_REPARSE_NEEDS_FIGURES"
-_MOST_IN_A_GROUP = 1000  # Their numbers go on a command line.
+_MOST_IN_A_GROUP = 32  # Each run keeps a few files open.
 
 Group = tuple[int, ...]  # The numbers of the runs that one process takes.
 
@@ -103,6 +103,6 @@ class Replays:
 
     def _progress(self, group: Group, child: Child) -> str:
         if len(group) > 1:
-            done = sum(self._paths[number].exists() for number in group)
-            return f"runs {group[0]} to {group[-1]}, {done} done"
+            pages = count(child.summary.counts["cached"] if child.summary else 0, "page")
+            return f"runs {group[0]} to {group[-1]}, {pages}"
         return f"run {group[0]}" + (f", {child.summary.line()}" if child.summary else "")

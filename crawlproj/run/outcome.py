@@ -175,6 +175,7 @@ class Outcome:
         """Hand over what was reported so far, for another process to `merge`."""
         reports = Reports(self.lost, self.skipped, self.warnings, self.notes)
         self.lost, self.skipped, self.warnings, self.notes = Tally(), Tally(), Tally(), {}
+        self._last_warning = 0
         return reports
 
     def merge(self, reports: Reports) -> None:

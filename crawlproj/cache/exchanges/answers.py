@@ -32,14 +32,12 @@ class _Versions:
 
 
 class Answers:
-    def __init__(
-        self, storage: Storage, index: Index, choice: Choice, room: int = _KEPT_BYTES
-    ) -> None:
+    def __init__(self, storage: Storage, index: Index, choice: Choice) -> None:
         from cachetools import LRUCache
 
         self._storage, self._index, self._newer = storage, index, choice.newer
         self._put_in_since = choice.put_in_since
-        self._pages: LRUCache[Ref, _Versions] = LRUCache(room, _Versions.size)
+        self._pages: LRUCache[Ref, _Versions] = LRUCache(_KEPT_BYTES, _Versions.size)
 
     async def read(self, exchange: Exchange, blob: bytes | None, max_size: int = 0) -> Entry | None:
         """None if its version has been deleted. `blob` is the page's current record."""

@@ -29,7 +29,11 @@ def speed_up(settings: BaseSettings) -> None:
             settings.set(name, path_of(cls), "addon")
     add("SPIDER_MIDDLEWARES", RepeatedLinks, 9000)
     add("EXTENSIONS", Collector, 0)
-    # Scrapy imports an extension before it finds it turned off, and these two are slow to load.
+    skip_unused_extensions(settings)
+
+
+def skip_unused_extensions(settings: BaseSettings) -> None:
+    """Scrapy imports an extension before it finds it turned off, and two are slow to load."""
     base = settings.getdict("EXTENSIONS_BASE")
     used = {path: n for path, n in base.items() if settings.getbool(_SWITCHES.get(path, ""), True)}
     settings.set("EXTENSIONS_BASE", used, "addon")
