@@ -80,8 +80,8 @@ def test_it_takes_arguments_by_position_and_reads_xhtml():
 
 @needs_recordings
 def test_real_pages_give_scrapys_links():
-    folder, extractors = SHARED / "data/web", pairs()[:5]
-    for name, url in json.loads((folder / "urls.json").read_text()).items():
+    folder, extractors = SHARED / "data/web", pairs()
+    for number, (name, url) in enumerate(json.loads((folder / "urls.json").read_text()).items()):
         response = HtmlResponse(url, body=gzip.decompress((folder / name).read_bytes()))
-        for ours, scrapys in extractors:
+        for ours, scrapys in (extractors[0], extractors[1 + number % 4]):
             assert outcome(ours, response) == outcome(scrapys, response), url

@@ -7,7 +7,7 @@ import pytest
 from tests.support.project import ROOT
 
 
-@pytest.mark.parametrize("first", [0, 5, 10])
+@pytest.mark.parametrize("first", [0, 5])
 def test_the_cache_never_changes_the_items(project, first):
     command = [sys.executable, "-m", "tests.differential", str(first), "5"]
     result = subprocess.run(

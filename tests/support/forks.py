@@ -7,10 +7,13 @@ import signal
 import subprocess
 import sys
 
+from tests.support import spare
+
 # Or cookies would make it use the network. It reads these as it is imported.
 os.environ |= {"TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": "", "TLDEXTRACT_CACHE": ""}
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tests.support.preload"])
+_WITH_CHILDREN = {"--workers", "--all", "--every-run", "browse"}
 
 
 class Fork:
@@ -44,4 +47,6 @@ def _run(arguments, folder, environment, out, err):
     sys.stdin, sys.stdout = (os.fdopen(n, mode, closefd=False) for n, mode in enumerate("rw"))
     sys.argv, sys.dont_write_bytecode = ["scrapy", *arguments], True
     sys.path.insert(0, str(folder))
-    runpy.run_module("scrapy", run_name="__main__")
+    has_children = sys.platform == "linux" and not _WITH_CHILDREN.isdisjoint(arguments)
+    module = spare.set_aside() if has_children else "scrapy"
+    runpy.run_module(module, run_name="__main__")

@@ -2,11 +2,18 @@
 
 import gc
 import importlib
+import importlib.metadata
 import sys
+from functools import cache
 
 from scrapy.settings import default_settings
 from scrapy.utils.misc import walk_modules_iter
 
+# Each command would read these from all the installed packages again.
+importlib.metadata.entry_points = cache(importlib.metadata.entry_points)
+importlib.metadata.version = cache(importlib.metadata.version)
+importlib.metadata.entry_points(group="scrapy.commands")
+importlib.import_module("scrapy.utils.versions").get_versions()
 for package in ("scrapy.commands", "crawlproj"):
     list(walk_modules_iter(package))
 for path in (
@@ -23,6 +30,7 @@ for name in (
     "twisted.internet.asyncioreactor",
     "tabulate",
     "cachetools",
+    "time_machine",
 ):
     importlib.import_module(name)
 assert "twisted.internet.reactor" not in sys.modules, "A command must install its own reactor"

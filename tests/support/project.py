@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support import spare
 from tests.support.forks import Fork
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -86,8 +87,9 @@ class Run:
                     os.kill(self.process.pid, number)
 
     def children(self):
-        listed = subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True)
-        return [int(pid) for pid in listed.stdout.split()]
+        listed = subprocess.run(["pgrep", "-lP", str(self.process.pid)], capture_output=True)
+        named = (line.split(maxsplit=1) for line in listed.stdout.decode().splitlines())
+        return [int(pid) for pid, name in named if name != spare.NAME]
 
     def wait(self, timeout=120):
         try:
