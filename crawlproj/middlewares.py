@@ -29,6 +29,7 @@ _CODINGS = (
 class PastedCookiesMiddleware(BundledSuffixesMiddleware):
     """Puts a hand-written Cookie header into the jar, where Scrapy would drop it in silence."""
 
+    is_built_in = True
     jars: Jars
     _default: bytes | None
     _seeded: set[tuple[str, str | None]]
@@ -79,6 +80,8 @@ class PastedCookiesMiddleware(BundledSuffixesMiddleware):
 
 
 class QuickMetaRefreshMiddleware(MetaRefreshMiddleware):
+    is_built_in = True
+
     async def process_response(self, request: Request, response: Response) -> Response | Request:  # type: ignore[override]
         # Scrapy decodes every page to look. The word may also hide in entities or in UTF-16.
         start = response.body[:_REFRESH_WINDOW].lower()
@@ -91,6 +94,8 @@ class QuickMetaRefreshMiddleware(MetaRefreshMiddleware):
 
 class LenientCompressionMiddleware(HttpCompressionMiddleware):
     """Passes over a Content-Encoding such as `none` or `UTF-8`, as browsers do."""
+
+    is_built_in = True
 
     async def process_response(self, request: Request, response: Response) -> Response | Request:  # type: ignore[override]
         if not (lines := response.headers.getlist(b"Content-Encoding")):

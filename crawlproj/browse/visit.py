@@ -107,8 +107,8 @@ class Visit:
             raise NotFound(f"There is no run {number} on record.")
         return run
 
-    def optional_run(self, parameter: str = "run") -> Run | None:
-        return self.run(parameter) if self.text(parameter) else None
+    def optional_run(self) -> Run | None:
+        return self.run() if self.text("run") else None
 
     async def catalog(self, as_of: float | None = None) -> Catalog:
         """It is opened for each view, so a cache that comes, or comes back, is seen."""

@@ -1,6 +1,5 @@
 """Recognises and reads sitemaps (sitemaps.org): XML, text, RSS or Atom, plain or gzipped."""
 
-import calendar
 import io
 import re
 import time
@@ -8,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
+from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
 from crawlproj.cache.unpack import BrokenBody, OversizedBody, unpack
@@ -23,6 +23,7 @@ _ROOT = re.compile(
 )
 _END = re.compile(rb"</(\w+:)?(urlset|sitemapindex)\s*>|<(\w+:)?(urlset|sitemapindex)[^>]*/>")
 _PERIOD = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d))?)?(Z|[+-]\d\d:?\d\d)?")
+_TIME_OF_DAY = re.compile(r"\d\d:\d\d(:\d\d)?")
 _FIRST_ZONE, _LAST_ZONE = "+14:00", "-12:00"
 
 
@@ -90,31 +91,38 @@ def _read_feed(body: bytes) -> Iterator[Listed]:
     for entry in feedparser.parse(io.BytesIO(body), sanitize_html=False).entries:
         if url := entry.get("link"):
             name = "updated" if "updated" in entry else "published"
-            parsed = entry.get(f"{name}_parsed")  # RSS writes its dates as mail does.
-            lastmod = latest_moment(entry.get(name, "")) or (parsed and calendar.timegm(parsed))
-            yield Listed(url, False, lastmod or 0)
+            yield Listed(url, False, latest_moment(entry.get(name, "")))
     if not re.search(rb"</(\w+:)?(rss|feed|RDF)\s*>", body[-_HEAD:]):
         raise ValueError("the feed is cut short")
 
 
 def latest_moment(text: str) -> float:
-    """A day, a month or a year with no zone lasts until it has ended everywhere.
+    """That is now for a period which is not over, and for a text that can't be read. 0 for none."""
+    if not (text := text.strip()):
+        return 0
+    try:
+        began, ended = _span_of(text)
+    except (ValueError, OverflowError):
+        return time.time()
+    return time.time() if began <= time.time() < ended else ended
 
-    While it lasts, the page may have changed this very moment.
-    """
-    with suppress(ValueError, OverflowError):
-        if not (period := _PERIOD.fullmatch(text := text.strip())):
-            moment = datetime.fromisoformat(text)
-            return moment.timestamp() if moment.tzinfo else _in_zone(moment, _LAST_ZONE)
+
+def _span_of(text: str) -> tuple[float, float]:
+    """With no zone, a period lasts until it has ended everywhere."""
+    if period := _PERIOD.fullmatch(text):
         year, month, day, zone = period.groups()
         start = datetime(int(year), int(month or 1), int(day or 1))
         if day:
             end = start + timedelta(days=1)
         else:
             end = (start + timedelta(days=31 if month else 366)).replace(day=1)
-        began, ended = _in_zone(start, zone or _FIRST_ZONE), _in_zone(end, zone or _LAST_ZONE)
-        return time.time() if began <= time.time() < ended else ended
-    return 0
+        return _in_zone(start, zone or _FIRST_ZONE), _in_zone(end, zone or _LAST_ZONE)
+    if not (time_of_day := _TIME_OF_DAY.search(text)):
+        raise ValueError(f"{text!r} is no date")
+    is_iso = text[:4].isdecimal()  # RSS writes its dates as mail does.
+    moment = datetime.fromisoformat(text) if is_iso else parsedate_to_datetime(text)
+    began = moment.timestamp() if moment.tzinfo else _in_zone(moment, _LAST_ZONE)
+    return began, began if time_of_day[1] else began + 60
 
 
 def _in_zone(moment: datetime, zone: str) -> float:

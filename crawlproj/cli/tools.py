@@ -11,7 +11,7 @@ from crawlproj.cache.entry import Entry, short_id
 from crawlproj.cache.errors import CacheError
 from crawlproj.cache.project import ProjectCache
 from crawlproj.cache.query.catalog import Catalog, open_catalog
-from crawlproj.cache.query.copies import Copy, copies_of
+from crawlproj.cache.query.copies import CopyListing, copies_of
 from crawlproj.cache.query.filters import parse_key
 from crawlproj.cache.query.variants import describe_variant
 from crawlproj.cli.filters import typed
@@ -83,13 +83,13 @@ async def _choose_copy(settings: Settings, url: str, opts: argparse.Namespace) -
         settings.set(CHOSEN_ENTRY, likely[0].info.ref.as_json(), "cmdline")
 
 
-async def _list(catalog: Catalog, copies: list[Copy]) -> str:
+async def _list(catalog: Catalog, copies: list[CopyListing]) -> str:
     lines = [f"\n  {await _described(catalog, copy)}" for copy in copies[:_LISTED]]
     more = f"\n  and {len(copies) - _LISTED:,} more, which `scrapy cache ls` lists"
     return printable("".join(lines) + (more if copies[_LISTED:] else ""), keep="\n")
 
 
-async def _described(catalog: Catalog, copy: Copy) -> str:
+async def _described(catalog: Catalog, copy: CopyListing) -> str:
     info, [entry] = copy.info, await catalog.storage.read_many([copy.info.ref])
     parts = [f"{short_id(info.key)}: {info.method}, {info.status}, of {timestamp(info.validated)}"]
     with runs_file.reading(catalog.project.settings) as db:

@@ -7,8 +7,8 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
 from crawlproj.run.feeds import local_path
-from crawlproj.run.holding import holds_output
 from crawlproj.run.outcome import outcome_of
+from crawlproj.run.record import holds_output
 from crawlproj.utils.blocking import LoopThread
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import server_url

@@ -1,4 +1,4 @@
-"""Writes a CSV for each table, and replaces it only with a crawl that lost nothing."""
+"""Writes a CSV for each table, and replaces it only with a whole run that is not suspect."""
 
 import glob
 import sqlite3
@@ -17,7 +17,7 @@ from crawlproj.pipelines.csv_file import header_of, write_csv
 from crawlproj.pipelines.spool import Spool
 from crawlproj.run.outcome import JOB_ROWS_FILE, OUTPUT_FAILED, abort, outcome_of
 from crawlproj.run.record.recorder import RunRecorder
-from crawlproj.run.rows import content_key, output_path, shared_path
+from crawlproj.run.rows import id_by_content, output_path, shared_path
 from crawlproj.run.tables.keys import MAIN_TABLE, Kind, key_of
 from crawlproj.run.tables.layout import layout_of
 from crawlproj.run.tables.reading import Rows
@@ -78,7 +78,7 @@ class CsvPipeline:
         row = serialized(dict(placed.row), type(item))
         key = key_of(row, placed.kind.key)
         if key is None and self._outcome.shared:  # A shared queue may deliver a page twice.
-            key = content_key(row)
+            key = id_by_content(row)
         try:
             self._spool.add(placed.kind, key, placed.rank, cells_of(row, self._excel))
         except sqlite3.Error as error:

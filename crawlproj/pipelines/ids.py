@@ -25,7 +25,7 @@ class Ids:
     def of(self, placed: Placed) -> str | int | None:
         """None for an item that loses its key to one that came before it."""
         kind, key = placed.kind, placed.key
-        name = rows.content_key(rows.plain(placed.row)) if key is None else storable(str(key))
+        name = rows.id_by_content(rows.plain(placed.row)) if key is None else storable(str(key))
         seen = kind.table, kind.name, name, placed.rank, ""
         if key is None:  # A shared queue may deliver a page twice.
             key = name if self._outcome.shared else self._seen.add_counted(seen)

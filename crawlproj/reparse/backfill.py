@@ -1,13 +1,12 @@
 """Replays every finished run in other processes, and puts their rows into one output."""
 
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Any
 
 from scrapy import Spider
 from scrapy.crawler import Crawler, CrawlerProcessBase
-from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 from crawlproj.cache.speed.settings import skip_unused_extensions
@@ -54,11 +53,15 @@ def backfill(
         goes_by_page = getattr(crawler.spidercls, "independent_pages", False)
         summaries = replays.run(options.jobs or cores(), goes_by_page and not options.filter.is_set)
         replayed = [rows.as_replayed(run, path) for run, path in files]
-        for run in replayed:
-            if cause := _why_left_out(run, summaries[run.number], replayed, crawler.settings):
+        for (recorded, _), run in zip(files, replayed, strict=True):
+            summary = summaries[run.number]
+            is_clean = summary and not summary.lost.count and not _failure_of(summary)
+            if is_clean and recorded.row_count and not run.row_count and not options.filter.is_set:
+                left_out[run.number] = "it gives no rows"
+            elif cause := _why_left_out(run, summary, replayed, crawler.settings):
                 left_out[run.number] = cause
             else:
-                _take_report(writer, run, summaries[run.number])
+                _take_report(writer, run, summary)
         _name_left_out(writer, left_out)
         if options.filter.is_set:
             outcome_of(writer).narrow(FILTERED)
@@ -68,9 +71,9 @@ def backfill(
         if names := {name for run in replayed for name in run.tables if name}:
             writer.settings.set("ITEM_KEY", dict.fromkeys(names), FINAL_PRIORITY)
         together = rows.Together(taken, excel=read_flag(writer.settings, "CSV_EXCEL", True))
-        summary = launch.run(process, writer, {"together": together})
-    summary.counts["cached"] = sum(each.counts["cached"] for each in summaries.values() if each)
-    return summary
+        total = launch.run(process, writer, {"together": together})
+    total.counts["cached"] = sum(each.counts["cached"] for each in summaries.values() if each)
+    return total
 
 
 def _why_left_out(
@@ -109,20 +112,17 @@ class _Writer(Spider):
 
     async def start(self) -> AsyncIterator[Any]:
         if self.settings.getdict("FEEDS"):
-            # Scrapy would not wait for items that come from here, and so hold them all in memory.
-            await scrapy_internals.run_as_errback(self.crawler, self._write)
+            await scrapy_internals.feed_items(self.crawler, self._items())
         else:
             self.crawler.stats.set_value("item_scraped_count", sum(self.together.tables().values()))
         return
         yield
 
-    async def _write(self, _: object) -> None:
-        classes: dict[str, type] = {MAIN_TABLE: dict}  # A class's name chooses an item's table.
-        for table, row in self.together.items():
-            cls = classes.setdefault(table, type(table, (dict,), {}))
-            await scrapy_internals.process_item(self.crawler, cls(row), Response("data:,"))
-            if self.crawler.engine.needs_backout():
-                return
+    def _items(self) -> Iterator[dict[str, Any]]:
+        """A class's name chooses an item's table."""
+        classes = {table: type(table, (dict,), {}) for table in self.together.tables()}
+        classes[MAIN_TABLE] = dict
+        return (classes[table](row) for table, row in self.together.items())
 
 
 class _Csv(CsvPipeline):
@@ -179,7 +179,7 @@ def _take_report(writer: Crawler, run: Run, summary: Summary | None) -> None:
         outcome.merge(Reports(lost, Tally(), summary.warnings, summary.notes))
         if pages := summary.counts["unrecorded"]:
             outcome.warn(name, f"it had not asked for {count(pages, 'page')} of its replay")
-        if summary.lost.count:
+        if lost.count:
             return
     if failure := _failure_of(summary):
         outcome.lose(name, failure)

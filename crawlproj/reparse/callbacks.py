@@ -15,6 +15,7 @@ from crawlproj.cache import config, convert, policy
 from crawlproj.cache.entry import Entry
 from crawlproj.cache.exchanges.calls import call_of, callback_of, own_data_of
 from crawlproj.cache.exchanges.records import Call, Exchange
+from crawlproj.reparse.links import Link
 from crawlproj.run.losses import judge_answer
 from crawlproj.run.outcome import outcome_of
 from crawlproj.utils import clock
@@ -47,7 +48,7 @@ class Parsed:
     url: str
     time: float
     items: list[Any] = field(default_factory=list)
-    links: list[str] = field(default_factory=list)
+    links: list[Link] = field(default_factory=list)
     close_reason: str = ""  # Its callback raised CloseSpider.
 
 
@@ -116,7 +117,8 @@ class Callbacks:
                 parsed.items.append(value)
         elif not 0 < self._depth_limit <= response.meta.get("depth", 0):
             value.meta["depth"] = 0  # As the spider middlewares would mark it.
-            if data := own_data_of(call_of(value, self._spider), value.method, has_traits=False):
+            call = call_of(value, self._spider)
+            if data := own_data_of(call, value.method, has_traits=False):
                 self._outcome.lose(value.url, f"its request now has {data}, {NEEDS_A_REPLAY}")
             else:
-                parsed.links.append(value.url)
+                parsed.links.append(Link(value.url, call.callback))

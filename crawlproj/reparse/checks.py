@@ -11,8 +11,7 @@ from crawlproj.reparse.options import options_of
 from crawlproj.run import rows
 from crawlproj.run.checks import rules
 from crawlproj.run.outcome import outcome_of
-from crawlproj.run.record.stage import Stage
-from crawlproj.run.summary import Summary
+from crawlproj.run.record.stage import RowCounter
 from crawlproj.run.tables.layout import layout_of
 from crawlproj.utils.settings import read_as_of, read_flag
 from crawlproj.utils.text import count
@@ -28,42 +27,39 @@ class LastRunCheck:
             raise NotConfigured
         self._crawler, self._outcome = crawler, outcome_of(crawler)
         self._options, self._layout = options_of(crawler), layout_of(crawler)
-        runs, self._stage = self._options.runs, None
+        runs, self._counter = self._options.runs, None
         self._good = [run for run in runs if run.result == "good"][-rules.RECENT_RUNS :]
         if not runs or (last := runs[-1]).result == "good":
             return
         if last.reason != "finished":
             self._outcome.narrow(f"run {last.number} did not finish")
         elif self._good and read_flag(crawler.settings, "RUN_CHECKS", True):
-            self._stage = Stage.scratch(self._layout)
+            self._counter = RowCounter(self._layout)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
 
     async def process_item(self, item: Any) -> Any:
-        if self._stage:
-            self._stage.add_row(self._layout.place(item), None)
-            if self._stage.is_full:
-                self._stage.flush(Summary(""))
+        if self._counter:
+            self._counter.add(self._layout.place(item))
         return item
 
     def close_spider(self) -> None:
         if self._outcome.narrowed or self._outcome.lost.count:
             return
-        if self._stage:
-            self._judge(self._stage)
+        if self._counter:
+            self._judge(self._counter)
         items = self._crawler.stats.get_value("item_scraped_count", 0)
         if not self._options.knows_start and items < (earlier := self._rows_in_csvs()):
             self._outcome.narrow(
                 f"the last CSV has {count(earlier, 'row')}, and the start pages were guessed"
             )
 
-    def _judge(self, stage: Stage) -> None:
-        stage.flush(Summary(""))
+    def _judge(self, counter: RowCounter) -> None:
         limits, last = rules.Limits.read(self._crawler.settings), self._options.runs[-1]
         append_only = self._layout.append_only
-        if falls := rules.falls(stage.tables(), self._good, limits, append_only=append_only):
+        if falls := rules.falls(counter.tables(), self._good, limits, append_only=append_only):
             self._outcome.narrow(
                 f"the pages are those of run {last.number}, which is {last.result}"
             )

@@ -12,6 +12,7 @@ from crawlproj.cache.middleware.replay import Script
 from crawlproj.cache.storage import Storage
 from crawlproj.reparse.options import options_of
 from crawlproj.utils import scrapy_internals
+from crawlproj.utils.origins import is_stock
 from crawlproj.utils.secrets import HIDDEN, without_secrets
 from crawlproj.utils.settings import read_as_of
 
@@ -61,7 +62,7 @@ def check_run(crawler: Crawler, recording: Recording, plan: str) -> None:
     if not recording.is_finished or not recording.is_closed:
         raise NoShortcut("the run did not finish, or lost a process on the way")
     if any(part.plan != plan for part in recording.parts):
-        raise NoShortcut("the run had other arguments or link rules")
+        raise NoShortcut("the run had other arguments, attributes or link rules")
     if crawler.settings.getint("DEPTH_LIMIT") not in (0, recording.first.depth_limit):
         raise NoShortcut("the run had another DEPTH_LIMIT")
 
@@ -100,7 +101,7 @@ async def _check_put_in(storage: Storage, script: Script) -> None:
 def _foreign_middleware(crawler: Crawler) -> str:
     def is_foreign(middleware: object, hooks: list[str]) -> bool:
         methods = (getattr(middleware, hook, None) for hook in hooks)
-        return any(m and not m.__module__.startswith(("scrapy.", "crawlproj.")) for m in methods)
+        return any(method and not is_stock(method) for method in methods)
 
     spider_hooks = [f"process_spider_{h}" for h in ("input", "output", "output_async", "exception")]
     for middlewares, hooks in (

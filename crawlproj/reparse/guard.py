@@ -10,14 +10,16 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import build_from_crawler, load_object
 
 from crawlproj.cache.exchanges.log import read_log
+from crawlproj.pipelines import CsvPipeline, MongoPipeline, MysqlPipeline
 from crawlproj.reparse.barrier import Barrier, disarm_open_handles
 from crawlproj.run.outcome import abort, outcome_of
 from crawlproj.utils import pipelines
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.pipelines import OUTPUTS, is_ours, method_of, path_of
-from crawlproj.utils.settings import RECORDED_OUTPUTS
+from crawlproj.utils.settings import FINAL_PRIORITY, RECORDED_OUTPUTS
 
 _SKIPPED = "_SKIPPED_PIPELINES"
+OUR_OUTPUTS = (CsvPipeline, MongoPipeline, MysqlPipeline)
 
 
 def recorded_outputs(settings: BaseSettings, spider: str) -> list[str]:
@@ -27,6 +29,12 @@ def recorded_outputs(settings: BaseSettings, spider: str) -> list[str]:
         for part in recording.parts:
             changed |= {path: changed.get(path) or now for path, now in part.pipelines.items()}
     return [path for path, has_changed in changed.items() if not has_changed]
+
+
+def spare_stored_files(settings: BaseSettings, scratch: str) -> None:
+    """A files pipeline would put the files of then over today's."""
+    stores = [name for name in ("FILES_STORE", "IMAGES_STORE") if settings[name]]
+    settings.setdict(dict.fromkeys(stores, scratch), FINAL_PRIORITY)
 
 
 def spare_outputs(crawler: Crawler) -> None:

@@ -7,13 +7,13 @@ from scrapy.crawler import Crawler, CrawlerProcessBase
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.misc import load_object
 
-from crawlproj.pipelines import CsvPipeline, MongoPipeline, MysqlPipeline
+from crawlproj.pipelines import CsvPipeline
 from crawlproj.politeness.robots import RobotsMiddleware
 from crawlproj.reparse import history
 from crawlproj.reparse.checks import LastRunCheck
 from crawlproj.reparse.diff import DiffPipeline
 from crawlproj.reparse.filters import FilterMiddleware
-from crawlproj.reparse.guard import recorded_outputs, spare_outputs
+from crawlproj.reparse.guard import OUR_OUTPUTS, recorded_outputs, spare_outputs, spare_stored_files
 from crawlproj.reparse.options import OPTIONS, Options
 from crawlproj.reparse.replay import StartMiddleware
 from crawlproj.reparse.rows import RowsPipeline
@@ -45,16 +45,13 @@ OFFLINE = {
     "REDIS_URL": "",
     "BLOOM_ENABLED": False,
 }
-_OUTPUTS = (CsvPipeline, MongoPipeline, MysqlPipeline)
 
 
 def reparse(process: CrawlerProcessBase, crawler: Crawler, options: Options) -> Summary:
     prepare(crawler, options)
-    # A files pipeline would put the files of then over today's.
     with tempfile.TemporaryDirectory(prefix="crawlproj-") as scratch:
         if _spares_outputs(crawler.settings, options):
-            stores = (name for name in ("FILES_STORE", "IMAGES_STORE") if crawler.settings[name])
-            crawler.settings.setdict(dict.fromkeys(stores, scratch), FINAL_PRIORITY)
+            spare_stored_files(crawler.settings, scratch)
         return launch.run(process, crawler, options.arguments)
 
 
@@ -116,18 +113,19 @@ class _Addon(_GuardAddon):
         # Offline it blocks nothing, but knows that a forbidden page is no loss.
         add("DOWNLOADER_MIDDLEWARES", RobotsMiddleware, 100)
         pipelines = {load_object(path): place for path, place in listed_pipelines(settings).items()}
+        cleaning = {cls: n for cls, n in pipelines.items() if not issubclass(cls, OUR_OUTPUTS)}
         if options.is_dry:
-            pipelines = {cls: n for cls, n in pipelines.items() if not issubclass(cls, _OUTPUTS)}
+            set_pipelines(settings, cleaning)
         elif options.diff or options.rows_file:
             end = max(pipelines.values(), default=0) + 1
             # Where the rows that they are compared with were taken.
             is_csv = not options.against or options.against.suffix.lower() == ".csv"
             place = pipelines.get(CsvPipeline, end) if is_csv and options.diff else end
-            pipelines = {cls: n for cls, n in pipelines.items() if not issubclass(cls, _OUTPUTS)}
-            pipelines[DiffPipeline if options.diff else RowsPipeline] = place
+            taker = DiffPipeline if options.diff else RowsPipeline
+            set_pipelines(settings, cleaning | {taker: place})
         else:
-            pipelines[LastRunCheck] = pipelines.get(CsvPipeline, 1000) - 0.5
-        set_pipelines(settings, pipelines)
+            place = pipelines.get(CsvPipeline, 1000) - 0.5
+            set_pipelines(settings, pipelines | {LastRunCheck: place})
 
 
 def _spares_outputs(settings: BaseSettings, options: Options) -> bool:

@@ -24,10 +24,10 @@ from crawlproj.cache.storage import Storage
 from crawlproj.reparse import fitness, watching
 from crawlproj.reparse.callbacks import Callbacks, Delivery
 from crawlproj.reparse.fitness import NoShortcut
-from crawlproj.reparse.links import Links
+from crawlproj.reparse.links import Link, Links
 from crawlproj.reparse.options import options_of
 from crawlproj.reparse.rows import Prepared, RunRows
-from crawlproj.reparse.shortcut import stop_following
+from crawlproj.reparse.shortcut import run_start, stop_following
 from crawlproj.run.items import ItemChecks
 from crawlproj.run.outcome import outcome_of
 from crawlproj.run.summary import Summary
@@ -42,7 +42,7 @@ class _Result(NamedTuple):
     """What a callback gave, and all that this depends on besides the body."""
 
     rows: list[Prepared]
-    links: list[str]
+    links: list[Link]
     circumstances: object
     header_names: frozenset[str]
     headers: list[tuple[str, str]]
@@ -95,16 +95,17 @@ class ManyRuns:
         self._outcome, self._options = outcome_of(crawler), options_of(crawler)
         self._log, self._layout = Log(cache.store), layout_of(crawler)
         self._unwatched: set[str] = set()  # Callbacks that read all the headers.
+        self._knows_one_time = False  # Then the spider would give all the runs the time of one.
         # Of the page at hand: the results by the body's name, and the current record.
         self._results: dict[bytes, _Result] = {}
         self._blob: bytes | None = None
 
     async def run(self) -> None:
         with suppress(NoShortcut):
-            self._prepare()
+            await self._prepare()
             await scrapy_internals.run_as_errback(self._crawler, self._run)
 
-    def _prepare(self) -> None:
+    async def _prepare(self) -> None:
         crawler, watch = self._crawler, self._options.start_up
         fitness.check_setup(crawler, self._cache)
         script = self._cache.replay.script if self._cache.replay else None
@@ -112,12 +113,15 @@ class ManyRuns:
             raise NoShortcut("the first run has no exchanges")
         if not all(is_ours(type(each)) for each in scrapy_internals.item_pipelines(crawler)):
             raise NoShortcut("a pipeline may keep something from one item to the next")
-        if not watch or watch.was_read:
+        self._stats = watching.WatchedDict(crawler.stats.get_stats())
+        crawler.stats.set_stats(self._stats)
+        await run_start(crawler.spider)
+        if not watch or watch.was_read or "start_time" in watching.keys_read(self._stats):
             raise NoShortcut("the spider reads the clock as it starts")
         watch.stop()
         self._answers = Answers(Storage(self._cache.store), script.index, script.choice)
         self._checks = crawler.get_item_pipeline(ItemChecks)
-        self._follows_rules = stop_following(crawler.spider)
+        self._has_rules = stop_following(crawler.spider)
 
     async def _run(self, _: object) -> None:
         with ExitStack() as files:
@@ -130,6 +134,8 @@ class ManyRuns:
             self._outcome.take_reports()
             for number, exchanges in enumerate(pages):
                 await self._take_page(exchanges)
+                if self._knows_one_time:
+                    return
                 if number % _PAGES_BETWEEN_PAUSES == 0:
                     await asyncio.sleep(0)
                     if self._crawler.engine.needs_backout():  # The process is to stop.
@@ -165,7 +171,7 @@ class ManyRuns:
         return len(recording.parts) == 1 and not recording.first.has_gaps
 
     def _has_its_links(self, run: _Run) -> bool:
-        has_lost_one = not self._follows_rules and any(run.links.unlinked_pages())
+        has_lost_one = any(run.links.unlinked_pages(has_rules=self._has_rules))
         return not has_lost_one and not any(run.links.other_links())
 
     async def _take_page(self, exchanges: Iterator[tuple[_Run, bytes]]) -> None:
@@ -191,7 +197,7 @@ class ManyRuns:
             reports = self._outcome.take_reports()
             run.summary.warnings.extend(reports.warnings)
             run.summary.notes |= reports.notes
-        run.links.add_page(exchange.url, is_start=exchange.call.is_start)
+        run.links.add_page(exchange)
         if result.links:
             run.links.add_links(result.links)
         run.rows.add(*result.rows)
@@ -210,8 +216,13 @@ class ManyRuns:
         if is_watched:
             response.headers = watching.WatchedHeaders(response.headers)
         headers, clock = response.headers, watching.ClockWatch()
+        attributes = list(map(id, vars(self._crawler.spider).values()))
         parsed = await callbacks.parse(delivery, response)
         clock.stop()
+        keeps_time = clock.was_read and attributes != [
+            *map(id, vars(self._crawler.spider).values())
+        ]
+        self._knows_one_time |= keeps_time or "start_time" in watching.keys_read(self._stats)
         has_warned = warnings != self._outcome.warnings.count
         if parsed.close_reason or self._outcome.lost.count:
             raise NoShortcut("the page is lost")

@@ -98,9 +98,9 @@ class StartMiddleware:
                 async for value in start:
                     self._asked = self._asked or getattr(value, "url", "")
                     yield value
-            except CloseSpider:
-                raise
-            except Exception as error:
+            except AttributeError as error:
+                if error.obj is not self._spider:  # Or it lacks an argument that is not on record.
+                    raise
                 failure = error
             why = f"start() failed ({describe(failure)})" if failure else "no start page is stored"
         if not await self._has_begun() and (pages := await self._stored_starts()):

@@ -15,7 +15,7 @@ from crawlproj.pipelines.spool import Spool, as_text
 from crawlproj.reparse.options import options_of
 from crawlproj.run import rows
 from crawlproj.run.record.runs import Run, Table
-from crawlproj.run.record.stage import Stage
+from crawlproj.run.record.stage import RowCounter
 from crawlproj.run.summary import Summary
 from crawlproj.run.tables.layout import Layout, Placed, layout_of
 from crawlproj.utils import encoding
@@ -36,23 +36,20 @@ class Prepared(NamedTuple):
 class RunRows:
     def __init__(self, path: Path | None, layout: Layout, needs_figures: bool) -> None:
         self._spool = Spool(path, is_scratch=True)
-        self._stage = Stage.scratch(layout) if needs_figures else None
+        self._counter = RowCounter(layout) if needs_figures else None
 
     def add(self, *rows: Prepared) -> None:
         for placed, text in rows:
             self._spool.add_text(placed.kind, placed.key, placed.rank, placed.row, text)
-            if self._stage:
-                self._stage.add_row(placed, None)
-                if self._stage.is_full:
-                    self._stage.flush(Summary(""))
+            if self._counter:
+                self._counter.add(placed)
 
     def finish(self, summary: Summary | None = None) -> None:
         """`summary` is for a run that has no process of its own to report it."""
         self._spool.flush()
         tables = {name: Table(rows=number) for name, number in self._spool.tables().items()}
-        if self._stage:
-            self._stage.flush(Summary(""))
-            tables = self._stage.tables()
+        if self._counter:
+            tables = self._counter.tables()
         self._spool.remember(_FIGURES, json.dumps({n: asdict(t) for n, t in tables.items()}))
         if summary:
             self._spool.remember(_SUMMARY, summary.to_json())

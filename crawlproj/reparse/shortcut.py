@@ -18,12 +18,13 @@ from crawlproj.cache.finder import Found, why_missing
 from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.cache.query.catalog import sized_batches
 from crawlproj.reparse.callbacks import NEEDS_A_REPLAY, Batch, Callbacks, Delivery
-from crawlproj.reparse.links import Links
+from crawlproj.reparse.links import Link, Links
 from crawlproj.reparse.options import FILTERED, options_of
 from crawlproj.reparse.pool import parse_all
 from crawlproj.run.outcome import outcome_of
 from crawlproj.spiders import BaseSpider
 from crawlproj.utils import clock, scrapy_internals
+from crawlproj.utils.origins import is_stock
 
 
 class Shortcut:
@@ -38,8 +39,9 @@ class Shortcut:
 
     async def run(self) -> AsyncIterator[Request]:
         """Then give the requests that the parser makes and that need checking."""
-        if not stop_following(self._crawler.spider):
-            self._crawler.signals.connect(self._check_unlinked, signals.spider_idle)
+        await run_start(self._crawler.spider)
+        self._has_rules = stop_following(self._crawler.spider)
+        self._crawler.signals.connect(self._check_unlinked, signals.spider_idle)
         await scrapy_internals.run_as_errback(self._crawler, self._run)
         if self._close_reason:
             raise CloseSpider(self._close_reason)
@@ -59,7 +61,7 @@ class Shortcut:
         try:
             async with aclosing(parsing) as results:
                 async for batch in results:
-                    self._links.add_links(url for parsed in batch for url in parsed.links)
+                    self._links.add_links(link for parsed in batch for link in parsed.links)
                     for parsed in batch:
                         count_up("pages/cached")
                         clock.set_for_task(parsed.time)
@@ -87,7 +89,7 @@ class Shortcut:
         for exchange in self._index:
             if not exchange.is_delivered:
                 continue
-            self._links.add_page(exchange.url, is_start=exchange.call.is_start)
+            self._links.add_page(exchange)
             if chosen.matches(exchange.info, rules, now):
                 yield exchange
             else:
@@ -111,15 +113,23 @@ class Shortcut:
         if not (known and known[2] and self._index.got(known[2])):
             self._outcome.lose(response.url, f"the last crawl didn't go there, {NEEDS_A_REPLAY}")
         else:
-            self._links.add_links([known[1]])
+            self._links.add_links([Link(known[1], None)])
 
     def _check_unlinked(self) -> None:
         if not self._outcome.narrowed and not self._outcome.lost.count:
-            for url in self._links.unlinked_pages():
-                self._outcome.lose(url, f"the parser no longer goes there, {NEEDS_A_REPLAY}")
+            for url in self._links.unlinked_pages(has_rules=self._has_rules):
+                cause = "the parser no longer goes there, or names another callback"
+                self._outcome.lose(url, f"{cause}, {NEEDS_A_REPLAY}")
 
     def _not_scraped(self) -> None:
         self._crawler.stats.inc_value("item_scraped_count", -1)
+
+
+async def run_start(spider: Spider | None) -> None:
+    """For what it sets on the spider. Its requests are among the run's exchanges."""
+    if spider and not is_stock(spider.start):
+        async for _ in spider.start():
+            pass
 
 
 def stop_following(spider: Spider | None) -> bool:

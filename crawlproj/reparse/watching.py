@@ -7,8 +7,8 @@ from typing import Any
 from scrapy import Request, Spider
 from scrapy.http import Headers
 
-from crawlproj.cache.speed.repeats import is_stock
 from crawlproj.utils import clock
+from crawlproj.utils.origins import is_stock
 
 EVERYTHING = "*"
 _BY_KEY = ("get", "getlist", "__getitem__", "__contains__", "has_key", "pop", "setdefault")
@@ -34,7 +34,7 @@ def _watched(base: type) -> type:
     return type(base.__name__, (base,), {name: watching(name) for name in names})
 
 
-WatchedHeaders, _WatchedMeta = _watched(Headers), _watched(dict)
+WatchedHeaders, WatchedDict = _watched(Headers), _watched(dict)
 
 
 class WatchedRequest(Request):
@@ -43,7 +43,7 @@ class WatchedRequest(Request):
     @property
     def meta(self) -> dict[str, Any]:
         if self._watched_meta is None:
-            self._watched_meta = _WatchedMeta(super().meta)
+            self._watched_meta = WatchedDict(super().meta)
         return self._watched_meta
 
 

@@ -4,6 +4,7 @@ from scrapy.settings import BaseSettings
 
 from crawlproj.run import holding
 from crawlproj.run.feeds import add_parquet, watch_feeds
+from crawlproj.run.record import holds_output
 from crawlproj.utils.settings import HAS_SUMMARY, HOST_CLOCK, add_components
 
 _COMPONENTS = {
@@ -36,6 +37,6 @@ class Addon:
         add_parquet(settings)
         if settings["FEEDS"] or settings["FEED_URI"]:
             watch_feeds(settings)
-        if holding.holds_output(settings):
+        if holds_output(settings):
             holding.hold_pipelines(settings)
         settings.set(HAS_SUMMARY, True, "addon")

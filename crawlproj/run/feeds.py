@@ -16,10 +16,10 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from crawlproj.run.outcome import outcome_of
-from crawlproj.run.record import is_recorded
+from crawlproj.run.record import holds_output
 from crawlproj.utils import clock
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.settings import read_flag, replace_component
+from crawlproj.utils.settings import replace_component
 from crawlproj.utils.text import describe
 
 
@@ -38,7 +38,7 @@ class CheckedFeeds(FeedExporter):
         for uri, options in self.feeds.items():
             if options["format"] == "parquet":
                 _check_parquet(local_path(uri, crawler), options)
-        if read_flag(crawler.settings, "RUN_HOLD_OUTPUT") and is_recorded(crawler.settings):
+        if holds_output(crawler.settings):
             raise NotConfigured
         crawler.signals.connect(self._note_stored, signals.feed_slot_closed)
 

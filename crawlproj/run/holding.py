@@ -8,7 +8,6 @@ from typing import Any
 
 from scrapy import Spider, signals
 from scrapy.crawler import Crawler
-from scrapy.http import Response
 from scrapy.pipelines.media import MediaPipeline
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.misc import load_object
@@ -18,7 +17,7 @@ from crawlproj.cache.middleware.pipelines import CLOSE_ERROR
 from crawlproj.run import feeds
 from crawlproj.run.checks.wording import program
 from crawlproj.run.outcome import outcome_of
-from crawlproj.run.record import OFF_RECORD, is_recorded
+from crawlproj.run.record import OFF_RECORD, holds_output
 from crawlproj.run.record.presence import running_crawls
 from crawlproj.run.record.runs import Run, find_runs
 from crawlproj.run.record.stage import Stage
@@ -33,16 +32,12 @@ from crawlproj.utils.pipelines import (
     set_pipelines,
 )
 from crawlproj.utils.runs_file import runs_path
-from crawlproj.utils.settings import FINAL_PRIORITY, read_flag
+from crawlproj.utils.settings import FINAL_PRIORITY
 from crawlproj.utils.text import count, describe, describe_bug
 
 _HELD_PIPELINES = "_HELD_PIPELINES"
 _EMPTIED = ("ADDONS", "DOWNLOADER_MIDDLEWARES", "SPIDER_MIDDLEWARES", "EXTENSIONS_BASE")
 _RESET = ("SCHEDULER", "SCHEDULER_PRIORITY_QUEUE", "DUPEFILTER_CLASS", "DOWNLOADER", "JOBDIR")
-
-
-def holds_output(settings: BaseSettings) -> bool:
-    return read_flag(settings, "RUN_HOLD_OUTPUT") and is_recorded(settings)
 
 
 def hold_pipelines(settings: BaseSettings) -> None:
@@ -164,16 +159,10 @@ def _stand_in_for(crawler: Crawler, texts: Iterator[str]) -> type[Spider]:
 
         @classmethod
         def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Any:
-            async def write(_: object) -> None:
-                for text in texts:
-                    item = json.loads(text, object_hook=encoding.decode)
-                    await scrapy_internals.process_item(crawler, item, Response("data:,"))
-                    if crawler.engine.needs_backout():
-                        return
-
             async def start() -> AsyncIterator[Any]:
-                # Scrapy would not wait for items that come from here, and hold them all in memory.
-                await scrapy_internals.run_as_errback(crawler, write)
+                if not outcome_of(crawler).refusal:
+                    items = (json.loads(text, object_hook=encoding.decode) for text in texts)
+                    await scrapy_internals.feed_items(crawler, items)
                 return
                 yield
 

@@ -15,7 +15,7 @@ from crawlproj.run.record.runs import Run
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.scrapy_internals import stop_opening
 from crawlproj.utils.secrets import scrubbed
-from crawlproj.utils.settings import read_names
+from crawlproj.utils.settings import ignored_parameters
 from crawlproj.utils.text import printable, redact
 
 logger = logging.getLogger(__name__)
@@ -216,9 +216,8 @@ _outcomes: WeakKeyDictionary[Crawler, Outcome] = WeakKeyDictionary()
 
 def outcome_of(crawler: Crawler) -> Outcome:
     if crawler not in _outcomes:
-        ignored = read_names(crawler.settings, "HTTPCACHE_IGNORED_PARAMETERS")
         _outcomes[crawler] = Outcome(
-            {name.lower() for name in ignored},
+            ignored_parameters(crawler.settings),
             logging.WARNING if crawler.settings["LOG_FILE"] else logging.INFO,
         )
         crawler.signals.connect(_outcomes[crawler].stop_if_refused, signals.spider_opened)

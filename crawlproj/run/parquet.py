@@ -67,7 +67,9 @@ class ParquetExporter(BaseItemExporter):
 
         rows, self._rows = self._rows, []
         names = dict.fromkeys(name for row in rows for name in row)
-        batch = pa.record_batch({name: _column([row.get(name) for row in rows]) for name in names})
+        batch = pa.RecordBatch.from_pydict(
+            {name: _column([row.get(name) for row in rows]) for name in names}
+        )
         for field in batch.schema:
             self._types[field.name] = _common(self._types.get(field.name, pa.null()), field.type)
         with pa.ipc.new_stream(buffer := pa.BufferOutputStream(), batch.schema) as stream:

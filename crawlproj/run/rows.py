@@ -70,8 +70,8 @@ def to_json(value: Any) -> str:
     return json.dumps(plain(value), ensure_ascii=False, default=str)
 
 
-def content_key(row: Row) -> str:
-    """Stands in for a missing key, so that a rerun doesn't store the row again."""
+def id_by_content(row: Row) -> str:
+    """An output's id for a row with no key. As released, it covers the volatile fields too."""
     return hashlib.sha256(to_json(row).encode(errors="surrogatepass")).hexdigest()
 
 

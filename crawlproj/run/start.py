@@ -8,7 +8,7 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider
 from scrapy.utils.defer import deferred_from_coro
 
-from crawlproj.run.outcome import SETUP_FAILED, outcome_of
+from crawlproj.run.outcome import outcome_of
 from crawlproj.utils.text import describe_bug, name_bug
 
 
@@ -22,22 +22,19 @@ class StartGuard:
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         if self._outcome.refusal:
-            self._close(SETUP_FAILED)
             return
         try:
             async for value in start:
                 yield value
         except CloseSpider as stop:
-            self._close(stop.reason or "cancelled")
+            if self._crawler.engine.spider:
+                reason = stop.reason or "cancelled"
+                deferred_from_coro(self._crawler.engine.close_spider_async(reason=reason))
         except Exception as error:
             cause = f"the parser failed: {describe_bug(error)}"
             self._outcome.lose("start()", cause, None, name_bug(error))
             self._crawler.signals.connect(self._end_as_failed, signals.spider_idle)
             raise
-
-    def _close(self, reason: str) -> None:
-        if self._crawler.engine.spider:
-            deferred_from_coro(self._crawler.engine.close_spider_async(reason=reason))
 
     def _end_as_failed(self) -> None:
         raise CloseSpider("start_error")

@@ -19,6 +19,10 @@ from crawlproj.utils.text import count
 
 NEVER_RUN, SKIPPED, BROKEN = "never run", "skipped", "broken"
 _WORST_FIRST = (BROKEN, "unfinished", "suspect", "partial", "stale", NEVER_RUN, SKIPPED, "good")
+# A run that is partial with nothing lost has met a limit, or has other machines for the rest.
+_PASSED = f"""NOT has_error AND delivery NOT IN ('begun', 'failed') AND (
+    result IN ('good', 'stale') OR result = 'partial' AND NOT lost AND (
+        reason = 'finished' AND row_count OR reason IN ({", ".join(map(repr, LIMITS))})))"""
 
 
 @dataclass
@@ -74,7 +78,8 @@ def status_of(db: sqlite3.Connection, spider: str, record: Path, running: set[st
     if not (over := [run for run in latest if run.crawl not in running]):
         return Status(spider, "unfinished" if going else NEVER_RUN, running=going, headway=headway)
     run = over[-1]
-    status = Status(spider, run.result, cause_of(run), is_failing(run), going, run, headway=headway)
+    failing = is_failing(db, run)
+    status = Status(spider, run.result, shown_cause(run), failing, going, run, headway=headway)
     status.last_good = last_run(db, "spider = ? AND result = 'good'", spider)
     if good := status.last_good:
         sql = """SELECT row_count FROM runs WHERE series = ? AND result = 'good'
@@ -82,19 +87,17 @@ def status_of(db: sqlite3.Connection, spider: str, record: Path, running: set[st
         counts = db.execute(sql, (good.series, RECENT_RUNS))
         status.usual_rows = median_high(runs_file.checked(rows, int) for (rows,) in counts)
     if status.is_failing:
-        sql = f"""SELECT min(started) FROM runs WHERE spider = ?1 AND number > (
-            SELECT ifnull(max(number), 0) FROM runs WHERE spider = ?1 AND number < ?2 AND (
-                result = 'stale' OR result = 'good' AND cause = ''
-                OR reason IN ({", ".join(map(repr, LIMITS))}) AND NOT lost))"""
+        sql = f"""SELECT min(started) FROM runs WHERE spider = ?1 AND number > (SELECT
+            ifnull(max(number), 0) FROM runs WHERE spider = ?1 AND number < ?2 AND {_PASSED})"""
         [(status.failing_since,)] = db.execute(sql, (spider, run.number))
     return status
 
 
-def is_failing(run: Run) -> bool:
+def is_failing(db: sqlite3.Connection, run: Run) -> bool:
     """Whether the crawl ended with exit code 1, or never ended."""
-    if run.result == "good":
-        return bool(run.cause) or run.delivery in ("begun", "failed")
-    return run.result != "stale" and not (run.reason in LIMITS and not run.lost)
+    return not db.execute(
+        f"SELECT 1 FROM runs WHERE number = ? AND {_PASSED}", [run.number]
+    ).fetchall()
 
 
 def needs(arguments: list[str]) -> str:
@@ -109,7 +112,7 @@ def warning_of(run: Run) -> str:
     return stale or (f"{count(run.lost, 'page')} lost" if run.lost else "")
 
 
-def cause_of(run: Run) -> str:
+def shown_cause(run: Run) -> str:
     if run.cause or run.result != "good":
         return run.cause or causes.from_lines(run)
-    return "its items were not all delivered" if is_failing(run) else ""
+    return "its items were not all delivered" if run.delivery in ("begun", "failed") else ""

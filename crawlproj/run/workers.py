@@ -11,8 +11,9 @@ from dataclasses import replace
 from scrapy.crawler import Crawler
 
 from crawlproj.run.child import Child
-from crawlproj.run.holding import holds_output, on_undelivered
+from crawlproj.run.holding import on_undelivered
 from crawlproj.run.progress import REFRESH_SECS
+from crawlproj.run.record import holds_output
 from crawlproj.run.record.runs import find_runs
 from crawlproj.run.summary import LACKS_ARGUMENT, Summary
 from crawlproj.utils import runs_file

@@ -29,13 +29,14 @@ from crawlproj.utils.settings import read_pattern
 from crawlproj.utils.sites import site_of
 
 _NOTHING = "(?!)"
-_SITEMAP_PATH = re.compile(r"(sitemap[^/]*\.txt|\.xml)(\.gz)?$", re.IGNORECASE)
+_SITEMAP_PATH = re.compile(r"(sitemap[^/]*\.txt|\.(xml|rss|atom))(\.gz)?$", re.IGNORECASE)
 _PLAIN_PATH = re.compile(r"(/[\w-][\w.-]*)+/?", re.ASCII)
 
 
 class BaseSpider(Spider):
     """Follows `list_pages` and `item_pages` on the start URL's site, and parses the latter."""
 
+    is_built_in = True
     list_pages = _NOTHING  # This pattern and the next are searched for in a URL's path.
     item_pages = _NOTHING
     never = _NOTHING  # Searched for in the path and query. Not even a redirect leads there.

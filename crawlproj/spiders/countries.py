@@ -13,6 +13,7 @@ from crawlproj.spiders.base import BaseSpider, encoding_of
 class CountriesSpider(BaseSpider):
     name = "countries"
     independent_pages = True
+    is_built_in = True
     item_key = "iso"
     practice_path = practice.COUNTRIES_PATH
     list_pages = r"/index(/\d+)?(\.html?|/)?$"

@@ -6,8 +6,9 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from crawlproj.cache.speed.repeats import MOST_REMEMBERED, Observers, is_stock
+from crawlproj.cache.speed.repeats import MOST_REMEMBERED, Observers
 from crawlproj.run.record.recorder import RunRecorder
+from crawlproj.utils.origins import is_stock
 
 
 class KnownLinks:

@@ -19,6 +19,7 @@ _LIST = r"/(index(_\d+)?\.html?|list_\d+_\d+\.html?)?"
 class MoviesSpider(BaseSpider):
     name = "movies"
     independent_pages = True
+    is_built_in = True
     practice_path = practice.MOVIES_PATH
     list_pages = rf"{_LIST}$"
     item_pages = r"(/html/.+|/i)/\d+\.html?$"

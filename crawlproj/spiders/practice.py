@@ -22,6 +22,8 @@ SETTINGS = {"DOWNLOAD_DELAY": 0, "AUTOTHROTTLE_ENABLED": False}
 class PracticeMiddleware:
     """Stands past the cache, so that the pages' keys don't depend on which port was free."""
 
+    is_built_in = True
+
     def __init__(self, crawler: Crawler) -> None:
         if not getattr(crawler.spider, "is_practice", False):
             raise NotConfigured

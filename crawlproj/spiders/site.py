@@ -18,6 +18,7 @@ from crawlproj.utils.settings import read_pattern
 class SiteSpider(BaseSpider):
     name = "site"
     independent_pages = True
+    is_built_in = True
     item_pages = ""
     # These are a site's answer about a page, and so a row. The rest of 4xx and 5xx are failures.
     handle_httpstatus_list = [code for code in range(400, 500) if code not in (407, 408, 429)]

@@ -1,6 +1,7 @@
 """How our spiders use sitemaps: as a start, and for their dates."""
 
 import logging
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from urllib.parse import urljoin, urlsplit
@@ -11,7 +12,7 @@ from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from w3lib.url import safe_url_string
 
-from crawlproj.cache import config
+from crawlproj.cache import config, evict
 from crawlproj.cache.sitemaps import is_sitemap, read_sitemap
 from crawlproj.utils.sites import site_of
 from crawlproj.utils.text import describe, printable, redact
@@ -59,9 +60,10 @@ async def read_announced_sitemaps(crawler: Crawler, start_urls: list[str]) -> No
         try:
             response = await crawler.engine.download_async(Request(url, NO_CALLBACK, meta=meta))
             if url == robots:
-                found = list(sitemap_urls_from_robots(response.body, url))
+                found = list(sitemap_urls_from_robots(response.body.removeprefix(BOM_UTF8), url))
             else:
                 if not is_sitemap(response.body):
+                    evict(crawler, response)  # The cache asks again only for what is a sitemap.
                     raise ValueError(f"it is no sitemap (HTTP {response.status})")
                 listed = read_sitemap(response.body)
                 found = [urljoin(url, each.url) for each in listed if each.is_sitemap]

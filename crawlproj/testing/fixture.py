@@ -13,7 +13,7 @@ MARK, _VERSION = "crawlproj_fixture", 1
 
 
 @dataclass(kw_only=True)
-class Page:
+class FixturePage:
     """A request, and its response or its error."""
 
     number: int
@@ -50,7 +50,7 @@ class Fixture:
     started: float
     ended: float
     output_pipelines: list[str]  # Those that changed no item in the spider's runs.
-    pages: list[Page]
+    pages: list[FixturePage]
 
     def write(self, folder: Path) -> None:
         write_json(folder / MAIN_FILE, {MARK: _VERSION} | asdict(self))
@@ -62,7 +62,7 @@ class Fixture:
         try:
             if said.pop(MARK) > _VERSION:
                 raise SetupError(f"{path} was written by a newer release of crawlproj")
-            return cls(**said | {"pages": [Page(**page) for page in said["pages"]]})
+            return cls(**said | {"pages": [FixturePage(**page) for page in said["pages"]]})
         except (KeyError, TypeError, AttributeError) as error:
             raise SetupError(f"{path} is no fixture that can be read: {error}") from None
 

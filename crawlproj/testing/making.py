@@ -23,7 +23,7 @@ from crawlproj.run.rows import is_filled
 from crawlproj.testing import fixture as files
 from crawlproj.testing.comparing import differences
 from crawlproj.testing.dummies import Dummies, dummy_for
-from crawlproj.testing.fixture import Fixture, Page
+from crawlproj.testing.fixture import Fixture, FixturePage
 from crawlproj.testing.names import RequestNames, secret_parts
 from crawlproj.testing.runner import Runner
 from crawlproj.testing.sample import Sample
@@ -221,7 +221,7 @@ class _Writer:
         parent = each.page.parent if each.page.is_queued else -1
         return parent, self._names.loose(each.request), self._names.exact(each.request)
 
-    def _write_page(self, folder: Path, page: Page) -> Page:
+    def _write_page(self, folder: Path, page: FixturePage) -> FixturePage:
         dummies = self._dummies
         if page.error:
             return replace(page, error=dummies.in_text(page.error))

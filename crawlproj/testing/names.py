@@ -1,7 +1,6 @@
 """Writes a request as one line, by which a fixture knows it."""
 
 import hashlib
-import re
 from collections.abc import Callable
 
 from scrapy import Request
@@ -11,11 +10,10 @@ from crawlproj.cache.keys import fields
 from crawlproj.cache.keys.words import PASSWORD
 from crawlproj.testing.dummies import Dummies, is_credential, is_secret_name
 from crawlproj.utils.secrets import scrubbed
-from crawlproj.utils.settings import read_names
+from crawlproj.utils.settings import ignored_parameters
 from crawlproj.utils.text import redact
+from crawlproj.utils.times import mask_times
 
-_UNIX_TIME = re.compile(r"(?<!\d)(\d{10})(?:\d{3}){0,3}(?:\.\d+)?(?!\d)", re.ASCII)
-_MARGIN_SECS = 60  # A spider's module reads the clock before its run begins.
 _LONGEST_BODY = 500
 
 
@@ -37,8 +35,8 @@ class RequestNames:
     def __init__(
         self, settings: BaseSettings, dummies: Dummies, started: float, ended: float
     ) -> None:
-        self._ignored = {n.lower() for n in read_names(settings, "HTTPCACHE_IGNORED_PARAMETERS")}
-        self._dummies, self._span = dummies, (started - _MARGIN_SECS, ended + _MARGIN_SECS)
+        self._ignored = ignored_parameters(settings)
+        self._dummies, self._span = dummies, (started, ended)
 
     def exact(self, request: Request) -> str:
         """With dummies for its secrets."""
@@ -48,8 +46,7 @@ class RequestNames:
         """Without its secrets and its readings of the clock, which may differ in a replay."""
         secret = {n for n, value in fields.all_fields(request) if is_secret_name(n, value)}
         line = scrubbed(self._line(request, lambda name: name in secret or name == "nonce"))
-        first, last = self._span
-        return _UNIX_TIME.sub(lambda m: "TIME" if first <= int(m[1]) <= last else m[0], line)
+        return mask_times(line, *self._span, "TIME")
 
     def _line(self, request: Request, is_left_out: Callable[[str], bool]) -> str:
         def drop(name: str) -> bool:

@@ -21,12 +21,11 @@ from twisted.python.failure import Failure
 
 from crawlproj.cache.convert import KINDS, to_headers
 from crawlproj.cache.exchanges import failures
-from crawlproj.pipelines import CsvPipeline, MongoPipeline, MysqlPipeline
-from crawlproj.reparse.guard import spare_outputs
+from crawlproj.reparse.guard import OUR_OUTPUTS, spare_outputs, spare_stored_files
 from crawlproj.reparse.launch import OFFLINE
 from crawlproj.run import launch
 from crawlproj.testing.dummies import Dummies
-from crawlproj.testing.fixture import WITH, Fixture, Page
+from crawlproj.testing.fixture import WITH, Fixture, FixturePage
 from crawlproj.testing.names import RequestNames, secret_parts
 from crawlproj.testing.watching import PAGE, ParentMiddleware, described_item, page_of
 from crawlproj.utils import clock
@@ -64,7 +63,7 @@ class Player:
         self._dummies = Dummies(crawler.settings, {})
         self._names = RequestNames(crawler.settings, self._dummies, fixture.started, fixture.ended)
         self._pages = {page.number: page for page in fixture.pages}
-        self._waiting: defaultdict[tuple[int, str], list[Page]] = defaultdict(list)
+        self._waiting: defaultdict[tuple[int, str], list[FixturePage]] = defaultdict(list)
         for page in fixture.pages:
             self._waiting[page.parent if page.is_queued else -1, page.request].append(page)
         self.rows: list[dict[str, Any]] = []
@@ -115,7 +114,7 @@ class Player:
             self.links.setdefault(self._names.loose(request), self._url_of(request))
             raise IgnoreRequest
 
-    def _find(self, request: Request, parent: int) -> Page | None:
+    def _find(self, request: Request, parent: int) -> FixturePage | None:
         """Each page answers once, and the last of a file's any more often."""
         for name in (self._names.exact(request), self._names.loose(request)):
             if pages := self._waiting.get((parent, name)):
@@ -123,7 +122,7 @@ class Player:
                 return pages.pop(0) if parent >= 0 or pages[1:] else pages[0]
         return None
 
-    def _response(self, page: Page) -> Response:
+    def _response(self, page: FixturePage) -> Response:
         path = (self._folder / page.file).resolve()
         if not path.is_relative_to(self._folder.resolve()) or not path.is_file():
             self.errors.append(f"The fixture lacks the file {page.file}, of {page.url}")
@@ -179,8 +178,8 @@ class _FirstAddon:
 class _LastAddon(_FirstAddon):
     def update_settings(self, settings: BaseSettings) -> None:
         super().update_settings(settings)
-        outputs, listed = (CsvPipeline, MongoPipeline, MysqlPipeline), listed_pipelines(settings)
-        kept = {p: n for p, n in listed.items() if not issubclass(load_object(p), outputs)}
+        listed = listed_pipelines(settings)
+        kept = {p: n for p, n in listed.items() if not issubclass(load_object(p), OUR_OUTPUTS)}
         set_pipelines(settings, kept)
         add = settings.setdefault_in_component_priority_dict
         add("DOWNLOADER_MIDDLEWARES", Player, 899)
@@ -204,9 +203,8 @@ def play(folder: Path, root: Path) -> dict[str, Any]:
         settings.setdict(own | {"SPIDER_MODULES": []}, FINAL_PRIORITY)
         process = AsyncCrawlerProcess(settings)
         crawler = process.create_crawler(spider)
-        stores = [name for name in ("FILES_STORE", "IMAGES_STORE") if crawler.settings[name]]
-        places = dict.fromkeys([*stores, "OUTPUT_DIR", "HTTPCACHE_DIR"], scratch)
-        crawler.settings.setdict(places, FINAL_PRIORITY)
+        spare_stored_files(crawler.settings, scratch)
+        crawler.settings.setdict({"OUTPUT_DIR": scratch, "HTTPCACHE_DIR": scratch}, FINAL_PRIORITY)
         crawler.settings["FEEDS"].clear()
         launch.ensure_addon(crawler.settings)
         addons = crawler.settings.getdict("ADDONS") | {_FirstAddon: -10_000, _LastAddon: 10_000}

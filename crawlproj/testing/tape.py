@@ -18,7 +18,7 @@ from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.cache.middleware.replay import NotInCache
 from crawlproj.cache.session.logins import is_login
 from crawlproj.run.rows import is_filled
-from crawlproj.testing.fixture import Page
+from crawlproj.testing.fixture import FixturePage
 from crawlproj.testing.watching import PAGE, ParentMiddleware, described_item, page_of
 from crawlproj.utils.scrapy_internals import handler_encoding, is_robots_txt
 
@@ -29,7 +29,7 @@ Shape = tuple[str, str, frozenset[str]]  # A callback, an item's class, and its 
 
 @dataclass
 class Taped:
-    page: Page
+    page: FixturePage
     request: Request  # With no callback and no meta.
     callback: str
     is_login: bool
@@ -66,18 +66,18 @@ class Tape:
         if isinstance(exception, NotInCache):
             self.missing_files += request.callback is NO_CALLBACK and not is_robots_txt(request)
         elif page := self._add(request):
-            page.error = failures.describe(exception)
+            page.error = failures.encode_failure(exception)
 
-    def response_of(self, page: Page) -> Response:
+    def response_of(self, page: FixturePage) -> Response:
         body = (self.folder / str(page.number)).read_bytes()
         return Response(page.url, page.status, to_headers(page.header_pairs()), body)
 
-    def _add(self, request: Request) -> Page | None:
+    def _add(self, request: Request) -> FixturePage | None:
         if is_robots_txt(request) or request.url.startswith(("data:", "file:")):
             return None
         assert self._crawler.spider
         cache = self._crawler.get_downloader_middleware(CacheMiddleware)
-        page = Page(number=len(self.taped) + 1, parent=page_of(request), request="")
+        page = FixturePage(number=len(self.taped) + 1, parent=page_of(request), request="")
         page.is_queued = bool(request.meta.pop(_QUEUED, False))
         page.time = round((cache and cache.time_of(request)) or time.time(), 3)
         bare = Request(request.url, NO_CALLBACK, request.method, request.headers, request.body)

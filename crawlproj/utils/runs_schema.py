@@ -25,6 +25,7 @@ _RUNS_2 = {
     "delivery": ("TEXT", "''"),
     "cause": ("TEXT", "''"),
     "blamed": ("TEXT", "'[]'"),
+    "has_error": ("INTEGER", "0"),
 }
 _PAGES = """CREATE TABLE pages (
     series INTEGER, name BLOB, digest INTEGER, items INTEGER, links INTEGER,

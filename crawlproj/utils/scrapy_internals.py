@@ -23,7 +23,7 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.robotstxt import RobotParser
 from scrapy.settings import BaseSettings
 from scrapy.spiders import CrawlSpider
-from scrapy.utils.defer import maybe_deferred_to_future
+from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from scrapy.utils.deprecate import argument_is_required
 from twisted.python.failure import Failure
 
@@ -61,10 +61,17 @@ def scheduler_of(crawler: Crawler) -> Any:
 
 
 def stop_opening(crawler: Crawler, reason: str) -> None:
-    """On `spider_opened`. Before Scrapy 2.19 it only holds all requests back, for a later close."""
+    """On `spider_opened`. Before Scrapy 2.19, a spider can be closed only once the engine runs."""
     if version_info >= (2, 19):
         raise CloseSpider(reason)
+
+    async def close() -> None:
+        while not crawler.engine.running:
+            await asyncio.sleep(0)
+        await crawler.engine.close_spider_async(reason=reason)
+
     crawler.engine.pause()
+    deferred_from_coro(close())
 
 
 async def announce_robots(crawler: Crawler, parser: RobotParser, request: Request) -> None:
@@ -172,6 +179,18 @@ async def run_as_errback(crawler: Crawler, work: Callable[[Failure], Awaitable[N
     failure = Failure(IgnoreRequest())  # type: ignore[no-untyped-call]
     scraping = crawler.engine.scraper.enqueue_scrape(failure, Request("data:,", errback=work))
     await asyncio.shield(maybe_deferred_to_future(scraping))
+
+
+async def feed_items(crawler: Crawler, items: Iterable[Any]) -> None:
+    """One at a time. Scrapy does not wait for those of `start()`, and so holds all in memory."""
+
+    async def feed(_: Failure) -> None:
+        for item in items:
+            await process_item(crawler, item, Response("data:,"))
+            if crawler.engine.needs_backout():
+                return
+
+    await run_as_errback(crawler, feed)
 
 
 def wants_spider(method: Callable[..., Any]) -> bool:

@@ -170,3 +170,8 @@ def with_own_settings(settings: Settings, spider: str | None) -> Settings:
         settings = settings.copy()
         loader.load(spider).update_settings(settings)
     return settings
+
+
+def ignored_parameters(settings: BaseSettings) -> frozenset[str]:
+    """In lower case."""
+    return frozenset(name.lower() for name in read_names(settings, "HTTPCACHE_IGNORED_PARAMETERS"))

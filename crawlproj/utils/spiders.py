@@ -11,6 +11,7 @@ from scrapy.settings import BaseSettings, Settings, default_settings
 from scrapy.spiderloader import get_spider_loader
 from scrapy.utils.spider import iter_spider_classes
 
+from crawlproj.utils.origins import is_stock
 from crawlproj.utils.text import describe_bug
 
 
@@ -70,4 +71,4 @@ def missing_arguments(
 def _has_own_factory(spider: type[Spider]) -> bool:
     """Its `from_crawler` may supply the arguments."""
     owner = next(cls for cls in spider.__mro__ if "from_crawler" in vars(cls))
-    return not owner.__module__.startswith(("scrapy.", "crawlproj."))
+    return not is_stock(owner)

@@ -7,6 +7,9 @@ from datetime import time as time_of_day
 
 from crawlproj.utils.clock import real_time
 
+_UNIX_TIME = re.compile(r"(?<!\d)(\d{10})(?:\d{3}){0,3}(?:\.\d+)?(?!\d)", re.ASCII)
+_MARGIN_SECS = 60  # A spider's module reads the clock before its run begins.
+
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d{8}")
 # Python can't give the local time of the calendar's first and last days.
@@ -54,3 +57,9 @@ def as_of_label(seconds: float) -> str:
     """For a file's name: the local date, with the time unless that is the day's end."""
     moment = datetime.fromtimestamp(min(max(seconds, _EARLIEST), _LATEST)).astimezone()
     return moment.strftime("as-of-%Y-%m-%dT%H%M%S").removesuffix("T235959")
+
+
+def mask_times(text: str, started: float, ended: float, mark: str) -> str:
+    """With `mark` in place of each Unix time that falls into a run."""
+    first, last = started - _MARGIN_SECS, ended + _MARGIN_SECS
+    return _UNIX_TIME.sub(lambda m: mark if first <= int(m[1]) <= last else m[0], text)

@@ -6,7 +6,7 @@ import pytest
 
 from crawlproj.cache.query.selectors import language_of, like_pattern
 from crawlproj.run.tables.amounts import readings
-from crawlproj.run.tables.choosing import Choice
+from crawlproj.run.tables.choosing import RowQuery
 from tests.support import stores
 
 
@@ -32,7 +32,7 @@ def test_amounts_are_read_together(values, ways):
 
 def test_amounts_sort_as_numbers_beside_words_and_blanks():
     values = dict(enumerate(["", "100 €", "on request", "9 €", "1.200 €", None]))
-    assert Choice().in_order(values) == [3, 1, 4, 2, 0, 5]
+    assert RowQuery().in_order(values) == [3, 1, 4, 2, 0, 5]
 
 
 def test_what_is_no_amount():

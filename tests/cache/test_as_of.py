@@ -19,11 +19,11 @@ from tests.support import stores
 from tests.support.databases import stored_rows
 from tests.support.fuzz import EXAMPLES
 from tests.support.probe import OFFLINE, default_cache
-from tests.support.project import ROOT
+from tests.support.recorded import SHARED, needs_recordings
 from tests.support.site import Reply, codes, country_routes, redirect, with_etag
 
 REFRESH = {"HTTPCACHE_REFRESH": True}
-VERSIONS = ROOT.parent / "shared/data/history/versions.tar.xz"
+VERSIONS = SHARED / "data/history/versions.tar.xz"
 
 
 def now():
@@ -234,7 +234,7 @@ DAYS = """
 """
 
 
-@pytest.mark.skipif(not VERSIONS.exists(), reason="the recorded versions are not in ../shared")
+@needs_recordings
 def test_48_days_of_real_pages_come_back_exactly(foreign, site, cache_url):
     """All 48 on the default backend. The others hold the same bytes, and take the first days."""
     days = 48 if cache_url.startswith("sqlite") else 5

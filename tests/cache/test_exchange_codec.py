@@ -87,7 +87,7 @@ def test_any_change_gives_records_or_is_named_as_damage():
 
 
 def test_a_failure_comes_back_as_its_class_and_imports_nothing():
-    error = failures.exception_for(failures.describe(DownloadTimeoutError("after 3 s")))
+    error = failures.exception_for(failures.encode_failure(DownloadTimeoutError("after 3 s")))
     assert (type(error), str(error)) == (DownloadTimeoutError, "after 3 s")
     for stored in ("this:s", "os:system ls", "builtins:SystemExit 0", ""):
         assert type(failures.exception_for(stored)) is DownloadFailedError

@@ -11,7 +11,7 @@ from crawlproj.cache.estimate import DAY, Evidence, expiry
 from crawlproj.practice.server import PracticeServer
 from tests.support import stores
 from tests.support.probe import default_cache
-from tests.support.site import redirect, sitemap, with_etag
+from tests.support.site import links, redirect, sitemap, with_etag
 
 SPIDER = """
 class Mapped(scrapy.spiders.SitemapSpider):
@@ -59,7 +59,10 @@ def test_a_sitemap_that_always_says_now_costs_one_refresh(crawl, site):
     site.default = "page"
     for _ in range(3):
         assert crawl(dict.fromkeys(["/a", "/b"], datetime.now(UTC).isoformat()))[0] == ["/a", "/b"]
-    assert [crawl({"/a": "2999-01-01", "/b": "soon"})[0] for _ in range(2)] == [["/a"], []]
+    assert [crawl({"/a": "2999-01-01", "/b": "soon"})[0] for _ in range(2)] == [
+        ["/a", "/b"],
+        ["/b"],
+    ]
 
 
 def test_todays_date_counts_on_every_run(crawl, site):
@@ -76,6 +79,17 @@ def test_a_sitemap_that_failed_or_names_another_host(project, site):
         site.routes["/s.xml"] = sitemap({"http://old.test/a": datetime.now(UTC).isoformat()})
         project.crawl("site", f"{site.url}/i")
         assert title in project.column("title", "site.csv")
+
+
+def test_an_announced_sitemap_is_read_again_after_a_bad_day(project, site):
+    project.settings["HTTPCACHE_INCREMENTAL"] = True
+    robots = f"\ufeffSitemap: {site.url}/map".encode()
+    site.routes = {"/robots.txt": robots, "/": links("/a"), "/map": "<p>Back soon"}
+    site.routes["/a"] = ["<title>1</title>", "<title>2</title>"]
+    assert "it is no sitemap" in project.crawl("site", site).err
+    site.routes["/map"] = sitemap({f"{site.url}/a": datetime.now(UTC).isoformat()})
+    project.crawl("site", site)
+    assert "2" in project.column("title", "site.csv")
 
 
 def test_a_days_move_of_the_practice_site(project, tmp_path):

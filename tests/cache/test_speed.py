@@ -190,3 +190,29 @@ def test_remembered_fingerprints_are_scrapys():
             meta=chance.choice([{}, {}, {"verbatim_url": True}]),
         )
         assert ours.fingerprint(request) == fingerprint(request.copy())
+
+
+def test_a_request_that_cannot_be_scheduled_costs_no_other(foreign, site):
+    site.default = ""
+    foreign.spiders(
+        """
+        class Odd(scrapy.Spider):
+            name = "odd"
+
+            async def start(self):
+                yield scrapy.Request(self.start_url)
+
+            def parse(self, response):
+                yield response.follow("/a", meta={"download_slot": []})
+                yield {"after": True}
+        """
+    )
+    result = foreign.run("crawl", "odd", "-O", "a.jsonl", start_url=site.url)
+    assert foreign.lines("a.jsonl") == [{"after": True}] and "TypeError" in result.err
+
+
+def test_an_error_at_the_start_is_still_logged(foreign):
+    foreign.spiders("class A(scrapy.Spider):\n    name = 'a'")
+    other = "twisted.internet.selectreactor.SelectReactor"
+    result = foreign.run("crawl", "a", popen={}, TWISTED_REACTOR=other)
+    assert result.code == 1 and "needs Scrapy's default, the asyncio reactor" in result.err

@@ -239,6 +239,8 @@ def bodies_of(path, *contents):
 
 def test_a_hars_bodies_are_whole_or_left_out(tmp_path):
     marked, length = {"encoding": "base64"}, {"Content-Length": "11"}
+    aborted = exchange("page", {"text": "<h1>"}, second=3)
+    aborted["response"]["_error"] = "net::ERR_INCOMPLETE_CHUNKED_ENCODING"
     text = har(
         exchange("marked", marked | {"text": "<p>Plain, and long enough</p>"}),
         exchange("word", marked | {"text": "abcd", "size": 4}),
@@ -247,12 +249,14 @@ def test_a_hars_bodies_are_whole_or_left_out(tmp_path):
         exchange("page", {"text": "<h1>ok</h1>"}, length),
         exchange("page", {"text": "", "size": 0}, length, second=1),
         exchange("page", {"text": "<h1>", "size": 4}, length, second=2),
+        aborted,
+        exchange("unpadded", marked | {"text": "YWI", "size": 2}),
         exchange("empty", {"text": "", "size": 0}, {"Content-Length": "0"}),
         exchange("attached", {"_file": "a.html"}),
         exchange("outside", {"_file": "../secret"}),
     )
     expected = {"marked": b"<p>Plain, and long enough</p>", "word": b"abcd", "wrapped": b"abc"}
-    expected |= {"page": b"<h1>ok</h1>", "empty": b"", "attached": PAGE}
+    expected |= {"page": b"<h1>ok</h1>", "empty": b"", "attached": PAGE, "unpadded": b"ab"}
     (folder := tmp_path / "log").mkdir()
     (folder / "a.html").write_bytes(PAGE)
     (tmp_path / "secret").write_text("not for the cache")
@@ -261,6 +265,14 @@ def test_a_hars_bodies_are_whole_or_left_out(tmp_path):
         package.writestr("log/a.html", PAGE)
     assert bodies_of(folder / "a.har", text.encode()) == [expected]
     assert bodies_of(tmp_path / "a.zip", zipped.getvalue()) == [expected]
+
+
+def test_attached_text_is_in_utf_8_whatever_its_header_says(tmp_path):
+    (tmp_path / "a.html").write_text("café", encoding="utf-8")
+    latin = {"Content-Type": "text/html; charset=iso-8859-1"}
+    text = har(exchange("a", {"_file": "a.html"}, latin))
+    [[page]] = pages_of_each(tmp_path / "a.har", [text.encode()])
+    assert page.header("Content-Type") == "text/html; charset=utf-8"
 
 
 def test_a_post_of_a_har_is_found_however_it_was_recorded(probe):

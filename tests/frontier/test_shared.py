@@ -265,7 +265,7 @@ def test_a_worker_that_is_busy_at_ctrl_c_still_stops_cleanly(project, site):
 
 def test_many_workers_run_a_tiny_crawl_once(project, site, worker):
     site.routes = {"/": links("/view/1"), "/view/1": country("C1")}
-    result = worker("", "--workers", 4, HTTPCACHE_ENABLED=False).wait()
+    result = worker("", "--workers", 3, HTTPCACHE_ENABLED=False, popen={}).wait()
     assert (result.code, site.paths(), project.outputs()) == (
         0,
         ["/", "/view/1"],

@@ -1,12 +1,10 @@
-from pathlib import Path
-
 import pytest
+
+from tests.support.recorded import SHARED
 
 
 @pytest.fixture
-def recorded() -> Path:
-    """The folder of real pages, which belong to other people and are no part of the project."""
-    folder = Path(__file__).resolve().parents[3] / "shared" / "data"
-    if not folder.is_dir():
-        pytest.skip("the recorded pages in ../shared/data are not here")
-    return folder
+def recorded():
+    if not (SHARED / "data").is_dir():
+        pytest.skip("RECORDINGS names no folder of recorded pages")
+    return SHARED / "data"

@@ -61,8 +61,10 @@ def test_a_version_is_parsed_again_only_if_the_callback_read_what_differs(month,
             "        self._began = __import__('time').time()",
             "self._began",
         ),
+        ("", 'self.crawler.stats.get_value("start_time").timestamp()'),
+        ("", 'vars(self).setdefault("_began", time.time())'),
     ],
-    ids=["in a callback", "at the start"],
+    ids=["in a callback", "at the start", "from the stats", "kept by a callback"],
 )
 def test_each_run_has_its_own_clock(month, attributes, field):
     rows, _ = backfill(month, PROMISE + attributes, f'"at": {field}')
@@ -87,3 +89,11 @@ def test_a_failure_and_a_pipeline_that_remembers_get_a_replay(month):
     pipelines = {"ITEM_PIPELINES": {"local.numbering.Numbering": 1}, "OUTPUT_PIPELINES": ""}
     rows, _ = backfill(month, PROMISE, "", **pipelines)
     assert sorted(row["number"] for row in rows) == sorted("1234" * 4)
+
+
+def test_a_run_from_which_the_parser_gets_no_row_is_named(month):
+    source = month.project.folder / "local/spiders.py"
+    only_one = 'if price == "11":\n            yield {'
+    source.write_text(source.read_text().replace("yield {", only_one))
+    result = reparse(month.project, "shop", "--every-run", "--jobs", 1)
+    assert [f"run {n}: it gives no rows" in result.err for n in (1, 2)] == [True, False]

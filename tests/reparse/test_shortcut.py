@@ -193,3 +193,39 @@ def test_a_run_may_be_named_by_the_setting(project, site):
     project.crawl("countries", site)
     project.crawl("site", site)
     assert "Run 2 is not one of" in reparse(project, "countries", HTTPCACHE_AS_OF=2, code=1).err
+
+
+ROUTED = """
+class Routed(scrapy.Spider):
+    name, rate = "routed", 1
+    {promise}
+
+    async def start(self):
+        self.rate = int(open("rate").read())
+        yield scrapy.Request(self.start_url)
+
+    def parse(self, response):
+        yield response.follow("/a", self.{callback})
+
+    def old(self, response):
+        yield {{"price": 10 * self.rate}}
+
+    new = lambda self, response: {{"price": 0}}
+"""
+
+
+def test_what_start_sets_and_a_links_new_callback_are_not_missed(foreign, site):
+    site.default, promise = "", "independent_pages = True"
+    rate = foreign.write("rate", "7")
+    foreign.spiders(ROUTED.format(promise="", callback="old"))
+    assert items(foreign, "crawl", "routed", start_url=site.url) == [{"price": 70}]
+    foreign.spiders(ROUTED.format(promise=promise, callback="old"))
+    assert items(foreign, "reparse", "routed", start_url=site.url) == [{"price": 70}]
+    assert not was_a_replay(foreign.last)
+    foreign.spiders(ROUTED.format(promise=promise, callback="new"))
+    assert "another callback" in reparse(foreign, "routed", code=1, start_url=site.url).err
+    rate.unlink()
+    for attribute in ("", promise):
+        foreign.spiders(ROUTED.format(promise=attribute, callback="old"))
+        result = foreign.run("reparse", "routed", start_url=site.url)
+        assert result.code == 1 and "FileNotFoundError" in result.err

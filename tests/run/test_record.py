@@ -112,6 +112,24 @@ def test_a_resumed_crawl_is_one_run_even_if_another_came_between(shop):
     assert shop.runs()[1]["fetched"] + shop.runs()[1]["cached"] == 51
 
 
+def test_an_overtaken_window_of_an_append_only_spider_goes_on_record(shop):
+    shop.spider("append_only = True")
+    shop.crawl(JOBDIR="job", CLOSESPIDER_ITEMCOUNT=3, CONCURRENT_REQUESTS=1)
+    everything, shop.prices = shop.prices, {50: 10}
+    shop.crawl(HTTPCACHE_ENABLED=False)
+    shop.prices = everything
+    shop.crawl(JOBDIR="job")
+    assert [(run["number"], run["added"]) for run in shop.runs()] == [(2, 1), (3, 40)]
+
+
+def test_status_fails_when_a_stale_crawl_did(shop, project):
+    shop.crawl()
+    shop.broken = lambda path: Reply("down", 500)
+    for code, options in enumerate(([], ["--fail-on", "stale"])):
+        shop.crawl(*options, code=code, HTTPCACHE_EXPIRATION_SECS=0.001, RETRY_ENABLED=False)
+        assert project.run("status", "shop").code == code
+
+
 def test_workers_make_one_run_and_catch_a_bad_day(shop, project, redis):
     project.settings["REDIS_URL"] = redis.url()
     shop.crawl("--workers", 2)

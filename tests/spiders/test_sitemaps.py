@@ -104,10 +104,11 @@ def test_a_date_lasts_until_it_has_ended_everywhere():
         "2020-12-29+01:00": "2020-12-29T23:00Z",
         "2020-02": "2020-03-01T12:00Z",
         "2021": "2022-01-01T12:00Z",
-        " 2020-12-29T10:30+02:00\n": "2020-12-29T08:30Z",
+        " 2020-12-29T10:30+02:00\n": "2020-12-29T08:31Z",
+        "Tue, 29 Dec 2020 10:30:05 GMT": "2020-12-29T10:30:05Z",
     }
     expected = [datetime.fromisoformat(end).timestamp() for end in ends.values()]
     assert list(map(latest_moment, ends)) == expected
-    assert [latest_moment(text) for text in ("", "soon", "2020-13", "9999")] == [0] * 4
-    before = time.time()
-    assert before <= latest_moment(time.strftime("%Y-%m")) <= time.time()
+    assert latest_moment(" ") == 0
+    for text in (time.strftime("%Y-%m"), "soon", "2020-13", "9999", "20201229", "12/29/2020 10:30"):
+        assert time.time() <= latest_moment(text) <= time.time()

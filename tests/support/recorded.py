@@ -1,16 +1,18 @@
-"""The recorded pages beside the checkout, which belong to other people and are not shipped."""
+"""Recorded pages, which belong to other people and are not shipped."""
 
+import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 from tests.support.project import ROOT
 
-SHARED = ROOT.parent / "shared"
+SHARED = Path(os.environ.get("RECORDINGS", ROOT.parent / "shared"))
 needs_recordings = pytest.mark.skipif(
-    not (SHARED / "data").is_dir(), reason="the recorded pages are not in ../shared"
+    not (SHARED / "data").is_dir(), reason="RECORDINGS names no folder of recorded pages"
 )
 
 

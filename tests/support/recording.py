@@ -8,8 +8,8 @@ from scrapy.settings import Settings
 
 from crawlproj.run.outcome import Tally
 from crawlproj.run.record.runs import begin_run
-from crawlproj.run.record.stage import Page, Stage
-from crawlproj.run.record.verdict import ACCEPT, Ending, Judge
+from crawlproj.run.record.stage import Stage, StagedPage
+from crawlproj.run.record.verdict import ACCEPT, Ending, RunJudge
 from crawlproj.run.summary import Summary
 from crawlproj.run.tables.layout import Layout
 from crawlproj.utils import runs_file
@@ -33,7 +33,7 @@ class Record:
         layout.volatile = frozenset(self.attributes.get("volatile_fields", ()))
         crawl = uuid.uuid4().hex
         self._digest += fetched
-        page = Page(b"page", "http://shop.invalid/", None, 200, self._digest)
+        page = StagedPage(b"page", "http://shop.invalid/", None, 200, self._digest)
         with closing(runs_file.connect(self.path, create=True)) as db:
             db.execute("PRAGMA synchronous = OFF")
             stage = Stage(db, None, layout)
@@ -46,9 +46,9 @@ class Record:
             figures = Summary("")
             figures.counts["fetched"] = fetched
             stage.flush(figures)
-            ending = Ending("finished", is_whole, Tally(), layout, self.code)
+            ending = Ending("finished", is_whole, Tally(), layout, self.code, False, False)
             self.settings[ACCEPT] = accept
-            return asyncio.run(Judge(self.settings).conclude(db, stage, crawl, ending)).run
+            return asyncio.run(RunJudge(self.settings).conclude(db, stage, crawl, ending)).run
 
     def reading(self):
         return runs_file.reading(self.settings)

@@ -207,3 +207,22 @@ def test_what_older_versions_lack_has_a_stand_in(foreign, site):
     assert foreign.lines("items.jsonl") == [expected]
     foreign.run("crawl", "stopped", start_url=site.url)
     assert site.log == []
+
+
+def test_items_are_fed_one_at_a_time(foreign):
+    foreign.spiders(
+        """
+        from crawlproj.utils import scrapy_internals as internals
+
+        class Fed(scrapy.Spider):
+            name = "fed"
+
+            async def start(self):
+                done = lambda: self.crawler.stats.get_value("item_scraped_count", 0)
+                await internals.feed_items(self.crawler, ({"done": done()} for _ in range(3)))
+                return
+                yield
+        """
+    )
+    foreign.crawl("fed", None, "-O", "a.jsonl")
+    assert [item["done"] for item in foreign.lines("a.jsonl")] == [0, 1, 2]

@@ -1,5 +1,6 @@
 """The status of all spiders, and the charts of one."""
 
+import sqlite3
 from collections import Counter
 from typing import Any
 from urllib.parse import quote
@@ -9,7 +10,7 @@ from crawlproj.browse.visit import NotFound, Screen, Visit
 from crawlproj.cache.query.stats import count_pages
 from crawlproj.run.record.presence import running_crawls
 from crawlproj.run.record.runs import Run, count_runs, find_runs
-from crawlproj.run.status import cause_of, is_failing, status_of, statuses
+from crawlproj.run.status import is_failing, shown_cause, status_of, statuses
 from crawlproj.utils.runs_file import runs_path
 from crawlproj.utils.spiders import find_spiders, settings_of
 
@@ -57,14 +58,14 @@ async def spider(visit: Visit) -> Screen:
     if not counts:
         raise NotFound(f"There is no run of {name!r} on record.")
     series = [
-        _charted(find_runs(db, "series = ?", number, last=_CHARTED), running) | {"total": total}
+        _charted(db, find_runs(db, "series = ?", number, last=_CHARTED), running) | {"total": total}
         for number, total in counts
     ]
     values = {"name": name, "series": series, "paging": paging}
     return Screen("spider.html", values | {"status": status_of(db, name, record, running)})
 
 
-def _charted(runs: list[Run], running: set[str]) -> dict[str, Any]:
+def _charted(db: sqlite3.Connection, runs: list[Run], running: set[str]) -> dict[str, Any]:
     ended = [run for run in runs if run.ended]
     shares = [
         {
@@ -81,8 +82,8 @@ def _charted(runs: list[Run], running: set[str]) -> dict[str, Any]:
         "runs": runs,
         "running": running,
         "last": last,
-        "cause": cause_of(last) if last else "",
-        "is_failing": bool(last and is_failing(last)),
+        "cause": shown_cause(last) if last else "",
+        "is_failing": bool(last and is_failing(db, last)),
         "rows": charts.bars(ended, [run.row_count for run in ended]),
         "downloads": charts.bars(ended, [run.fetched for run in ended]),
         "fields": {name: charts.bars(ended, shares, top=100) for name, shares in fills.items()},

@@ -23,7 +23,7 @@ from crawlproj.cache.query.reasons import reasons_for
 from crawlproj.cache.query.variants import describe_variant
 from crawlproj.run.evidence import is_told_by_source, page_under
 from crawlproj.run.record.runs import Run, last_run
-from crawlproj.run.tables.choosing import Choice
+from crawlproj.run.tables.choosing import RowQuery
 from crawlproj.run.tables.reading import Rows, tables_from
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import redact
@@ -176,7 +176,7 @@ def _rows_from(visit: Visit, chosen: Chosen) -> Iterator[tuple[Run, str, int]]:
         good = "series = ? AND result = 'good' AND ended >= ? AND ended < ? AND number <= ?"
         newest = chosen.run.number if chosen.run else math.inf
         run = last_run(visit.runs, good, series, chosen.info.stored, chosen.until, newest)
-        if run and (ids := Rows(visit.runs, run, table, choice=Choice(entry=key)).ids):
+        if run and (ids := Rows(visit.runs, run, table, choice=RowQuery(entry=key)).ids):
             yield run, table, len(ids)
 
 

@@ -12,7 +12,7 @@ from crawlproj.pipelines.export import export, read_target
 from crawlproj.run.record.runs import Run, last_run
 from crawlproj.run.tables.amounts import readings
 from crawlproj.run.tables.changes import Change, history_of, renamed_in
-from crawlproj.run.tables.choosing import Choice
+from crawlproj.run.tables.choosing import RowQuery
 from crawlproj.run.tables.reading import Rows, good_run_by
 from crawlproj.run.tables.values import without
 from crawlproj.utils.errors import SetupError
@@ -69,7 +69,7 @@ async def row(visit: Visit) -> Screen:
         raise NotFound(f"No row of these runs has had the key {key!r}.")
     asked = visit.optional_run() or last_run(db, "series = ?", series)
     run = good_run_by(db, asked) if asked else None
-    choice = Choice(key=key, kind=kind)
+    choice = RowQuery(key=key, kind=kind)
     namesakes = list(Rows(db, run, table, choice=choice).versions()) if run else []
     current, last = next(iter(namesakes), None), history[-1][1]
     own = (current.table, current.kind) if current else (last.table, last.item_class)
@@ -111,7 +111,7 @@ def _chosen_rows(visit: Visit, run: Run) -> tuple[str, Rows]:
     table = visit.text("table") or ("" if "" in run.tables else next(iter(run.tables), ""))
     if table not in run.tables and table not in Rows(visit.runs, run).tables and run.tables:
         raise NotFound(f"Run {run.number} has no table {table!r}.")
-    choice = Choice(
+    choice = RowQuery(
         text=visit.text("search"),
         field=visit.text("field"),
         sort=visit.text("sort"),

@@ -9,7 +9,7 @@ from crawlproj.cache.errors import CacheError
 from crawlproj.cache.query.requests import Requests
 from crawlproj.run.record.presence import headway_of, running_crawls
 from crawlproj.run.record.runs import Run, find_runs, last_run
-from crawlproj.run.status import cause_of
+from crawlproj.run.status import shown_cause
 from crawlproj.run.tables.changes import changes_between, changes_in
 from crawlproj.run.tables.reading import good_run_by
 from crawlproj.utils.errors import SetupError
@@ -48,7 +48,7 @@ async def run(visit: Visit) -> Screen:
 
     values = {
         "run": shown,
-        "cause": cause_of(shown),
+        "cause": shown_cause(shown),
         "headway": headway_of(record, shown.crawl) if shown.crawl in running else None,
         "last_good": good_run_by(db, shown),
         "earlier": last_run(db, "series = ? AND number < ?", shown.series, shown.number),

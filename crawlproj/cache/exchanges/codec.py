@@ -6,14 +6,21 @@ from typing import Any, get_args
 
 from crawlproj.cache.entry import KEY_SIZE
 from crawlproj.cache.errors import CacheDamaged
-from crawlproj.cache.exchanges.records import NAME_SIZE, Call, Exchange, Outcome, Parent, Part
+from crawlproj.cache.exchanges.records import (
+    NAME_SIZE,
+    Call,
+    Exchange,
+    ExchangeOutcome,
+    Parent,
+    Part,
+)
 
 PART_ID_SIZE = 6
 # A row starts with the key and the body's name. They don't compress, so a chunk keeps them apart.
 _HASHES = KEY_SIZE + NAME_SIZE
 _COUNT_SIZE = 4
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
-_OUTCOMES = get_args(Outcome)
+_OUTCOMES = get_args(ExchangeOutcome)
 _to_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
 _from_json = json.JSONDecoder().decode
 

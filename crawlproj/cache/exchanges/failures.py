@@ -10,7 +10,7 @@ _LONGEST_MESSAGE = 1000
 _PLAIN_TEXT = {"__str__": Exception.__str__, "__repr__": Exception.__repr__}
 
 
-def describe(error: BaseException) -> str:
+def encode_failure(error: BaseException) -> str:
     cls = type(error)
     return f"{cls.__module__}:{cls.__name__} {scrubbed(error)[:_LONGEST_MESSAGE]}"
 

@@ -1,6 +1,5 @@
 """Finds a request among the exchanges of a run."""
 
-import re
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -11,9 +10,8 @@ from crawlproj.cache.exchanges.log import Log
 from crawlproj.cache.exchanges.records import NAME_SIZE, Exchange, Parent, Recording
 from crawlproj.cache.keys.traits import ONE_OFF, SESSION, Traits
 from crawlproj.utils.secrets import scrubbed
+from crawlproj.utils.times import mask_times
 
-_UNIX_TIME = re.compile(r"(?<!\d)(\d{10})(?:\d{3}){0,3}(?:\.\d+)?(?!\d)", re.ASCII)
-_START_SECS = 60  # A spider's module reads the clock before its run begins.
 # `request` holds the traits that the spider chose, and `likeness` those without one-off values.
 _TABLE = """CREATE TABLE exchanges (
     part, number, id, parent, position, fingerprint, request, likeness, session, callback,
@@ -179,8 +177,7 @@ class Index:
 
     def _timeless(self, url: str) -> str | None:
         """The URL without the Unix times that fall into the run. None if it has none."""
-        first, last = self.recording.first.started - _START_SECS, self._ended + _START_SECS
-        masked = _UNIX_TIME.sub(lambda m: "" if first <= int(m[1]) <= last else m[0], url)
+        masked = mask_times(url, self.recording.first.started, self._ended, "")
         return None if masked == url else masked
 
     def _need(self, index: str) -> None:

@@ -23,6 +23,7 @@ _STEERING = (
     "wants_listed",
     "refuses_redirect",
 )
+_NO_PART = ("arguments", "independent_pages", "is_built_in")  # Each argument is an attribute too.
 
 
 def hashed_arguments(arguments: Mapping[str, object]) -> dict[str, str]:
@@ -53,7 +54,7 @@ def plan_of(spider: Spider) -> str:
         for name, value in sorted(values.items())
         if (name in _STEERING or name in named or not (callable(value) or name.startswith("_")))
         and not is_secret(name, value if isinstance(value, str) else "")
-        and name != "arguments"  # Our spiders keep them as attributes too.
+        and name not in _NO_PART
     ]
     return f"{zlib.crc32(ascii([pair for pair in plan if pair[1] is not None]).encode()):08x}"
 

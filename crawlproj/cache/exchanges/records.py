@@ -16,7 +16,9 @@ from crawlproj.utils.sites import site_of
 # unstored:   the site answered, and the cache was told not to keep that, or could not.
 # retried:    the try failed, and the request was sent again, or it got a new token first.
 # rebuilt:    the request's page was fetched again, for its callback to build the request anew.
-Outcome = Literal["downloaded", "cached", "stale", "failed", "unstored", "retried", "rebuilt"]
+ExchangeOutcome = Literal[
+    "downloaded", "cached", "stale", "failed", "unstored", "retried", "rebuilt"
+]
 NAME_SIZE = 8  # That much of a fingerprint, or of the hash of a body, is recorded.
 _MOST_SITES = 20
 # With the body, these fields of an entry make a response.
@@ -71,7 +73,7 @@ class Exchange:
     call: Call
     retries: int = 0
     time: float = 0
-    outcome: Outcome = "unstored"
+    outcome: ExchangeOutcome = "unstored"
     is_delivered: bool = False  # Whether the spider got the response, and no middleware took it.
     error: str = ""  # If it failed: the exception's class, a space and its message.
     # If there is a response: the entry's key, the name of the version's body, and the rest.

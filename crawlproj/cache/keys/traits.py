@@ -19,7 +19,7 @@ from scrapy.settings import BaseSettings, default_settings
 
 from crawlproj.cache.keys.words import CREDENTIAL, CSRF, digest, looks_generated
 from crawlproj.cache.notes import note, notes_of
-from crawlproj.utils.settings import read_names
+from crawlproj.utils.settings import ignored_parameters, read_names
 
 Traits = dict[str, str]
 
@@ -55,9 +55,7 @@ _USUAL = Headers(default_settings.DEFAULT_REQUEST_HEADERS)
 
 class TraitReader:
     def __init__(self, settings: BaseSettings) -> None:
-        self.ignored = frozenset(
-            n.lower() for n in read_names(settings, "HTTPCACHE_IGNORED_PARAMETERS")
-        )
+        self.ignored = ignored_parameters(settings)
         self._key_meta = frozenset(read_names(settings, "HTTPCACHE_KEY_META", KEY_META))
         self._has_jar = settings.getbool("COOKIES_ENABLED")
         defaults = settings.getdict("DEFAULT_REQUEST_HEADERS")

@@ -24,7 +24,7 @@ from crawlproj.cache.exchanges.records import (
     NAME_SIZE,
     RESPONSE_FIELDS,
     Exchange,
-    Outcome,
+    ExchangeOutcome,
     Parent,
     Part,
 )
@@ -95,7 +95,7 @@ class ExchangeRecorder:
         )
         task.add_done_callback(partial(self._end, request, self._open[request]))
 
-    def note_outcome(self, request: Request, outcome: Outcome) -> Exchange | None:
+    def note_outcome(self, request: Request, outcome: ExchangeOutcome) -> Exchange | None:
         """A later call replaces it. From here on, a copy of the request is the exchange's child."""
         if exchange := self._open.get(request):
             exchange.outcome, exchange.time, exchange.error = outcome, time.time(), ""
@@ -103,7 +103,9 @@ class ExchangeRecorder:
             note(request, parent=[exchange.id, 0])
         return exchange
 
-    def note_response(self, request: Request, outcome: Outcome, ref: Ref, entry: Entry) -> None:
+    def note_response(
+        self, request: Request, outcome: ExchangeOutcome, ref: Ref, entry: Entry
+    ) -> None:
         if exchange := self.note_outcome(request, outcome):
             exchange.key, exchange.body_name = ref.key, name_of(entry.body)[:NAME_SIZE]
             exchange.body_size, exchange.validated = len(entry.body), entry.validated
@@ -114,7 +116,7 @@ class ExchangeRecorder:
 
     def note_error(self, request: Request, error: BaseException) -> None:
         if exchange := self.note_outcome(request, "failed"):
-            exchange.error = failures.describe(error)
+            exchange.error = failures.encode_failure(error)
         elif calls.has_errback(request, self._spider):
             self.note_gap()
 
@@ -147,7 +149,7 @@ class ExchangeRecorder:
         if exchange.outcome in ("unstored", "failed") and _is_retry(request, result):
             exchange.outcome = "retried"
         elif exchange.outcome == "unstored" and error:
-            exchange.outcome, exchange.error = "failed", failures.describe(error)
+            exchange.outcome, exchange.error = "failed", failures.encode_failure(error)
         status = result.status if isinstance(result, Response) else 200
         exchange.is_delivered = not isinstance(result, Request) and not is_from_scrapy_itself(
             request

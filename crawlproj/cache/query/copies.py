@@ -12,13 +12,13 @@ from crawlproj.cache.query.question import Question
 from crawlproj.utils.settings import named_run
 
 
-class Copy(NamedTuple):
+class CopyListing(NamedTuple):
     info: Info
     runs: dict[str, str]  # The last runs that got it, by id, each with its spider.
     is_plain: bool  # Whether it answers a GET with no session, credentials or headers.
 
 
-async def copies_of(catalog: Catalog, url: str, key: str | None) -> list[Copy]:
+async def copies_of(catalog: Catalog, url: str, key: str | None) -> list[CopyListing]:
     """Newest first. With a date or a run's number, the last runs are those by then."""
     if not (infos := await entries_at(catalog, Question(url, key=key))):
         return []
@@ -33,4 +33,4 @@ async def copies_of(catalog: Catalog, url: str, key: str | None) -> list[Copy]:
             for row in rows:
                 if key_of(row) in takers and decode_row(row, part).is_delivered:
                     takers[key_of(row)][part.run] = part.spider
-    return [Copy(i, takers[i.key], catalog.project.keys.is_plain(i.ref)) for i in infos]
+    return [CopyListing(i, takers[i.key], catalog.project.keys.is_plain(i.ref)) for i in infos]

@@ -17,7 +17,7 @@ from crawlproj.cache.storage.timeline import Timeline
 _LONG_LINE = 300
 
 
-class Version(NamedTuple):
+class NumberedVersion(NamedTuple):
     number: int  # From 1, for the oldest that is kept.
     info: Info
     # Against the version before. `source` means that a reader would see no difference.
@@ -44,17 +44,21 @@ def oldest_first(timeline: Timeline) -> list[Info]:
     return [*earlier, timeline.top] if timeline.top else earlier
 
 
-async def versions_of(timeline: Timeline, first: int = 1, last: int | None = None) -> list[Version]:
+async def versions_of(
+    timeline: Timeline, first: int = 1, last: int | None = None
+) -> list[NumberedVersion]:
     """Those from the number `first` to `last`. Only they and the one before them are read."""
     versions, before, start = [], None, max(first - 1, 1)
     for number, info in enumerate(oldest_first(timeline)[start - 1 : last], start):
         try:
             look = visible.look_of(await timeline.read(info))
         except CacheDamaged:
-            versions.append(Version(number, info, "damaged"))
+            versions.append(NumberedVersion(number, info, "damaged"))
             continue
         versions.append(
-            Version(number, info, "first" if not before else "source" if look == before else "text")
+            NumberedVersion(
+                number, info, "first" if not before else "source" if look == before else "text"
+            )
         )
         before = look
     return versions[first - start :]

@@ -16,7 +16,7 @@ _OF_A_COPY = ("changed", "cookies", "cookies_v1", "own_headers", "has_validators
 
 
 @dataclass(slots=True)
-class Call:
+class Invocation:
     """One call of a callback. What it downloads by itself counts for its later requests."""
 
     page: Delivered | None = None
@@ -29,13 +29,13 @@ class Call:
 
 
 # A download's task inherits the context of the callback that awaits it.
-_current: ContextVar[Call | None] = ContextVar("call", default=None)
+_current: ContextVar[Invocation | None] = ContextVar("call", default=None)
 
 
 class Lineage:
     def __init__(self, pages: StoredPages, suppliers: Suppliers, ignored: frozenset[str]) -> None:
         self._pages, self._suppliers, self._ignored = pages, suppliers, ignored
-        self.outside = Call()  # For `start`, and for signal handlers.
+        self.outside = Invocation()  # For `start`, and for signal handlers.
 
     def begin_call(self, request: Request, page: Delivered | None) -> None:
         notes = notes_of(request)
@@ -43,19 +43,19 @@ class Lineage:
         if cookies := notes.get("cookies"):
             after = steps.after(after, steps.Step("cookies", cookies))
         above, exchange = self._pages.get(notes.get("above", "")), notes.get("parent", [""])[0]
-        _current.set(Call(page, exchange, after, above, notes.get("trail", [])))
+        _current.set(Invocation(page, exchange, after, above, notes.get("trail", [])))
 
-    def current_call(self) -> Call:
+    def current_call(self) -> Invocation:
         call = _current.get()
         return call if call and call.is_running else self.outside
 
-    def call_of(self, request: Request) -> Call | None:
+    def call_of(self, request: Request) -> Invocation | None:
         """None for a request that was yielded, and so is no part of a running call."""
         return (
             None if is_yielded(request) or is_from_scrapy_itself(request) else self.current_call()
         )
 
-    def note_yielded(self, request: Request, call: Call) -> None:
+    def note_yielded(self, request: Request, call: Invocation) -> None:
         call.unfiltered += request.dont_filter
         self._pass_on(request, call, position=call.unfiltered if request.dont_filter else 0)
 
@@ -65,7 +65,7 @@ class Lineage:
             self._pass_on(request, call, is_inline=is_inline)
 
     def _pass_on(
-        self, request: Request, call: Call, *, position: int = 0, is_inline: bool = False
+        self, request: Request, call: Invocation, *, position: int = 0, is_inline: bool = False
     ) -> None:
         notes, page = _of_a_copy(notes_of(request)), call.page
         notes["parent"] = [call.exchange, position]

@@ -1,5 +1,6 @@
 """Has the garbage collector run less often, in a process that does nothing but crawl."""
 
+import atexit
 import gc
 import logging
 from typing import Self
@@ -22,6 +23,9 @@ class Collector:
         if not is_run_by_command():
             raise NotConfigured
         gc.freeze()
+        atexit.register(
+            gc.unfreeze
+        )  # An error that nobody has handled is logged as it is collected.
         if 0 < gc.get_threshold()[0] < _THRESHOLD:
             gc.set_threshold(_THRESHOLD)
             logger.info("The add-on has raised the garbage collector's threshold to %d", _THRESHOLD)

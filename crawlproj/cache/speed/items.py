@@ -32,11 +32,14 @@ class ItemTasks:
         self, response: Response, result: AsyncIterator[Any]
     ) -> AsyncIterator[Any]:
         tasks: set[asyncio.Future[None]] = set()
-        taken = 0
+        taken, failure = 0, None
         try:
             async for value in result:
                 if isinstance(value, Request):
-                    self._crawler.engine.crawl(value)
+                    try:
+                        self._crawler.engine.crawl(value)
+                    except Exception as error:  # It costs only this request.
+                        failure = failure or error
                 elif value is not None:
                     if len(tasks) >= _AT_ONCE:
                         _, tasks = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -47,5 +50,7 @@ class ItemTasks:
         finally:
             for task in tasks:
                 await task
+        if failure:
+            raise failure
         return
         yield

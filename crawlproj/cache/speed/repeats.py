@@ -15,6 +15,7 @@ from scrapy.utils.misc import load_object
 
 from crawlproj.cache.notes import notes_of
 from crawlproj.cache.speed.fingerprints import plain_url
+from crawlproj.utils.origins import is_stock
 from crawlproj.utils.scrapy_internals import receivers_of, spider_middlewares
 
 MOST_REMEMBERED = 20_000  # Forgetting costs only time, since the filter still knows them.
@@ -86,10 +87,6 @@ class RepeatedLinks:
         if request.dont_filter or len(request.url) > self._longest:
             return None
         return plain_url(request) if request.meta.keys().isdisjoint(_SPECIAL_META) else None
-
-
-def is_stock(part: object) -> bool:
-    return (getattr(part, "__module__", None) or "").startswith(("scrapy.", "crawlproj."))
 
 
 def _is_stock_receiver(receiver: object) -> bool:

@@ -26,7 +26,7 @@ _BODIES_BYTES = 32_000_000
 _KEPT_CHAINS = 1000
 
 
-class Change(NamedTuple):
+class Replacement(NamedTuple):
     current: Entry | None  # None leaves the current copy as it is.
     outdated: Sequence[Info] = ()  # Records to delete afterwards.
     is_last: bool = True
@@ -93,18 +93,18 @@ class Storage(Pages):
         ref = Ref(key, entry.url)
         archived: list[Entry] = []  # By tries that another writer has beaten.
 
-        async def plan(old: Entry | None) -> Change:
+        async def plan(old: Entry | None) -> Replacement:
             if not old:
-                return Change(entry)
+                return Replacement(entry)
             if archived:
                 await self._close_gap(ref, old, archived.pop())
             if old.validated > entry.validated + CLOCK_SKEW_SECS:
                 # A step of its own, so that every writer gives the version the same first time.
-                return Change(_seen_before(old, entry.stored), is_last=False)
+                return Replacement(_seen_before(old, entry.stored), is_last=False)
             new = _seen_after(entry, old.validated)
             if old.is_same_answer(new) and not old.ended:
                 kept: dict[str, Any] = {name: getattr(old, name) for name in _OF_THE_VERSION}
-                return Change(replace(new, put_in=new.put_in or old.put_in, **kept))
+                return Replacement(replace(new, put_in=new.put_in or old.put_in, **kept))
             if self.keeps_history and not old.ended:
                 archived.append(old)
             return await self._succeed(ref, old, new, keep=self.keeps_history)
@@ -118,10 +118,10 @@ class Storage(Pages):
     async def edit(self, ref: Ref, edit: Callable[[Entry], Entry]) -> None:
         """Change the current copy, if there is one, with no new version."""
 
-        async def plan(old: Entry | None) -> Change:
+        async def plan(old: Entry | None) -> Replacement:
             if not old or (new := edit(old)) == old:
-                return Change(None)
-            return Change(new) if new.body == old.body else await self._succeed(ref, old, new)
+                return Replacement(None)
+            return Replacement(new) if new.body == old.body else await self._succeed(ref, old, new)
 
         await self._change(ref, plan)
 
@@ -129,16 +129,16 @@ class Storage(Pages):
         """Put a copy of any date among the page's versions. Return whether it told anything new."""
         ref, is_news = Ref(key, capture.url), False
 
-        async def plan(old: Entry | None) -> Change:
+        async def plan(old: Entry | None) -> Replacement:
             nonlocal is_news
             if old and old.changes:  # They are worked out again, with the capture.
-                return Change(replace(old, changes=[]), is_last=False)
+                return Replacement(replace(old, changes=[]), is_last=False)
             is_news = not old or old.validated < capture.validated
             if not old or not self.keeps_history:
-                return await self._succeed(ref, old, capture) if is_news else Change(None)
+                return await self._succeed(ref, old, capture) if is_news else Replacement(None)
             change = await self._fit(await self._timeline(ref, old), capture)
             is_news = change is not None
-            return change or Change(None)
+            return change or Replacement(None)
 
         await self._change(ref, plan)
         return is_news
@@ -159,7 +159,11 @@ class Storage(Pages):
             await self.store.history.delete(oldest_first[start : start + BATCH])
 
     async def _change(
-        self, ref: Ref, plan: Callable[[Entry | None], Awaitable[Change]], *, is_first: bool = False
+        self,
+        ref: Ref,
+        plan: Callable[[Entry | None], Awaitable[Replacement]],
+        *,
+        is_first: bool = False,
     ) -> None:
         await self.store.upgrade()
         for attempt in range(_TRIES):
@@ -178,10 +182,10 @@ class Storage(Pages):
 
     async def _succeed(
         self, ref: Ref, old: Entry | None, new: Entry, *, keep: bool = False
-    ) -> Change:
+    ) -> Replacement:
         """Prepare for `new` to replace `old`, whose body the earlier versions may need."""
         if not old:
-            return Change(new)
+            return Replacement(new)
         if keep:
             # Listing the versions for each of a URL's batches would take quadratic time.
             stored, chain = self._chains.pop(ref.key, (None, 0))
@@ -192,7 +196,7 @@ class Storage(Pages):
             chain = await self._archive(timeline, old, new, chain)
             if not timeline.has_spares:
                 self._chains[ref.key] = new.stored, chain
-            return Change(new, timeline.doubles)
+            return Replacement(new, timeline.doubles)
         timeline = await self._timeline(ref, old)
         needy = [i for i in timeline.earlier if timeline.base_of(i) is timeline.top]
         rewritten = []
@@ -200,7 +204,7 @@ class Storage(Pages):
             with suppress(CacheDamaged):
                 if (await timeline.write(await timeline.read(info), new.body)).key != info.key:
                     rewritten.append(info)
-        return Change(new, rewritten)
+        return Replacement(new, rewritten)
 
     async def _archive(self, timeline: Timeline, old: Entry, new: Entry, unlisted: int = 0) -> int:
         """Return how many records need `new`. `unlisted` need `old`, and are not in `timeline`."""
@@ -222,7 +226,7 @@ class Storage(Pages):
                         version = replace(version, ended=later.stored)
                         await timeline.write(version, base.body if base else None)
 
-    async def _fit(self, timeline: Timeline, capture: Entry) -> Change | None:
+    async def _fit(self, timeline: Timeline, capture: Entry) -> Replacement | None:
         before = next((i for i in timeline.versions if i.stored <= capture.stored), None)
         after = next((i for i in reversed(timeline.versions) if i.stored > capture.stored), None)
         earlier, later = [await _readable(timeline, info) for info in (before, after)]
@@ -232,7 +236,7 @@ class Storage(Pages):
             after, later, before = before, earlier, None
         if before is timeline.top and fit.earlier and fit.between:
             await self._archive(timeline, fit.earlier, capture)
-            return Change(capture, timeline.doubles)
+            return Replacement(capture, timeline.doubles)
         has_room = after and later and timeline.has_room_on(after, len(fit.between))
         base, written = later.body if later and has_room else None, set()
         for entry in reversed(fit.between):
@@ -247,7 +251,7 @@ class Storage(Pages):
                 own_base = await _readable(timeline, timeline.base_of(info))
                 written.add((await timeline.write(new, own_base.body if own_base else None)).key)
                 outdated.append(info)
-        return Change(current, [info for info in outdated if info.key not in written])
+        return Replacement(current, [info for info in outdated if info.key not in written])
 
     async def _timeline(self, ref: Ref, current: Entry | None) -> Timeline:
         has_shelf, history = await self._has_shelf(), self.store.history

@@ -27,6 +27,7 @@ from crawlproj.utils.text import describe
 
 _LARGEST_FILE = 1024**3
 _FIREFOX_LIMIT = 2**20
+_FAILURES = ("_error", "_failureText")  # As Chrome and Playwright mark a download that broke off.
 _BOM_SIZE = 3  # A browser drops it from the text.
 # The body is saved decoded, and a cookie that the site set is the user's session.
 _LEFT_OUT = re.compile(r":.*|content-(encoding|length)|transfer-encoding", re.IGNORECASE)
@@ -79,7 +80,8 @@ def _read_entry(project: ProjectCache, entry: dict[str, Any], attached: Attached
         headers[b"Location"] = target.partition(b"#")[0]  # As in an OAuth grant.
     kind = headers.get(b"Content-Type") or str(content.get("mimeType") or "").encode()
     may_shrink = is_packed or needs_none or b"utf-16" in kind.lower()
-    if len(body) + _BOM_SIZE < length and not may_shrink:
+    has_failed = not needs_none and any(answered.get(name) for name in _FAILURES)
+    if has_failed or (len(body) + _BOM_SIZE < length and not may_shrink):
         raise Damaged(f"{request.url}: the body is cut short")
     if is_decoded and kind and body:  # Whatever its charset was.
         kind = _CHARSET.sub(b"", kind) + b"; charset=utf-8"

@@ -18,13 +18,15 @@ def read_body(content: dict[str, Any], attached: Attached) -> tuple[bytes, bool]
     """Also return whether the program had decoded it to text, which is now in UTF-8."""
     text, size = content.get("text") or "", content.get("size", -1)
     if not text and content.get("_file"):
-        return attached(content["_file"]), False
+        body = attached(content["_file"])
+        is_utf_8 = not body.isascii() and body.decode(errors="ignore").encode() == body
+        return body, is_utf_8  # Playwright saves text in UTF-8, whatever the page says.
     plain = text.encode(errors="replace")
     # Some programs mark every body as base64. Its size, or its characters, then say otherwise.
     if content.get("encoding") != "base64" or size == len(plain):
         return plain, True
     if _BASE64.fullmatch(text):
-        return base64.b64decode(text, altchars=b"-_"), False
+        return base64.b64decode(text + "==", altchars=b"-_"), False
     if 0 <= size < len(text):
         raise ValueError("its base64 is damaged")
     return plain, True

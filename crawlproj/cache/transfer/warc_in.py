@@ -70,9 +70,11 @@ def _convert(project: ProjectCache, asked: Record | None, answered: Record) -> R
         request = Request(answered.url)
         if asked:
             method, headers = asked.http.protocol, Headers(asked.http.headers)
-            if not _METHOD.fullmatch(method):  # Some programs write no request line.
-                method = "POST" if asked.body else "GET"
-            request = request.replace(method=method, headers=headers, body=asked.body)
+            body = asked.body
+            if not (_METHOD.fullmatch(method) and asked.http.statusline):  # No request line.
+                is_post = body and (b"Content-Type" in headers or b"Content-Length" in headers)
+                method, body = ("POST", body) if is_post else ("GET", b"")
+            request = request.replace(method=method, headers=headers, body=body)
         extra = json.loads(answered.warc[EXTRA_HEADER] or "{}")
         if answered.kind == "revisit":
             return Skipped("already_there") if extra else _revisit(project, request, answered)

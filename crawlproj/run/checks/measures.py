@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from crawlproj.run.rows import Row, is_filled
-from crawlproj.run.tables.values import without
+from crawlproj.run.tables.values import MOST_FIELDS, without
 
 # unlike:    of the rows that had the field before too, those whose value is unlike it.
 # commonest: of the rows but one, those that have the field's commonest value too.
@@ -14,7 +14,6 @@ from crawlproj.run.tables.values import without
 # gone:      of the last good run's keys, those that are gone. Its field is "".
 Measure = Literal["unlike", "commonest", "numbers", "texts", "gone"]
 
-_MOST_FIELDS = 200  # Past that, a nested dict is more likely keyed by data.
 _COUNTED_VALUES = 1000  # So the commonest value's share can be too low by a thousandth.
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _THOUSANDS = re.compile(r"[.,](?=\d{3}(?!\d))")
@@ -41,7 +40,7 @@ def measure(
         after = fields_of(new, volatile)
         before = after if old is new else fields_of(old or {}, volatile, renamed)
         for name, value in after.items():
-            if name in columns or len(columns) < _MOST_FIELDS:
+            if name in columns or len(columns) < MOST_FIELDS:
                 columns[name].add(before.get(name), value)
     return {
         (kind, name): share

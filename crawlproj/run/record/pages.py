@@ -96,13 +96,13 @@ class Pages:
         sql = f"SELECT cause, count(DISTINCT page), {pages} FROM stage.losses GROUP BY 1"
         return next(self._ask(f"{sql} ORDER BY 2 DESC, 1 LIMIT 1"), None)
 
-    def lost_ones(self, number: int = NAMED) -> list[Culprit]:
-        return self._culprits("new.name IN (SELECT page FROM stage.losses) ORDER BY url", number)
+    def lost_ones(self) -> list[Culprit]:
+        return self._culprits("new.name IN (SELECT page FROM stage.losses) ORDER BY url", NAMED)
 
-    def that_gave_less(self, number: int = NAMED) -> list[Culprit]:
+    def that_gave_less(self) -> list[Culprit]:
         """If none did, any that have changed."""
-        found = self._culprits(f"{_IS_CHANGED} AND {_LOSS} > 0 ORDER BY {_LOSS} DESC, url", number)
-        return found or self._culprits(f"{_IS_CHANGED} ORDER BY url", number)
+        found = self._culprits(f"{_IS_CHANGED} AND {_LOSS} > 0 ORDER BY {_LOSS} DESC, url", NAMED)
+        return found or self._culprits(f"{_IS_CHANGED} ORDER BY url", NAMED)
 
     def named(self, names: Iterable[bytes]) -> list[Culprit]:
         return [page for name in names for page in self._culprits("new.name = :name", 1, name=name)]

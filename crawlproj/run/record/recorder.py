@@ -24,18 +24,20 @@ from crawlproj.run import holding, rows
 from crawlproj.run.checks import wording
 from crawlproj.run.checks.code import checksum_of
 from crawlproj.run.outcome import JOB_STAGE_FILE, Tally, abort, outcome_of
-from crawlproj.run.record import is_recorded
+from crawlproj.run.record import holds_output, is_recorded
 from crawlproj.run.record.arguments import arguments_of
 from crawlproj.run.record.presence import Headway, Presence
 from crawlproj.run.record.runs import Run, begin_run
-from crawlproj.run.record.stage import Page, Stage
-from crawlproj.run.record.verdict import Ending, Judge, Verdict, main_class_fact
+from crawlproj.run.record.stage import Stage, StagedPage
+from crawlproj.run.record.verdict import Ending, RunJudge, Verdict, main_class_fact
 from crawlproj.run.state.files import check_is_carried
 from crawlproj.run.summary import Summary
 from crawlproj.run.tables.layout import layout_of
 from crawlproj.utils import runs_file
 from crawlproj.utils.arguments import declared_names
 from crawlproj.utils.errors import SetupError
+from crawlproj.utils.origins import is_our_code
+from crawlproj.utils.pipelines import is_ours
 from crawlproj.utils.scrapy_internals import is_start_request, item_pipelines, spider_middlewares
 from crawlproj.utils.secrets import scrubbed, without_secrets
 from crawlproj.utils.settings import has_addon, server_url
@@ -56,14 +58,14 @@ class RunRecorder:
         if not is_recorded(crawler.settings):
             raise NotConfigured
         self._crawler, self._outcome = crawler, outcome_of(crawler)
-        self._judge, self._path = Judge(crawler.settings), runs_file.runs_path(crawler.settings)
+        self._judge, self._path = RunJudge(crawler.settings), runs_file.runs_path(crawler.settings)
         self._layout = layout_of(crawler)
         self._volatile_arguments = declared_names(crawler.spider, "volatile_arguments")
-        self._pages: WeakKeyDictionary[Request, Page] = WeakKeyDictionary()
+        self._pages: WeakKeyDictionary[Request, StagedPage] = WeakKeyDictionary()
         self._stage: Stage | None = None
         self._opened: Stage | None = None  # The same, but it stays past the verdict.
         self._verdict: asyncio.Task[Verdict | None] | None = None
-        self._holds_output = holding.holds_output(crawler.settings)
+        self._holds_output = holds_output(crawler.settings)
         self._is_broken = False
         self._timer = create_looping_call(self._note_headway)
         crawler.signals.connect(self._take_item, signals.item_scraped)
@@ -158,9 +160,10 @@ class RunRecorder:
         own = Summary.of(self._crawler)
         kept = Summary("", own.counts, Tally(), own.skipped, own.warnings)
         kept.not_reused, kept.confirmed = own.not_reused, own.confirmed
+        kept.sent_again = own.sent_again
         return kept
 
-    def _new_page(self, request: Request) -> Page:
+    def _new_page(self, request: Request) -> StagedPage:
         if self._cache and (known := self._cache.page_of(request)):
             name, url, entry = known
         else:
@@ -168,7 +171,9 @@ class RunRecorder:
             url = scrubbed(request.url)
             if is_login(request):  # Its token differs every time.
                 name = hashlib.sha256(url.encode()).digest()[:8]
-        return Page(name, url, entry, 0, 0, parent=bytes.fromhex(request.meta.get(_PARENT, "")))
+        return StagedPage(
+            name, url, entry, 0, 0, parent=bytes.fromhex(request.meta.get(_PARENT, ""))
+        )
 
     def _take_loss(self, request: Request, cause: str) -> None:
         if self._stage:
@@ -278,7 +283,7 @@ class RunRecorder:
     def _ending(self, reason: str) -> Ending:
         outcome, settings = self._outcome, self._crawler.settings
         is_whole = self._is_whole and not outcome.why_partial(reason, apart_from_losses=True)
-        others = [p for p in item_pipelines(self._crawler) if not _is_ours(type(p))]
+        others = [p for p in item_pipelines(self._crawler) if not is_ours(type(p))]
         databases = any(server_url(settings, name) for name in ("MONGO_URL", "MYSQL_URL"))
         writes_more = bool(others or databases or settings.getdict("FEEDS"))
         return Ending(
@@ -330,8 +335,4 @@ def _own_classes(crawler: Crawler) -> list[type]:
     """Those whose code decides how a value is written."""
     components = [*item_pipelines(crawler), *spider_middlewares(crawler)]
     spider, *bases = type(crawler.spider).__mro__
-    return [spider, *(cls for cls in (*bases, *map(type, components)) if not _is_ours(cls))]
-
-
-def _is_ours(cls: type) -> bool:
-    return cls.__module__.startswith("crawlproj.")
+    return [spider, *(cls for cls in (*bases, *map(type, components)) if not is_our_code(cls))]

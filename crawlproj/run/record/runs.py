@@ -74,6 +74,7 @@ class Run:
     delivery: str  # Of held items: "begun", "done" or "failed". Empty if none were due.
     cause: str  # In a few words, why it is not good, or why the crawl failed all the same.
     blamed: list[list[Any]]  # Pages, each as its URL, its cache key in hex, and its status.
+    has_error: bool  # Whether the crawl failed in a way which the rest does not tell.
 
     @classmethod
     def of(cls, row: tuple[Any, ...]) -> Self:
@@ -193,8 +194,10 @@ def begin_run(
 
 def note_cause(db: sqlite3.Connection, number: int, cause: str, *, replace: bool = False) -> None:
     """For a crawl that has failed in a way which its run does not tell."""
-    sql = "UPDATE runs SET cause = ? WHERE number = ? AND (cause = '' OR ?)"
-    db.execute(sql, (scrubbed(cause), number, replace))
+    sql = """UPDATE runs SET has_error = 1,
+        cause = CASE WHEN cause = '' OR result = 'stale' OR ? THEN ? ELSE cause END
+        WHERE number = ?"""
+    db.execute(sql, (replace, scrubbed(cause), number))
 
 
 def save_run(db: sqlite3.Connection, run: Run) -> None:

@@ -23,7 +23,6 @@ from crawlproj.utils.text import storable
 
 _VERSION = 2
 _BUFFERED = 1000
-_MOST_FIELDS = 200  # Past that, a nested dict is more likely keyed by data.
 _BUFFERED_SIZE = 4_000_000
 _TABLES = (
     "classes (table_name, class, key, UNIQUE (table_name, class))",
@@ -43,7 +42,7 @@ _COUNT = "INSERT OR REPLACE INTO stage.counts VALUES (?, ?, ?, ?)"
 
 
 @dataclass(slots=True)
-class Page:
+class StagedPage:
     """An answer, and what the spider made of it."""
 
     name: bytes  # The same in every run.
@@ -53,12 +52,12 @@ class Page:
     digest: int
     items: int = 0
     links: int = 0
-    doubted: bool = False  # Whatever it used to give.
+    doubted: bool = False  # To be downloaded again, even if it has not changed.
     parent: bytes = b""  # The name of the page that first led to it.
     is_stale: bool = False
 
 
-_cells_of = attrgetter(*(field.name for field in fields(Page)))
+_cells_of = attrgetter(*(field.name for field in fields(StagedPage)))
 
 
 class Stage:
@@ -72,7 +71,7 @@ class Stage:
         self._layout, self._counts_repeats = layout, not is_shared
         self._rows: list[tuple[Any, ...]] = []
         self._keyless_rows: list[tuple[Any, ...]] = []
-        self._pages: dict[bytes, Page] = {}
+        self._pages: dict[bytes, StagedPage] = {}
         self._losses: list[tuple[bytes, str]] = []
         self._held: list[tuple[str]] = []
         self._names: dict[Kind, dict[str, bool]] = {}  # Each with whether it is a nested field's.
@@ -89,11 +88,6 @@ class Stage:
             if version == 1:
                 self._migrate()
 
-    @classmethod
-    def scratch(cls, layout: Layout) -> "Stage":
-        """To count rows as a run does."""
-        return cls(sqlite3.connect("", isolation_level=None), None, layout)
-
     def fact(self, name: str, default: object) -> object:
         """Its value, which is `default` unless another process or part has set it."""
         if default is not None:
@@ -104,7 +98,7 @@ class Stage:
     def note(self, name: str, value: object) -> None:
         self._db.execute("INSERT OR REPLACE INTO stage.facts VALUES (?, ?)", (name, value))
 
-    def add_row(self, placed: Placed, page: Page | None) -> None:
+    def add_row(self, placed: Placed, page: StagedPage | None) -> None:
         """One with no key is known by its content."""
         kind, key, row, filled, steady = placed
         names = self._names.setdefault(kind, {})
@@ -128,10 +122,10 @@ class Stage:
         (self._keyless_rows if is_counted else self._rows).append(staged)
         self._buffered_size += len(data)
 
-    def add_page(self, page: Page) -> None:
+    def add_page(self, page: StagedPage) -> None:
         self._pages[page.name] = page
 
-    def add_loss(self, page: Page, cause: str) -> None:
+    def add_loss(self, page: StagedPage, cause: str) -> None:
         self.add_page(page)
         self._losses.append((page.name, cause))
 
@@ -244,8 +238,24 @@ def _inner(row: Row, names: dict[str, bool], prefix: str = "") -> Iterator[str]:
                 continue
             for inner in nested:
                 name = f"{prefix}{outer}.{inner}"
-                if len(names) < _MOST_FIELDS:
+                if len(names) < values.MOST_FIELDS:
                     names.setdefault(name, True)
                 if name in names and is_filled(nested[inner]):
                     yield name
             yield from _inner(nested, names, f"{prefix}{outer}.")
+
+
+class RowCounter:
+    """Counts the rows of a replay as a run does."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._stage = Stage(sqlite3.connect("", isolation_level=None), None, layout)
+
+    def add(self, placed: Placed) -> None:
+        self._stage.add_row(placed, None)
+        if self._stage.is_full:
+            self._stage.flush(Summary(""))
+
+    def tables(self) -> dict[str, Table]:
+        self._stage.flush(Summary(""))
+        return self._stage.tables()

@@ -46,9 +46,9 @@ class Ending:
     is_whole: bool  # Apart from any lost pages, all of its rows are on this stage.
     lost: Tally
     layout: Layout
-    code: str = ""
-    has_other_outputs: bool = False
-    holds_output: bool = False
+    code: str
+    has_other_outputs: bool
+    holds_output: bool
 
 
 class Verdict(NamedTuple):
@@ -58,7 +58,7 @@ class Verdict(NamedTuple):
     is_overtaken: bool = False
 
 
-class Judge:
+class RunJudge:
     def __init__(self, settings: BaseSettings) -> None:
         self._settings, self._limits = settings, rules.Limits.read(settings)
         self._checks = read_flag(settings, "RUN_CHECKS", True)
@@ -75,6 +75,8 @@ class Judge:
             if run.reason == "finished":
                 return Verdict(run, [], is_own=False, is_overtaken=bool(_overtaker(db, run)))
             history.forget_earlier_parts(db, run)
+            if end.layout.append_only and _overtaker(db, run):  # No other run has its window.
+                _number_anew(db, run)
             pages = Pages(db, run)
             if later := _overtaker(db, run):
                 verdict = _put_aside(run, later, stage, end)
@@ -185,6 +187,11 @@ def _overtaker(db: sqlite3.Connection, run: Run) -> Run | None:
     return last_run(db, later, run.series, run.number)
 
 
+def _number_anew(db: sqlite3.Connection, run: Run) -> None:
+    [(run.number,)] = db.execute("SELECT max(number) + 1 FROM runs")
+    db.execute("UPDATE runs SET number = ? WHERE crawl = ?", (run.number, run.crawl))
+
+
 def _put_aside(run: Run, later: Run, stage: Stage, end: Ending) -> Verdict:
     """Its rows may be the older ones, so they go neither on record nor into the CSV."""
     _fill_in(run, stage, figures := stage.summary(), None, end)
@@ -197,7 +204,7 @@ def _put_aside(run: Run, later: Run, stage: Stage, end: Ending) -> Verdict:
 
 def _fill_in(run: Run, stage: Stage, figures: Summary, baseline: Run | None, end: Ending) -> None:
     run.ended, run.reason, run.code = time.time(), end.reason, end.code
-    run.cause, run.blamed = "", []
+    run.cause, run.blamed, run.has_error = "", [], False
     run.volatile, run.append_only = sorted(end.layout.volatile), end.layout.append_only
     run.baseline = baseline.number if baseline else None
     run.fetched, run.cached = figures.counts["fetched"], figures.counts["cached"]
@@ -228,7 +235,8 @@ def _remarks(
             f"Run {run.number} is stale: most of its pages are expired copies, so it is no "
             "observation of the site."
         )
-    if run.cached and not (run.fetched or run.lost or figures.confirmed or figures.counts["stale"]):
+    asked = run.fetched, run.lost, figures.confirmed, figures.sent_again, figures.counts["stale"]
+    if run.cached and not any(asked):
         lines.append(
             f"Nothing was downloaded: the cache had a fresh copy of {count(run.cached, 'page')}. "
             "To ask the site again, set a shorter HTTPCACHE_EXPIRATION_SECS."

@@ -104,13 +104,11 @@ def net_changes(
     return _between(db, (runs[0].series, start, start), runs[-1], renamed_in(runs), key, table)
 
 
-def changes_between(
-    db: sqlite3.Connection, old: Run, new: Run, table: str | None = None
-) -> Iterator[Change]:
+def changes_between(db: sqlite3.Connection, old: Run, new: Run) -> Iterator[Change]:
     """Of any two runs. One that is not good counts as having the rows that it did not find."""
     span = "series = ? AND number > ? AND (number = ?3 OR number < ?3 AND result = 'good')"
     renamed = renamed_in(find_runs(db, span, new.series, old.number, new.number))
-    return _between(db, _state_of(old), new, renamed, None, table)
+    return _between(db, _state_of(old), new, renamed, None, None)
 
 
 def _state_of(run: Run) -> tuple[int, int, int]:

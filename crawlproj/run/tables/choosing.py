@@ -10,7 +10,7 @@ from crawlproj.run.tables.amounts import readings
 _DIGIT = re.compile("[0-9]")
 
 
-class Choice(NamedTuple):
+class RowQuery(NamedTuple):
     """Its defaults choose every row, in the order of the keys."""
 
     text: str = ""  # In any case, and with any kind of white space.

@@ -10,7 +10,7 @@ from crawlproj.run.record.runs import Run, find_runs, last_run
 from crawlproj.run.rows import Row, is_filled
 from crawlproj.run.tables import sources
 from crawlproj.run.tables.changes import renamed_in
-from crawlproj.run.tables.choosing import Choice
+from crawlproj.run.tables.choosing import RowQuery
 from crawlproj.run.tables.values import restored, without
 from crawlproj.utils.runs_file import checked, from_json
 
@@ -19,7 +19,7 @@ _ROWS_FOR_TYPES = 1000
 _CELLS = f"table_name, class, key, data, types, until_run, since, {', '.join(sources.COLUMNS)}"
 
 
-class Version(NamedTuple):
+class RowVersion(NamedTuple):
     table: str
     kind: str
     key: str
@@ -40,7 +40,7 @@ class Rows:
         table: str | None = None,
         *,
         history: bool = False,
-        choice: Choice | None = None,
+        choice: RowQuery | None = None,
     ) -> None:
         self._db, self._run, self._history, self._choice = db, run, history, choice
         self._chosen = {"series": run.series, "number": run.number, "table": table}
@@ -64,7 +64,7 @@ class Rows:
         sql = f"SELECT DISTINCT table_name {self._source()} ORDER BY 1"
         return [checked(name, str) for (name,) in self._db.execute(sql, self._chosen)]
 
-    def versions(self, *, only_kept: bool = False) -> Iterator[Version]:
+    def versions(self, *, only_kept: bool = False) -> Iterator[RowVersion]:
         """In the order of tables, keys and time. A run has kept the rows of its lost pages."""
         if self._choice:
             yield from self.with_ids(self.ids)
@@ -88,7 +88,7 @@ class Rows:
     @cached_property
     def ids(self) -> list[int]:
         """Those of the chosen rows, in the chosen order. Keys that are numbers sort as such."""
-        choice = self._choice or Choice()
+        choice = self._choice or RowQuery()
         tests = {
             "CASE WHEN moved_in <= :number THEN moved_entry ELSE entry END = :entry": choice.entry,
             "key = :key": choice.key,
@@ -109,7 +109,7 @@ class Rows:
                     values[number] = row.get(choice.sort)
         return choice.in_order(values) if choice.sort else list(values)
 
-    def with_ids(self, ids: Iterable[int]) -> Iterator[Version]:
+    def with_ids(self, ids: Iterable[int]) -> Iterator[RowVersion]:
         for number in ids:
             [cells] = self._db.execute(f"SELECT {_CELLS} FROM rows WHERE id = ?", [number])
             yield self._version(cells)
@@ -147,7 +147,7 @@ class Rows:
         return f"""FROM rows WHERE series = :series AND good AND first_run <= :number AND {holds}
             AND table_name = ifnull(:table, table_name)"""
 
-    def _version(self, cells: Sequence[object]) -> Version:
+    def _version(self, cells: Sequence[object]) -> RowVersion:
         table, kind, key = (checked(cell, str) for cell in cells[:3])
         row, types, first_run = from_json(cells[3]), cells[4], checked(cells[7], int)
         if types is None:  # Version 1 kept neither types nor empty fields.
@@ -159,7 +159,7 @@ class Rows:
         row = self._in_order(self._renamed(row, table, first_run))
         times = checked(cells[5], int | None), checked(cells[6], float)
         source = sources.source_in(self._run.number, cells[7:])
-        return Version(table, kind, key, row, first_run, *times, source)
+        return RowVersion(table, kind, key, row, first_run, *times, source)
 
     def _renamed(self, row: Row, table: str, first_run: int) -> Row:
         names = self._renamed_since(table, first_run)

@@ -22,6 +22,7 @@ _READERS: dict[str, Callable[[str], object]] = {
     "decimal": Decimal,
     "bytes": lambda text: text[2:-1].encode().decode("unicode_escape").encode("latin-1"),
 }
+MOST_FIELDS = 200  # Past that, a nested dict is more likely keyed by data.
 
 
 def filled_part(row: Row) -> Row:
