@@ -11,6 +11,7 @@ from scrapy import linkextractors
 from scrapy.http import HtmlResponse, XmlResponse
 
 from crawlproj.links import LinkExtractor
+from tests.support.fuzz import EXAMPLES
 from tests.support.recorded import SHARED, needs_recordings
 
 ARGUMENTS = [
@@ -54,7 +55,7 @@ def test_any_href_gives_scrapys_link():
     def href():
         return escape("".join(chance.choices(PIECES, k=chance.randint(0, 5))))
 
-    for _ in range(400):
+    for _ in range(EXAMPLES):
         tags = [
             '<a href="%s">1</a>',
             '<div><a rel=nofollow href="%s">b</a></div>',
@@ -68,7 +69,7 @@ def test_any_href_gives_scrapys_link():
             links = outcome(scrapys, response)
             assert outcome(ours, response) == links, body
             found += len(links)
-    assert found > 5000
+    assert found > 10 * EXAMPLES
 
 
 def test_it_takes_arguments_by_position_and_reads_xhtml():

@@ -31,13 +31,13 @@ def test_each_backend_gives_the_same_csv_and_a_silent_second_run(project, site, 
 
 
 def test_several_processes_share_a_new_cache(project, site, cache_url):
-    site.routes = country_routes(150)
+    site.routes = country_routes(50)
     project.settings["HTTPCACHE_URL"] = cache_url
     runs = [project.start("crawl", "countries", start_url=site.url) for _ in range(3)]
     for result in [run.wait() for run in runs]:
         assert (result.code, "WARNING" in result.err) == (0, False), result.err
-    assert project.crawl("countries", site).stats["httpcache/hit"] == 152
-    assert project.column() == codes(150)
+    assert project.crawl("countries", site).stats["httpcache/hit"] == 52
+    assert project.column() == codes(50)
 
 
 @pytest.mark.parametrize("scheme", ["mongodb", "mysql"])

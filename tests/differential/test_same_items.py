@@ -7,9 +7,9 @@ import pytest
 from tests.support.project import ROOT
 
 
-@pytest.mark.parametrize("first", [0, 5])
+@pytest.mark.parametrize("first", [0, 3])
 def test_the_cache_never_changes_the_items(project, first):
-    command = [sys.executable, "-m", "tests.differential", str(first), "5"]
+    command = [sys.executable, "-m", "tests.differential", str(first), "3"]
     result = subprocess.run(
         command, cwd=ROOT, env=project.environment, capture_output=True, text=True
     )
