@@ -47,6 +47,7 @@ def encode_row(exchange: Exchange, part: Part) -> bytes:
         exchange.error,
         "" if exchange.key.startswith(exchange.fingerprint) else exchange.fingerprint.hex(),
         exchange.traits,
+        exchange.ignored,
         exchange.call,
         response,
         exchange.method,
@@ -60,7 +61,7 @@ def decode_row(row: bytes, part: Part) -> Exchange:
     with _Checked():
         line = _from_json(row[_HASHES:].decode())
         number, parent, position, time, age, size, outcome, is_delivered, is_refusal, *rest = line
-        retries, error, fingerprint, traits, call, response, method, url, headers = rest
+        retries, error, fingerprint, traits, ignored, call, response, method, url, headers = rest
         callback, meta, own_data = call
         if outcome not in _OUTCOMES:
             raise ValueError(f"no outcome is called {outcome!r}")
@@ -73,6 +74,7 @@ def decode_row(row: bytes, part: Part) -> Exchange:
             url=str(url),
             fingerprint=bytes.fromhex(fingerprint) or row[:NAME_SIZE],
             traits=_texts(traits),
+            ignored=str(ignored),
             call=Call(str(callback), dict(meta), str(own_data)),
             retries=int(retries),
             time=part.started + time / 1000,

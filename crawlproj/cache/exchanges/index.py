@@ -8,6 +8,7 @@ from typing import Self
 from crawlproj.cache.exchanges import codec
 from crawlproj.cache.exchanges.log import Log
 from crawlproj.cache.exchanges.records import NAME_SIZE, Exchange, Parent, Recording
+from crawlproj.cache.keys import Address
 from crawlproj.cache.keys.traits import ONE_OFF, SESSION, Traits
 from crawlproj.utils.secrets import scrubbed
 from crawlproj.utils.times import mask_times
@@ -15,7 +16,7 @@ from crawlproj.utils.times import mask_times
 # `request` holds the traits that the spider chose, and `likeness` those without one-off values.
 _TABLE = """CREATE TABLE exchanges (
     part, number, id, parent, position, fingerprint, request, likeness, session, callback,
-    key, body_name, is_delivered, timeless,
+    ignored, key, body_name, is_delivered, timeless,
     is_used DEFAULT 0, is_scheduled DEFAULT 0)"""
 _ROWS = "CREATE TABLE rows (part, key, validated, row)"  # Under the same rowids.
 _INDEXES = {
@@ -27,7 +28,8 @@ _INDEXES = {
 }
 _SAME = """
     fingerprint = :fingerprint AND parent = :parent AND position = :position
-    AND request = :request AND is_used = 0 AND (session = :session OR :is_on_course)
+    AND request = :request AND ignored = :ignored AND is_used = 0
+    AND (session = :session OR :is_on_course)
     ORDER BY part, number"""
 # Requests race, so a replay may reach a page from another parent, or on the other side of a login.
 # But another session's page goes only to a replay that has made the exchange which led to it.
@@ -37,7 +39,7 @@ _ALLOWED = """
             SELECT 1 FROM exchanges AS led WHERE led.id = exchanges.parent AND NOT led.is_used)))"""
 _BEST = """
     ORDER BY parent = :parent DESC, is_used, session = :session DESC, callback = :callback DESC,
-    position = :position DESC, CASE WHEN is_used THEN -part ELSE part END,
+    ignored = :ignored DESC, position = :position DESC, CASE WHEN is_used THEN -part ELSE part END,
     CASE WHEN is_used THEN -number ELSE number END"""
 
 
@@ -64,8 +66,7 @@ class Index:
 
     def take(
         self,
-        fingerprint: bytes,
-        traits: Traits,
+        asked: Address,
         parent: Parent,
         callback: str,
         *,
@@ -78,9 +79,10 @@ class Index:
         `any_one_offs`, a header that holds a time or a random id may have had another value.
         """
         self._need("by_request")
-        request, likeness, session = _names(traits)
+        request, likeness, session = _names(asked.traits)
         values = {
-            "fingerprint": fingerprint[:NAME_SIZE],
+            "fingerprint": asked.fingerprint[:NAME_SIZE],
+            "ignored": asked.ignored_names,
             "parent": parent.exchange,
             "position": parent.position,
             "request": request,
@@ -189,7 +191,7 @@ class Index:
                 (places[e.part], *_columns(e, self._matter(e.traits)), self._timeless(e.url))
                 for e in self
             )
-            self._db.executemany(f"INSERT INTO exchanges VALUES ({'?, ' * 14}0, 0)", values)
+            self._db.executemany(f"INSERT INTO exchanges VALUES ({'?, ' * 15}0, 0)", values)
         if index not in self._indexes:
             self._indexes.add(index)
             self._db.execute(f"CREATE INDEX {index} ON exchanges {_INDEXES[index]}")
@@ -198,7 +200,7 @@ class Index:
 def _columns(exchange: Exchange, traits: Traits) -> tuple[object, ...]:
     return (
         *(exchange.number, exchange.id, *exchange.parent, exchange.fingerprint),
-        *(*_names(traits), exchange.call.callback),
+        *(*_names(traits), exchange.call.callback, exchange.ignored),
         *(exchange.key, exchange.body_name, exchange.is_delivered),
     )
 

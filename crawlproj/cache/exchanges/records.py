@@ -70,6 +70,7 @@ class Exchange:
     url: str
     fingerprint: bytes
     traits: dict[str, str]  # The headers, cookies, proxy and session, as the key has them.
+    ignored: str = ""  # The names of its parameters that the key leaves out.
     call: Call
     retries: int = 0
     time: float = 0

@@ -35,6 +35,10 @@ class Address:
         return self.variant() if self.traits else self.plain
 
     @property
+    def ignored_names(self) -> str:
+        return ",".join(sorted(self.ignored))
+
+    @property
     def plain(self) -> Ref:
         return Ref(self.fingerprint, self.url)
 

@@ -90,6 +90,7 @@ class ExchangeRecorder:
             url=stored.url,
             fingerprint=address.fingerprint[:NAME_SIZE],
             traits=address.traits,
+            ignored=address.ignored_names,
             call=calls.NO_CALL,
             retries=request.meta.get("retry_times", 0),
         )

@@ -127,8 +127,7 @@ class Replay:
             return None
         index = self.script.index
         exchange = index.take(
-            lookup.asked.fingerprint,
-            lookup.asked.traits,
+            lookup.asked,
             Parent.of(request),
             callback_name(request, self._crawler.spider),
             is_on_course=self._is_on_course,
