@@ -37,7 +37,21 @@ def spare_stored_files(settings: BaseSettings, scratch: str) -> None:
     settings.setdict(dict.fromkeys(stores, scratch), FINAL_PRIORITY)
 
 
-def spare_outputs(crawler: Crawler) -> None:
+class GuardAddon:
+    """A dry run's first add-on, since others import every pipeline, which may write as it loads."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def update_settings(self, settings: BaseSettings) -> None:
+        _spare_outputs(self._crawler)
+
+
+def _spare_outputs(crawler: Crawler) -> None:
     """Call it again once the add-ons have added their pipelines."""
     settings = crawler.settings
     if (declared := pipelines.declared_outputs(settings)) is not None:

@@ -1,7 +1,6 @@
 """Sets a crawler up for a reparse."""
 
 import tempfile
-from typing import Self
 
 from scrapy.crawler import Crawler, CrawlerProcessBase
 from scrapy.settings import BaseSettings, default_settings
@@ -13,7 +12,7 @@ from crawlproj.reparse import history
 from crawlproj.reparse.checks import LastRunCheck
 from crawlproj.reparse.diff import DiffPipeline
 from crawlproj.reparse.filters import FilterMiddleware
-from crawlproj.reparse.guard import OUR_OUTPUTS, recorded_outputs, spare_outputs, spare_stored_files
+from crawlproj.reparse.guard import OUR_OUTPUTS, GuardAddon, recorded_outputs, spare_stored_files
 from crawlproj.reparse.options import OPTIONS, Options
 from crawlproj.reparse.replay import StartMiddleware
 from crawlproj.reparse.rows import RowsPipeline
@@ -84,19 +83,10 @@ def leave_shared_queue(settings: BaseSettings) -> None:
             settings.set(name, getattr(default_settings, name), FINAL_PRIORITY)
 
 
-class _GuardAddon:
-    """The first one, since others import every pipeline, and a module may write as it loads."""
-
-    def __init__(self, crawler: Crawler) -> None:
-        self._crawler = crawler
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
-
+class _GuardAddon(GuardAddon):
     def update_settings(self, settings: BaseSettings) -> None:
         if _spares_outputs(settings, settings[OPTIONS]):
-            spare_outputs(self._crawler)
+            super().update_settings(settings)
 
 
 class _Addon(_GuardAddon):

@@ -21,7 +21,7 @@ from twisted.python.failure import Failure
 
 from crawlproj.cache.convert import KINDS, to_headers
 from crawlproj.cache.exchanges import failures
-from crawlproj.reparse.guard import OUR_OUTPUTS, spare_outputs, spare_stored_files
+from crawlproj.reparse.guard import OUR_OUTPUTS, GuardAddon, spare_stored_files
 from crawlproj.reparse.launch import OFFLINE
 from crawlproj.run import launch
 from crawlproj.testing.dummies import Dummies
@@ -161,21 +161,7 @@ class ClockMiddleware:
             clock.set_for_task(moment)
 
 
-class _FirstAddon:
-    """Others import every pipeline, and a module may write as it loads."""
-
-    def __init__(self, crawler: Crawler) -> None:
-        self._crawler = crawler
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
-
-    def update_settings(self, settings: BaseSettings) -> None:
-        spare_outputs(self._crawler)
-
-
-class _LastAddon(_FirstAddon):
+class _LastAddon(GuardAddon):
     def update_settings(self, settings: BaseSettings) -> None:
         super().update_settings(settings)
         listed = listed_pipelines(settings)
@@ -207,7 +193,7 @@ def play(folder: Path, root: Path) -> dict[str, Any]:
         crawler.settings.setdict({"OUTPUT_DIR": scratch, "HTTPCACHE_DIR": scratch}, FINAL_PRIORITY)
         crawler.settings["FEEDS"].clear()
         launch.ensure_addon(crawler.settings)
-        addons = crawler.settings.getdict("ADDONS") | {_FirstAddon: -10_000, _LastAddon: 10_000}
+        addons = crawler.settings.getdict("ADDONS") | {GuardAddon: -10_000, _LastAddon: 10_000}
         crawler.settings.set("ADDONS", addons, FINAL_PRIORITY)
         summary = launch.run(process, crawler, fixture.arguments)
     player = crawler.get_downloader_middleware(Player)

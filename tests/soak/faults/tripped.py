@@ -94,14 +94,14 @@ def kill_migrating_the_record(trial, backend):
     wire, kills = trial.tripwire("crawlproj.utils.runs_schema:bring_up_to_date"), 0
 
     def past():
-        result = trial.project.run("rows", "club", "--history", "--json", user="ann", day=3)
+        result = trial.project.run("rows", "countries", "--history", "--json")
         assert result.code == 0 and result.out, result.err
-        return result.out, trial.project.run("runs", "club", "--json").json
+        return result.out, trial.project.run("runs", "countries", "--json").json
 
     trial.output.mkdir()
     for _ in range(12):
         trial.forget_output()
-        shutil.copy(released_v2.SAMPLES / "runs.sqlite", trial.output)
+        shutil.copy(released_v2.SAMPLES.with_name("v2") / "runs.sqlite", trial.output)
         before = past()
         run, is_killed = wire.run(trial.start)
         assert is_killed or run.wait().code == 0, run.err
