@@ -81,7 +81,7 @@ def kill_recording_a_run(trial, backend):
     for _ in range(3):
         trial.forget_output()
         kills += _trip_a_crawl(trial, wire)
-    wire = trial.tripwire(f"{_RECORD}.verdict:Judge.conclude")
+    wire = trial.tripwire(f"{_RECORD}.verdict:RunJudge.conclude")
     for _ in range(9):
         trial.next_day()
         kills += _trip_a_crawl(trial, wire)
@@ -120,7 +120,9 @@ def kill_writing_exchanges(trial, backend):
     for _ in range(12):
         trial.next_day()
         kills += _trip_a_crawl(trial, wire)
-    rows = trial.project.rows("checked.csv")
+    # From the record, since a kill may have come between a run's verdict and its CSV.
+    assert trial.project.run("rows", "checked", "-O", "output/recorded.csv").code == 0
+    rows = trial.project.rows("recorded.csv")
     good = [run.number for run in trial.record.runs if run.result == "good"][-1]
     replay = trial.project.run("reparse", "checked", "--as-of", good, "--restore")
     assert replay.code == 0 and trial.project.rows("checked.csv") == rows, replay.err
