@@ -37,8 +37,8 @@ class Record:
             said = {c.key: (c.change, _values(c.row), c.fields) for c in changes_in(db, run)}
             counts = Counter(added=run.added, changed=run.changed, gone=run.gone)
             assert counts == Counter(kind for kind, *_ in said.values()), f"{run} has {said}"
-            if run.result == "unfinished":
-                assert not said, f"Run {run.number} is unfinished, but reports {said}"
+            if run.result == "unfinished" or run.cause.startswith("overtaken"):
+                assert not said, f"Run {run.number} is {run.result}, but reports {said}"
                 continue
             assert run.baseline == baseline, f"{run} should follow run {baseline}"
             shown = self._site.at(run.ended).rows

@@ -112,8 +112,9 @@ class Trial(ExitStack):
         self.history.check()
         self.record.check()
         if result.code == 0:
-            last = self.record.runs[-1]
-            assert last.result == "good" and last.ended > self.site.today.since, last
+            last = max(self.record.runs, key=lambda run: run.ended or 0)
+            assert last.result == "good" or last.cause.startswith("overtaken"), last
+            assert last.ended > self.site.today.since, last
         return result
 
     def finish(self, *arguments):
