@@ -7,7 +7,7 @@ import pytest
 from tests.support.project import ROOT
 
 
-@pytest.mark.parametrize("first", [0, 1843])
+@pytest.mark.parametrize("first", [1054, 1843])
 def test_the_cache_never_changes_the_items(project, first):
     command = [sys.executable, "-m", "tests.differential", str(first), "3"]
     result = subprocess.run(

@@ -38,8 +38,9 @@ _ALLOWED = """
         parent = :parent OR NOT is_used AND NOT EXISTS (
             SELECT 1 FROM exchanges AS led WHERE led.id = exchanges.parent AND NOT led.is_used)))"""
 _BEST = """
-    ORDER BY parent = :parent DESC, is_used, session = :session DESC, callback = :callback DESC,
-    ignored = :ignored DESC, position = :position DESC, CASE WHEN is_used THEN -part ELSE part END,
+    ORDER BY parent = :parent DESC, is_used, ignored = :ignored DESC, session = :session DESC,
+    callback = :callback DESC, position = :position DESC,
+    CASE WHEN is_used THEN -part ELSE part END,
     CASE WHEN is_used THEN -number ELSE number END"""
 
 
