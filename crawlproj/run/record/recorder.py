@@ -141,6 +141,11 @@ class RunRecorder:
             with runs_file.explained(self._path):
                 self._stage.flush(self._figures())
 
+    async def close_spider(self) -> None:
+        """Ahead of the verdict, so that no kill leaves a good run that can't be replayed."""
+        if self._cache and self._cache.recorder:
+            await self._cache.recorder.flush()
+
     async def conclude(self, reason: str) -> Run | None:
         """Whoever must know the result first, as the CSV does, may ask before the signal has."""
         self._verdict = self._verdict or asyncio.create_task(self._conclude(reason))
