@@ -193,4 +193,7 @@ def tables_from(db: sqlite3.Connection, entry: bytes) -> list[tuple[int, str]]:
 
 
 def _time(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
+    try:
+        return datetime.fromtimestamp(seconds, UTC)
+    except (OverflowError, OSError, ValueError):
+        raise sqlite3.DatabaseError(f"{seconds} is no time") from None
