@@ -1,7 +1,8 @@
-"""Ends work that may overlook a cancellation.
+"""Ends work that may mishandle a cancellation.
 
 On Python 3.11, `asyncio.wait_for` drops a cancellation that arrives just as the wait is over.
-MongoDB's driver calls it in loops, so one cancellation is not sure to end an operation.
+MongoDB's driver calls it in loops, so one cancellation is not sure to end an operation. One that
+arrives a moment later can make the driver release a lock too early, which raises `RuntimeError`.
 """
 
 import asyncio
@@ -34,8 +35,10 @@ def interruptible() -> Iterator[Callable[[], None]]:
 
     try:
         yield interrupt
-    except asyncio.CancelledError:
-        if sent and task.cancelling() - sent <= earlier:  # Nobody else has cancelled the task.
+    except (asyncio.CancelledError, RuntimeError):
+        if task.cancelling() - sent > earlier:  # Somebody else has cancelled the task.
+            raise asyncio.CancelledError from None
+        if sent:
             raise TimeoutError from None
         raise
     finally:

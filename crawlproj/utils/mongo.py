@@ -4,8 +4,9 @@ import asyncio
 import logging
 import time
 import warnings
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 from urllib.parse import parse_qs
 
@@ -33,6 +34,7 @@ __all__ = [
 
 Document = dict[str, Any]
 Collection = AsyncCollection[Document]
+Database = AsyncDatabase[Document]
 _FIRST_PING_SECS, _TICK_SECS = 0.75, 0.05
 _SHUTTING_DOWN = {91, 189, 11600, 11602}
 
@@ -48,34 +50,37 @@ class Mongo:
         self, url: str, patience: float, failures: Failures = Failures(), **more: object
     ) -> None:
         self._name, self._patience, self._failures = redact_server(url), patience, failures
-        self.db = _database(url, more)
-        self._pinging: asyncio.Task[bool] | None = None
+        self._connect = partial(_database, url, more)
+        self._db: Database | None = self._connect()  # It refuses a bad URL.
+        self._under_way: set[Callable[[], None]] = set()  # What ends each operation.
+        self._checking: asyncio.Task[None] | None = None
+
+    @property
+    def db(self) -> Database:
+        """Ask for it in each operation, since an outage replaces the client."""
+        if self._db is None:
+            self._db = self._connect()
+        return self._db
 
     @asynccontextmanager
     async def watched(self) -> AsyncIterator[None]:
         """Do an operation within it. The driver's errors become those of `failures`."""
-        loop, is_running = asyncio.get_running_loop(), True
-
+        loop, client = asyncio.get_running_loop(), self.db.client
         timer: asyncio.TimerHandle
 
         def check() -> None:
-            if not self._pinging or self._pinging.done():
-                self._pinging = asyncio.create_task(self._answers())
-            self._pinging.add_done_callback(judge)
-
-        def judge(pinging: asyncio.Task[bool]) -> None:
             nonlocal timer
-            if is_running and not pinging.cancelled() and pinging.result():
-                timer = loop.call_later(_FIRST_PING_SECS, check)
-            elif is_running:
-                give_up()
+            timer = loop.call_later(_FIRST_PING_SECS, check)
+            if not self._checking or self._checking.done():
+                self._checking = asyncio.create_task(self._check())
 
         timer = loop.call_later(_FIRST_PING_SECS, check)
         try:
             with interruptible() as give_up:
+                self._under_way.add(give_up)
                 yield
         except TimeoutError:
-            servers = self.db.client.topology_description.server_descriptions().values()
+            servers = client.topology_description.server_descriptions().values()
             cause = next((server.error for server in servers if server.error), "it doesn't answer")
             raise self._unavailable(cause) from None
         except PyMongoError as error:
@@ -86,43 +91,66 @@ class Mongo:
                 f"MongoDB at {self._name} refused: {_short(error)}"
             ) from None
         finally:
-            is_running = False
+            self._under_way.discard(give_up)
             timer.cancel()
 
     async def close(self) -> None:
-        if self._pinging:
-            self._pinging.cancel()
-            await asyncio.wait([self._pinging])
-        with suppress(TimeoutError, PyMongoError), interruptible() as give_up:
-            # It would tell even a frozen server goodbye.
-            asyncio.get_running_loop().call_later(_FIRST_PING_SECS, give_up)
-            await self.db.client.close()
+        if self._checking:
+            if self._db is not None:  # Or it is closing the last client.
+                self._checking.cancel()
+            await asyncio.wait([self._checking])
+        if self._db is not None:
+            await _close(self._db)
 
-    async def _answers(self) -> bool:
-        ping, left = asyncio.create_task(self._ping()), self._patience - _FIRST_PING_SECS
+    async def _check(self) -> None:
+        """If the server answers no ping, end all operations, and drop the client.
+
+        A cancellation can leave one of the driver's locks held for ever.
+        """
+        db = self.db
+        ping = asyncio.create_task(_ping(db))
         try:
-            while left > 0 and not ping.done():
-                began = time.monotonic()
-                await asyncio.wait([ping], timeout=_TICK_SECS)
-                if (waited := time.monotonic() - began) < 2 * _TICK_SECS:  # Or we were busy.
-                    left -= waited
-            return ping.done() and ping.result()
+            if await self._answers(ping):
+                return
+            self._db = None
+            for give_up in self._under_way:
+                give_up()
         finally:
             cancel_firmly(ping)
             await asyncio.wait([ping])
+        await _close(db)
 
-    async def _ping(self) -> bool:
-        try:
-            await self.db.command("ping")
-        except PyMongoError as error:
-            return isinstance(error, OperationFailure)  # A refusal is an answer.
-        return True
+    async def _answers(self, ping: asyncio.Task[bool]) -> bool:
+        left = self._patience - _FIRST_PING_SECS
+        while left > 0 and not ping.done():
+            began = time.monotonic()
+            await asyncio.wait([ping], timeout=_TICK_SECS)
+            if (waited := time.monotonic() - began) < 2 * _TICK_SECS:  # Or we were busy.
+                left -= waited
+        return ping.done() and ping.result()
 
     def _unavailable(self, cause: object) -> Exception:
         return self._failures.unavailable(f"Can't reach MongoDB at {self._name}: {_short(cause)}")
 
 
-def _database(url: str, more: dict[str, object]) -> AsyncDatabase[Document]:
+async def _ping(db: Database) -> bool:
+    try:
+        await db.command("ping")
+    except (PyMongoError, RuntimeError) as error:
+        return isinstance(error, OperationFailure)  # A refusal is an answer.
+    return True
+
+
+async def _close(db: Database) -> None:
+    """The first try tells even a frozen server goodbye. A second one only stops the monitors."""
+    for _ in range(2):
+        with suppress(TimeoutError, PyMongoError), interruptible() as give_up:
+            asyncio.get_running_loop().call_later(_FIRST_PING_SECS, give_up)
+            await db.client.close()
+            return
+
+
+def _database(url: str, more: dict[str, object]) -> Database:
     if (logger := logging.getLogger("pymongo")).level == logging.NOTSET:
         logger.setLevel(logging.WARNING)  # At DEBUG it logs every page that is stored.
     defaults: dict[str, Any] = {

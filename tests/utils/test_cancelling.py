@@ -29,6 +29,24 @@ def test_an_operation_on_an_absent_server_ends_even_if_the_driver_overlooks_a_ca
     asyncio.run(main())
 
 
+def test_a_client_whose_lock_a_cancellation_has_broken_is_replaced(mongo):
+    async def main():
+        server = Mongo(mongo.url(), patience=1)
+        await server.db.command("ping")
+        # As the driver leaves it, when it has released it too early in another task.
+        await server.db.client._topology._lock.acquire()
+        with pytest.raises(Failures().unavailable, match="Can't reach MongoDB"):
+            async with server.watched():
+                try:
+                    await server.db.command("ping")
+                finally:
+                    raise RuntimeError("Lock is not acquired")
+        assert (await server.db.command("ping"))["ok"]
+        await server.close()
+
+    asyncio.run(main())
+
+
 def test_somebody_elses_cancellation_is_not_taken_for_an_interruption():
     async def work():
         with interruptible() as interrupt:

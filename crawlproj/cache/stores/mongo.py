@@ -32,15 +32,24 @@ from crawlproj.utils.mongo import (
 from crawlproj.utils.text import redact_server
 
 _PART_SIZE = 8 * 1024 * 1024  # A document holds 16 MB at most.
+_PAGES, _PARTS = "crawlproj_pages", "crawlproj_parts"
+_HISTORY, _EXCHANGES = "crawlproj_history", "crawlproj_exchanges"
 _TTL_INDEX = "retention"
 _LONGEST_TTL = 2**31 - 1
 _ADMIN_TIMEOUT_SECS = 3600
 
 
 class MongoShelf(Shelf):
-    def __init__(self, mongo: Mongo, pages: Collection) -> None:
-        self._watched = mongo.watched
-        self._pages, self._parts = pages, pages.database.crawlproj_parts
+    def __init__(self, mongo: Mongo, collection: str) -> None:
+        self._mongo, self._watched, self._collection = mongo, mongo.watched, collection
+
+    @property
+    def _pages(self) -> Collection:
+        return self._mongo.db[self._collection]
+
+    @property
+    def _parts(self) -> Collection:
+        return self._mongo.db[_PARTS]
 
     async def get(self, refs: Sequence[Ref]) -> list[bytes | None]:
         blobs = {}
@@ -119,19 +128,22 @@ class MongoStore(MongoShelf, Store):
 
     def __init__(self, url: str) -> None:
         self.name, self._url = redact_server(url), url
-        self._mongo = Mongo(url, TIMEOUT_SECS, CACHE_FAILURES)
-        self._db = self._mongo.db
-        super().__init__(self._mongo, self._db.crawlproj_pages)
-        self.history = MongoShelf(self._mongo, self._db.crawlproj_history)
-        self.exchanges = MongoShelf(self._mongo, self._db.crawlproj_exchanges)
-        shelves = self._db.crawlproj_history, self._db.crawlproj_exchanges
-        self._expiring = self._pages, self._parts, *shelves
-        # No TTL index: only `prune` deletes a dictionary, once no entry needs it.
-        self._dictionaries = self._db.crawlproj_dictionaries
+        mongo = Mongo(url, TIMEOUT_SECS, CACHE_FAILURES)
+        super().__init__(mongo, _PAGES)
+        self.history, self.exchanges = MongoShelf(mongo, _HISTORY), MongoShelf(mongo, _EXCHANGES)
+
+    @property
+    def _expiring(self) -> list[Collection]:
+        return [self._mongo.db[name] for name in (_PAGES, _PARTS, _HISTORY, _EXCHANGES)]
+
+    @property
+    def _dictionaries(self) -> Collection:
+        """It has no TTL index: only `prune` deletes a dictionary, once no entry needs it."""
+        return self._mongo.db.crawlproj_dictionaries
 
     async def open(self) -> None:
         async with self._watched():
-            marker = await self._db.crawlproj_format.find_one({"_id": "format"})
+            marker = await self._mongo.db.crawlproj_format.find_one({"_id": "format"})
         if marker:
             self.version = check_version(self.name, marker.get("version"))
         else:
@@ -140,7 +152,7 @@ class MongoStore(MongoShelf, Store):
     async def set_up(self) -> None:
         async with self._watched():
             await self._parts.create_index("key")
-            await self._db.crawlproj_format.update_one(
+            await self._mongo.db.crawlproj_format.update_one(
                 {"_id": "format"}, {"$max": {"version": VERSION}}, upsert=True
             )
 
@@ -206,7 +218,7 @@ class MongoStore(MongoShelf, Store):
 
     async def rebuild(self) -> None:
         async with self._watched():
-            await self._db.crawlproj_format.delete_many({})
+            await self._mongo.db.crawlproj_format.delete_many({})
         await self.open()
 
     async def _slowly(self, command: Document) -> None:
