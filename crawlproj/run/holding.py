@@ -85,7 +85,7 @@ def on_undelivered(run: Run) -> str:
 
 def hold(crawler: Crawler, stage: Stage, item: Any, url: str) -> None:
     try:
-        stage.hold(json.dumps(encoding.encode(item, "the item", set())))
+        stage.hold(json.dumps(encoding.encode(item, "the item", set(), marks_text=True)))
     except encoding.Unencodable as error:
         outcome_of(crawler).lose(url, f"RUN_HOLD_OUTPUT: {error}")
 

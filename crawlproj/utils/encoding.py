@@ -12,6 +12,7 @@ from dataclasses import is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -45,23 +46,29 @@ class Unencodable(ValueError):
     """A value is not data."""
 
 
-def encode(value: Any, place: str, kinds: set[str]) -> Any:
-    """`place` names the value in an error. The kinds that it needed are added to `kinds`."""
-    kind = type(value)
+class SpecialText(str):
+    """Stands in for a subclass of `str`, such as lxml's, which as a key gives another id."""
+
+
+def encode(value: Any, place: str, kinds: set[str], *, marks_text: bool = False) -> Any:
+    """`place` names the value in an error. The kinds that it needed are added to `kinds`.
+
+    With `marks_text`, a subclass of `str` comes back as `SpecialText`, and not as `str`.
+    """
+    kind, inner = type(value), partial(encode, kinds=kinds, marks_text=marks_text)
 
     def tagged(name: str, content: Any, **more: str) -> dict[str, Any]:
         kinds.add(name)
         return {TAG: name, "value": content, **more}
 
     def pairs(mapping: Any) -> list[list[Any]]:
-        return [
-            [encode(k, place, kinds), encode(v, f"{place}[{k!r}]", kinds)]
-            for k, v in mapping.items()
-        ]
+        return [[encode(k, place, kinds), inner(v, f"{place}[{k!r}]")] for k, v in mapping.items()]
 
     if isinstance(value, Enum):
         return tagged("enum", encode(value.value, place, kinds), of=_name_of(kind, place))
-    if value is None or isinstance(value, str | int | float):  # Such as lxml's kind of text.
+    if marks_text and isinstance(value, str) and kind is not str:
+        return tagged("text", value)
+    if value is None or isinstance(value, str | int | float):
         return value
     if kind is bytes:
         return tagged("bytes", value.decode("latin-1"))
@@ -74,7 +81,7 @@ def encode(value: Any, place: str, kinds: set[str]) -> Any:
     if kind is timedelta:
         return tagged("timedelta", [value.days, value.seconds, value.microseconds])
     if kind is list or kind in _COLLECTIONS or _is_named_tuple(kind):
-        elements = [encode(element, place, kinds) for element in value]
+        elements = [inner(element, place) for element in value]
         if _is_named_tuple(kind):
             return tagged("namedtuple", elements, of=_name_of(kind, place))
         return elements if kind is list else tagged(kind.__name__, elements)
@@ -98,6 +105,8 @@ def decode(fields: dict[str, Any]) -> Any:
     """An `object_hook` for `json.loads`."""
     if (tag := fields.get(TAG)) is None:
         return fields
+    if tag == "text":
+        return SpecialText(fields["value"])
     if tag in _READERS:
         return _READERS[tag](fields["value"])
     cls, value = loaded_class(fields["of"]), fields["value"]

@@ -73,6 +73,15 @@ def test_a_suspect_run_reaches_no_output_until_it_is_accepted(shop, project, hel
     assert (held(), prices()) == ([8, 8], [408, 88])
 
 
+def test_a_key_in_lxmls_kind_of_text_has_the_same_id_held_or_not(shop, project, mongo):
+    url = project.settings["MONGO_URL"] = mongo.url("held_text")
+    shop.spider(more="""'id': response.selector.root.xpath("//p/text()")[0]""")
+    shop.prices = {1: 11, 2: 12}
+    shop.crawl()
+    shop.crawl(RUN_HOLD_OUTPUT=True)
+    assert sorted(row["id"] for row in stored_rows(url, "shop")) == ["11", "12"]
+
+
 def test_items_wait_across_a_pause(shop, held):
     shop.crawl(JOBDIR="job", CLOSESPIDER_ITEMCOUNT=3, CONCURRENT_REQUESTS=1)
     assert held() == [None, None]
