@@ -278,7 +278,10 @@ def test_attached_text_is_in_utf_8_whatever_its_header_says(tmp_path):
 def test_a_post_of_a_har_is_found_however_it_was_recorded(probe):
     form, multipart = "application/x-www-form-urlencoded", "multipart/form-data; boundary="
     part = '--{0}\r\nContent-Disposition: form-data; name="q"\r\n\r\nc++\r\n--{0}--\r\n'
+    upload = part.replace('"q"', '"q"; filename="a.c"\r\nContent-Type: text/x-c')
+    file = {"name": "q", "value": "c++", "fileName": "a.c", "contentType": "text/x-c"}
     recorded = {
+        "upload": {"mimeType": f"{multipart}A", "params": [file]},
         "boundary": {"mimeType": f"{multipart}A", "text": part.format("A")},
         "parts": {"mimeType": f"{multipart}A", "params": [{"name": "q", "value": "c++"}]},
         "decoded": {"mimeType": form, "params": [{"name": "q", "value": "c++"}]},
@@ -292,7 +295,7 @@ def test_a_post_of_a_har_is_found_however_it_was_recorded(probe):
     for name, sent in recorded.items():
         is_form = sent["mimeType"] == form
         headers = {"Content-Type": form if is_form else f"{multipart}B", "X-Requested-With": "x"}
-        body = "q=c%2B%2B" if is_form else part.format("B")
+        body = "q=c%2B%2B" if is_form else (upload if name == "upload" else part).format("B")
         steps.append({"url": f"/{name}", "method": "POST"})
         steps[-1] |= {"headers": headers, "body": body}
     assert probe.bodies(*steps, **OFFLINE) == list(recorded)

@@ -41,8 +41,7 @@ def request_body(
     if body or not pairs:
         return body, kind
     if kind.lower().startswith("multipart/form-data"):
-        head = f"--{_BOUNDARY}\r\nContent-Disposition: form-data; name="
-        parts = "".join(f'{head}"{name}"\r\n\r\n{value}\r\n' for name, value in pairs)
+        parts = "".join(map(_form_part, sent["params"]))
         return f"{parts}--{_BOUNDARY}--\r\n".encode(), f"multipart/form-data; boundary={_BOUNDARY}"
     # The format does not say whether they are decoded. The length tells, or else an escape.
     as_they_are = "&".join(f"{name}={value}" for name, value in pairs)
@@ -50,3 +49,12 @@ def request_body(
     if is_encoded:
         pairs = [(unquote_plus(name), unquote_plus(value)) for name, value in pairs]
     return urlencode(pairs).encode(), kind
+
+
+def _form_part(parameter: dict[str, Any]) -> str:
+    head = f'Content-Disposition: form-data; name="{parameter["name"]}"'
+    if file_name := parameter.get("fileName"):
+        head += f'; filename="{file_name}"'
+    if kind := parameter.get("contentType"):
+        head += f"\r\nContent-Type: {kind}"
+    return f"--{_BOUNDARY}\r\n{head}\r\n\r\n{parameter.get('value') or ''}\r\n"
