@@ -110,10 +110,8 @@ class CsvPipeline:
             # Of the workers that share a spool, the first to finish writes the file for all.
             with spool.locked():
                 if (note := spool.fact("published")) is None:
-                    self._add_kept_rows(spool)
-                    note = self._write_all(
-                        spool, self._outcome.why_partial(OUTPUT_FAILED if self._broken else reason)
-                    )
+                    cause = self._outcome.why_partial(OUTPUT_FAILED if self._broken else reason)
+                    note = self._write_all(self.rows_to_write(spool), cause)
                     if finished:
                         spool.remember("published", note)
         except (OSError, sqlite3.Error, SetupError) as error:
@@ -132,17 +130,18 @@ class CsvPipeline:
                 with suppress(OSError):
                     leftover.unlink()
 
-    def _add_kept_rows(self, spool: Spool) -> None:
-        """A good run that lost pages has their rows from the record."""
+    def rows_to_write(self, spool: Spool) -> Tables:
+        """A good run that lost pages has their rows from the record too."""
         run = self._outcome.run
         if not run or not run.is_accepted or not any(t.kept for t in run.tables.values()):
-            return
+            return spool
         with runs_file.reading(self._crawler.settings) as db:
             for kept in Rows(db, run).versions(only_kept=True):
                 row = serialized(kept.row, self._layout.keys.classes.get(kept.kind, dict))
                 kind = Kind(kept.table, kept.kind, ())
                 spool.add(kind, kept.key, 0, cells_of(row, self._excel))
         spool.flush()
+        return spool
 
     def _write_all(self, spool: Tables, why_partial: str) -> str:
         """Return the lines for the summary."""

@@ -11,6 +11,7 @@ from scrapy.settings import BaseSettings
 
 from crawlproj.cache.speed.settings import skip_unused_extensions
 from crawlproj.pipelines.csv import CsvPipeline, Tables
+from crawlproj.pipelines.spool import Spool
 from crawlproj.reparse import history, rows
 from crawlproj.reparse.launch import OFFLINE, leave_shared_queue
 from crawlproj.reparse.options import FILTERED, Options
@@ -55,10 +56,8 @@ def backfill(
         replayed = [rows.as_replayed(run, path) for run, path in files]
         for (recorded, _), run in zip(files, replayed, strict=True):
             summary = summaries[run.number]
-            is_clean = summary and not summary.lost.count and not _failure_of(summary)
-            if is_clean and recorded.row_count and not run.row_count and not options.filter.is_set:
-                left_out[run.number] = "it gives no rows"
-            elif cause := _why_left_out(run, summary, replayed, crawler.settings):
+            owes_rows = bool(recorded.row_count) and not options.filter.is_set
+            if cause := _why_left_out(run, summary, replayed, crawler.settings, owes_rows):
                 left_out[run.number] = cause
             else:
                 _take_report(writer, run, summary)
@@ -77,23 +76,22 @@ def backfill(
 
 
 def _why_left_out(
-    run: Run, summary: Summary | None, replayed: list[Run], settings: BaseSettings
+    run: Run, summary: Summary | None, replayed: list[Run], settings: BaseSettings, owes_rows: bool
 ) -> str:
     """A run that was not good is compared with what today's parser gets from the good ones."""
-    if run.result == "good":
-        return ""
+    is_good = run.result == "good"  # Then a failure of its replay fails the backfill.
     if failure := _failure_of(summary):
-        return failure
+        return "" if is_good else failure
     assert summary
     if summary.lost.count > run.lost:
-        return f"its replay lost {summary.lost.examples[0]}"
-    if not run.row_count and not run.append_only:
+        return "" if is_good else f"its replay lost {summary.lost.examples[0]}"
+    if not run.row_count and (owes_rows or not (is_good or run.append_only)):
         return "it gives no rows"
+    if is_good or not read_flag(settings, "RUN_CHECKS", True):
+        return ""
     good = [each for each in replayed if each.result == "good" and each.row_count]
     before = [each for each in good if each.number < run.number][-rules.RECENT_RUNS :]
     nearest, limits = before or good[: rules.RECENT_RUNS], rules.Limits.read(settings)
-    if not read_flag(settings, "RUN_CHECKS", True):
-        return ""
     falls = rules.falls(run.tables, nearest, limits, append_only=run.append_only)
     return "; ".join(map(str, falls))
 
@@ -133,10 +131,10 @@ class _Csv(CsvPipeline):
     async def process_item(self, item: Any) -> Any:
         return item
 
-    def _write_all(self, spool: Tables, why_partial: str) -> str:
+    def rows_to_write(self, spool: Spool) -> Tables:
         spider = self._crawler.spider
         assert isinstance(spider, _Writer)
-        return super()._write_all(spider.together, why_partial)
+        return spider.together
 
 
 def _writer(process: CrawlerProcessBase, crawler: Crawler, is_practice: bool) -> Crawler:

@@ -165,10 +165,10 @@ class ManyRuns:
     def _is_fit(self, recording: Recording) -> bool:
         try:
             fitness.check_run(self._crawler, recording, self._plan)
+            fitness.check_exchanges(self._crawler, recording, [])  # Each is checked as it comes.
         except NoShortcut:
             return False
-        # Two parts may have made the same request.
-        return len(recording.parts) == 1 and not recording.first.has_gaps
+        return len(recording.parts) == 1  # Two parts may have made the same request.
 
     def _has_its_links(self, run: _Run) -> bool:
         has_lost_one = any(run.links.unlinked_pages(has_rules=self._has_rules))
@@ -216,12 +216,10 @@ class ManyRuns:
         if is_watched:
             response.headers = watching.WatchedHeaders(response.headers)
         headers, clock = response.headers, watching.ClockWatch()
-        attributes = list(map(id, vars(self._crawler.spider).values()))
+        attributes = _attribute_ids(self._crawler.spider)
         parsed = await callbacks.parse(delivery, response)
         clock.stop()
-        keeps_time = clock.was_read and attributes != [
-            *map(id, vars(self._crawler.spider).values())
-        ]
+        keeps_time = clock.was_read and attributes != _attribute_ids(self._crawler.spider)
         self._knows_one_time |= keeps_time or "start_time" in watching.keys_read(self._stats)
         has_warned = warnings != self._outcome.warnings.count
         if parsed.close_reason or self._outcome.lost.count:
@@ -246,6 +244,10 @@ class ManyRuns:
         if not self._checks or self._checks.finds_fault(placed.row, placed.kind.key):
             raise NoShortcut("an item lacks a field")
         return Prepared.of(placed)
+
+
+def _attribute_ids(spider: object) -> list[int]:
+    return list(map(id, vars(spider).values()))
 
 
 def _circumstances(exchange: Exchange) -> object:

@@ -6,7 +6,8 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from crawlproj.cache.speed.repeats import MOST_REMEMBERED, Observers
+from crawlproj.cache.speed.memo import Memo
+from crawlproj.cache.speed.repeats import Observers
 from crawlproj.run.record.recorder import RunRecorder
 from crawlproj.utils.origins import is_stock
 
@@ -16,15 +17,13 @@ class KnownLinks:
         """`makers` are the spider's methods that a link passes on its way to being a request."""
         self._crawler, self._observers = crawler, Observers(crawler)
         self._has_stock_makers = all(map(is_stock, makers))
-        self._urls: set[str] = set()
+        self._urls = Memo[None]()
 
     def add(self, request: Request) -> None:
         """The duplicate filter is about to see `request`."""
         is_like_a_link = request.method == "GET" and not request.body and not request.dont_filter
         if is_like_a_link and self._has_stock_makers:
-            if len(self._urls) >= MOST_REMEMBERED:
-                self._urls.clear()
-            self._urls.add(request.url)
+            self._urls.remember(request.url, None)
 
     def new_among(self, links: Iterable[str], response: Response) -> Iterator[str]:
         """The rest are counted as they would have been."""

@@ -29,7 +29,6 @@ for name in (
     "scrapy.squeues",
     "twisted.internet.asyncioreactor",
     "tabulate",
-    "cachetools",
     "time_machine",
 ):
     importlib.import_module(name)

@@ -3,6 +3,8 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
+from cachetools import LRUCache
+
 from crawlproj.cache.entry import Entry, Ref
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.exchanges.choice import Choice
@@ -33,8 +35,6 @@ class _Versions:
 
 class Answers:
     def __init__(self, storage: Storage, index: Index, choice: Choice) -> None:
-        from cachetools import LRUCache
-
         self._storage, self._index, self._newer = storage, index, choice.newer
         self._put_in_since = choice.put_in_since
         self._pages: LRUCache[Ref, _Versions] = LRUCache(_KEPT_BYTES, _Versions.size)

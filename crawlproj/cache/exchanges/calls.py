@@ -115,9 +115,8 @@ def _rule_name(rule: Rule) -> str:
 
 
 def _rule_of(request: Request, spider: Spider) -> Rule | None:
-    if not isinstance(spider, CrawlSpider) or request.meta.get("rule") not in range(
-        len(spider.rules)
-    ):
+    rules = spider.rules if isinstance(spider, CrawlSpider) else ()
+    if request.meta.get("rule") not in range(len(rules)):
         return None
     is_by_rule = getattr(request.callback, "__name__", "") == "_callback"
-    return spider.rules[request.meta["rule"]] if is_by_rule else None
+    return rules[request.meta["rule"]] if is_by_rule else None

@@ -46,14 +46,12 @@ class CacheMiddleware:
         self.keys = Keys(crawler.request_fingerprinter, settings)
         self.store, is_empty = checked_store(settings)
         script = load_script(settings, crawler.spider, self.keys) if rules.offline else None
-        storage = Storage(
-            self.store,
-            history=rules.history,
-            as_of=script.choice.as_of if script else rules.as_of,
-            put_in_since=script.choice.put_in_since
-            if script and script.choice.newer == "put in"
-            else math.inf,
-        )
+        as_of, put_in_since = rules.as_of, math.inf
+        if script:
+            as_of = script.choice.as_of
+            if script.choice.newer == "put in":
+                put_in_since = script.choice.put_in_since
+        storage = Storage(self.store, history=rules.history, as_of=as_of, put_in_since=put_in_since)
         self._cache = cache = FailSafeCache(storage, rules, crawler.stats, self.keys)
         self.session = Session(crawler, self.keys, rules, partial(cache.read, max_size=0))
         self._lookups: WeakKeyDictionary[Request, Lookup] = WeakKeyDictionary()

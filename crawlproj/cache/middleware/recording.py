@@ -152,9 +152,7 @@ class ExchangeRecorder:
         elif exchange.outcome == "unstored" and error:
             exchange.outcome, exchange.error = "failed", failures.encode_failure(error)
         status = result.status if isinstance(result, Response) else 200
-        exchange.is_delivered = not isinstance(result, Request) and not is_from_scrapy_itself(
-            request
-        )
+        exchange.is_delivered = not (isinstance(result, Request) or is_from_scrapy_itself(request))
         exchange.call = calls.call_of(request, self._spider, status)
         if error and exchange.key:  # A middleware has dropped the response.
             exchange.is_delivered = False

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urljoin, urlsplit
 
+from cachetools import LRUCache
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
@@ -44,8 +45,6 @@ class Storer:
         recorder: ExchangeRecorder,
         began_empty: bool,
     ) -> None:
-        from cachetools import LRUCache
-
         self._cache, self._keys, self._rules = cache, cache.keys, cache.rules
         self._scrapy_policy, self._recorder, self._stats = scrapy_policy, recorder, crawler.stats
         self._lastmods = Lastmods(cache, cache.keys, time.time())

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Literal, NamedTuple
 
+from cachetools import LRUCache
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
@@ -41,8 +42,6 @@ class Downloads:
         jars: Jars,
         read: Callable[[Ref], Awaitable[Entry | None]],
     ) -> None:
-        from cachetools import LRUCache
-
         self._pages, self._jars, self._read = pages, jars, read
         self._has_jar = crawler.settings.getbool("COOKIES_ENABLED")
         self._values: LRUCache[tuple[str, str], str | None] = LRUCache(_RENEWED_TOKENS)

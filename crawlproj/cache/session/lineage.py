@@ -51,9 +51,8 @@ class Lineage:
 
     def call_of(self, request: Request) -> Invocation | None:
         """None for a request that was yielded, and so is no part of a running call."""
-        return (
-            None if is_yielded(request) or is_from_scrapy_itself(request) else self.current_call()
-        )
+        is_apart = is_yielded(request) or is_from_scrapy_itself(request)
+        return None if is_apart else self.current_call()
 
     def note_yielded(self, request: Request, call: Invocation) -> None:
         call.unfiltered += request.dont_filter

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from cachetools import LRUCache
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http.request import NO_CALLBACK
@@ -68,8 +69,6 @@ class StoredPages:
     """A page is forgotten with the last request that names it, if the queue is in memory."""
 
     def __init__(self, crawler: Crawler) -> None:
-        from cachetools import LRUCache
-
         self._crawler, self._state = crawler, state_of(crawler)
         self._pages: WeakValueDictionary[str, StoredPage] = WeakValueDictionary()
         self._holders: WeakKeyDictionary[Request, list[StoredPage]] = WeakKeyDictionary()
@@ -99,9 +98,9 @@ class StoredPages:
 
     def share(self, page: StoredPage) -> None:
         """Keep it for a request that leaves this process, and tell the others of it."""
-        for each in (
-            self._with_needs([page], lambda each: each.is_shared) if self._is_queue_outside else ()
-        ):
+        if not self._is_queue_outside:
+            return
+        for each in self._with_needs([page], lambda each: each.is_shared):
             each.is_shared = True
             self._kept.append(each)
             self._tell(each)

@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import dataclass
 
+from cachetools import LRUCache
 from scrapy import Request
 from scrapy.http import Response
 
@@ -41,8 +42,6 @@ class Suppliers:
     """A spider may keep a token in an attribute, so the last few responses are searched too."""
 
     def __init__(self, pages: StoredPages) -> None:
-        from cachetools import LRUCache
-
         self._pages = pages
         self.recent: deque[Delivered] = deque(maxlen=_RECENT_PAGES)
         self._actions: deque[Delivered] = deque(maxlen=_RECENT_ACTIONS)

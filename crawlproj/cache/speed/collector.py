@@ -23,9 +23,8 @@ class Collector:
         if not is_run_by_command():
             raise NotConfigured
         gc.freeze()
-        atexit.register(
-            gc.unfreeze
-        )  # An error that nobody has handled is logged as it is collected.
+        # An error that nobody has handled is logged only when it is collected.
+        atexit.register(gc.unfreeze)
         if 0 < gc.get_threshold()[0] < _THRESHOLD:
             gc.set_threshold(_THRESHOLD)
             logger.info("The add-on has raised the garbage collector's threshold to %d", _THRESHOLD)

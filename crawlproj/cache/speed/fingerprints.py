@@ -4,7 +4,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.utils.request import RequestFingerprinter
 
-_MOST_REMEMBERED = 20_000
+from crawlproj.cache.speed.memo import Memo
 
 
 def plain_url(request: Request) -> str | None:
@@ -16,13 +16,11 @@ def plain_url(request: Request) -> str | None:
 class Fingerprinter(RequestFingerprinter):
     def __init__(self, crawler: Crawler | None = None) -> None:
         super().__init__(crawler)
-        self._known: dict[str, bytes] = {}
+        self._known = Memo[bytes]()
 
     def fingerprint(self, request: Request) -> bytes:
         if (url := plain_url(request)) is None:
             return super().fingerprint(request)
         if url not in self._known:
-            if len(self._known) >= _MOST_REMEMBERED:
-                self._known.clear()
-            self._known[url] = super().fingerprint(request)
+            self._known.remember(url, super().fingerprint(request))
         return self._known[url]

@@ -15,10 +15,10 @@ from scrapy.utils.misc import load_object
 
 from crawlproj.cache.notes import notes_of
 from crawlproj.cache.speed.fingerprints import plain_url
+from crawlproj.cache.speed.memo import Memo
 from crawlproj.utils.origins import is_stock
 from crawlproj.utils.scrapy_internals import receivers_of, spider_middlewares
 
-MOST_REMEMBERED = 20_000  # Forgetting costs only time, since the filter still knows them.
 _SPECIAL_META = ("allow_offsite", "depth_reset")
 
 
@@ -52,7 +52,7 @@ class RepeatedLinks:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._observers = crawler, Observers(crawler)
         self._longest = crawler.settings.getint("URLLENGTH_LIMIT") or math.inf
-        self._refused: set[str] = set()
+        self._refused = Memo[None]()
         crawler.signals.connect(self._note_refusal, signals.request_dropped)
 
     @classmethod
@@ -77,10 +77,8 @@ class RepeatedLinks:
                 self._crawler.stats.inc_value("dupefilter/filtered", dropped)
 
     def _note_refusal(self, request: Request) -> None:
-        if len(self._refused) >= MOST_REMEMBERED:
-            self._refused.clear()
         if url := self._url_of(request):
-            self._refused.add(url)
+            self._refused.remember(url, None)
 
     def _url_of(self, request: Request) -> str | None:
         """None for a request that a middleware of Scrapy's may treat apart."""

@@ -2,6 +2,8 @@
 
 import time
 
+from cachetools import LRUCache
+
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.storage import codec
 from crawlproj.cache.storage.codec import Compress, Dictionary
@@ -14,8 +16,6 @@ _RESTORE_SECS = 1
 
 class Dictionaries:
     def __init__(self, store: Store) -> None:
-        from cachetools import LRUCache
-
         self._store = store
         self._loaded: LRUCache[bytes, Dictionary] = LRUCache(_LOADED)
         self._compressors: LRUCache[bytes, Compress] = LRUCache(_COMPRESSORS)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
+from cachetools import LRUCache
+
 from crawlproj.cache.entry import Entry, Info, Ref
 from crawlproj.cache.errors import CacheDamaged, CacheError
 from crawlproj.cache.storage import codec
@@ -20,8 +22,6 @@ class TooLarge(CacheError):
 
 class Pages:
     def __init__(self, store: Store) -> None:
-        from cachetools import LRUCache
-
         self.store, self.dictionaries = store, Dictionaries(store)
         self._sites: LRUCache[str, SiteTemplates] = LRUCache(_SITES_BYTES, SiteTemplates.memory)
 

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from cachetools import LRUCache
+
 from crawlproj.cache.entry import Entry, Info
 from crawlproj.cache.errors import CacheDamaged
 from crawlproj.cache.storage import codec
@@ -39,8 +41,6 @@ class Recompressor:
     """Each page is swapped alone, and only if it has not changed, so a crawl may run beside."""
 
     def __init__(self, storage: Storage, on_progress: Callable[[int], None]) -> None:
-        from cachetools import LRUCache
-
         self._storage, self._store, self._on_progress = storage, storage.store, on_progress
         self._compressors: LRUCache[bytes, Compress] = LRUCache(_COMPRESSORS)
         self._result = Recompressed()

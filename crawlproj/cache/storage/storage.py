@@ -12,6 +12,8 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from cachetools import LRUCache
+
 from crawlproj.cache.entry import Entry, Info, Ref
 from crawlproj.cache.errors import CacheDamaged, CacheUnavailable
 from crawlproj.cache.policy import CLOCK_SKEW_SECS
@@ -42,8 +44,6 @@ class Storage(Pages):
         put_in_since: float = math.inf,
     ) -> None:
         """A copy that the user has put in after `put_in_since` is given in spite of `as_of`."""
-        from cachetools import LRUCache
-
         super().__init__(store)
         self.keeps_history, self.as_of = history, as_of
         self._put_in_since, self.bytes_written = put_in_since, 0
