@@ -4,24 +4,25 @@ import ast
 import re
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 
 from tests.support.project import ROOT
 
 
+@cache
 def imports():
     """Pairs of a file, by its parts below the package, and a module that it imports."""
+    pairs = []
     for path in (ROOT / "crawlproj").rglob("*.py"):
+        file = path.relative_to(ROOT / "crawlproj").with_suffix("").parts
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom | ast.Import):
                 assert not getattr(node, "level", 0), f"{path} has a relative import"
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                for alias in node.names:
-                    yield (
-                        path.relative_to(ROOT / "crawlproj").with_suffix("").parts,
-                        prefix + alias.name,
-                    )
+                pairs += [(file, prefix + alias.name) for alias in node.names]
+    return pairs
 
 
 def test_a_package_imports_only_from_the_rows_below_it():

@@ -56,19 +56,12 @@ def run_command(project, variables, command, *shown):
         variables[assignment[1]] = datetime.now(UTC).isoformat()
         return
     program, *arguments = words = shlex.split(Template(command).substitute(variables))
-    if program == "scrapy":
-        result = project.run(*arguments)
-        code, printed = result.code, result.out + result.err
-    else:
-        assert program in ("grep", "pytest"), command
-        done = subprocess.run(
-            [sys.executable, "-m", *words] if program == "pytest" else words,
-            cwd=project.folder,
-            env=project.environment | {"STATS_FILE": str(project.folder / "stats")},
-            capture_output=True,
-            encoding="utf-8",
-        )
+    if program == "grep":
+        done = subprocess.run(words, cwd=project.folder, capture_output=True, encoding="utf-8")
         code, printed = done.returncode, done.stdout + done.stderr
+    else:
+        result = {"scrapy": project.run, "pytest": project.pytest}[program](*arguments)
+        code, printed = result.code, result.out + result.err
     expected = 0
     if shown and (ending := re.fullmatch(r"\(exit code (\d)\)", shown[-1])):
         expected, shown = int(ending[1]), shown[:-1]

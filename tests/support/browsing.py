@@ -14,6 +14,14 @@ from parsel import Selector
 from tests.support.project import wait_until
 
 _LOOPBACK_ONLY = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+# Chromium would spend half of a test's time on its own toolbar, and on processes for later.
+_UNUSED = ("InitialWebUI", "WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "WebUIOmniboxFullPopup")
+_UNUSED += ("SpareRendererForSitePerProcess", "BackForwardCache", "RenderDocument", "PaintHolding")
+_LEAN = [
+    f"--disable-features={','.join(_UNUSED)}",
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+]
 
 
 class View(NamedTuple):
@@ -70,7 +78,7 @@ def chromium(**options):
 
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=_LOOPBACK_ONLY)
+        browser = playwright.chromium.launch(executable_path=program, args=_LOOPBACK_ONLY + _LEAN)
         tab = browser.new_page(**options)
         tab.set_default_timeout(60_000)
         yield tab

@@ -13,16 +13,14 @@ from tests.support import spare
 os.environ |= {"TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": "", "TLDEXTRACT_CACHE": ""}
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tests.support.preload"])
-_WITH_CHILDREN = {"--workers", "--all", "--every-run", "browse"}
+_WITH_CHILDREN = {"--workers", "--all", "--every-run", "browse", "fixture", "pytest"}
 
 
 class Fork:
-    """As much of `subprocess.Popen` as the tests use."""
+    """As much of `subprocess.Popen` as the tests use. `command` is a module and its arguments."""
 
-    def __init__(self, arguments, folder, environment, out, err):
-        self._process = _CONTEXT.Process(
-            target=_run, args=(arguments, folder, environment, out, err)
-        )
+    def __init__(self, command, folder, environment, out, err):
+        self._process = _CONTEXT.Process(target=_run, args=(command, folder, environment, out, err))
         self._process.start()
         self.pid, self.terminate = self._process.pid, self._process.terminate
 
@@ -36,7 +34,7 @@ class Fork:
         return self.poll()
 
 
-def _run(arguments, folder, environment, out, err):
+def _run(command, folder, environment, out, err):
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` has it ignored.
     os.chdir(folder)
@@ -45,8 +43,9 @@ def _run(arguments, folder, environment, out, err):
     for number, path in enumerate((os.devnull, out, err)):
         os.dup2(os.open(path, os.O_RDWR), number)
     sys.stdin, sys.stdout = (os.fdopen(n, mode, closefd=False) for n, mode in enumerate("rw"))
-    sys.argv, sys.dont_write_bytecode = ["scrapy", *arguments], True
+    sys.argv, sys.dont_write_bytecode = command, True
     sys.path.insert(0, str(folder))
-    has_children = sys.platform == "linux" and not _WITH_CHILDREN.isdisjoint(arguments)
-    module = spare.set_aside() if has_children else "scrapy"
-    runpy.run_module(module, run_name="__main__")
+    has_children = sys.platform == "linux" and not _WITH_CHILDREN.isdisjoint(command)
+    if has_children:
+        spare.set_aside()
+    runpy.run_module(sys.argv[0], run_name="__main__")

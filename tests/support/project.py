@@ -55,16 +55,16 @@ class Result:
 class Run:
     """A command that is under way."""
 
-    def __init__(self, arguments, folder, environment, base, popen):
+    def __init__(self, command, folder, environment, base, popen):
         """With `popen`, even an empty one, it runs in a fresh interpreter with those options."""
         self._files = [base.with_suffix(suffix) for suffix in (".out", ".err", ".stats")]
         environment = environment | {"STATS_FILE": str(self._files[2])}
         with self._files[0].open("wb") as out, self._files[1].open("wb") as err:
             if popen is None:
-                self.process = Fork(arguments, folder, environment, *self._files[:2])
+                self.process = Fork(command, folder, environment, *self._files[:2])
                 return
             options = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err} | popen
-            command = [sys.executable, "-B", "-m", "scrapy", *arguments]
+            command = [sys.executable, "-B", "-m", *command]
             self.process = subprocess.Popen(
                 command, cwd=folder, env=environment, start_new_session=True, **options
             )
@@ -144,10 +144,16 @@ class Project:
 
     def start(self, *arguments, popen=None, **settings):
         """Upper-case keywords are settings, and the rest are spider arguments."""
-        command = list(map(str, arguments))
+        command = ["scrapy", *map(str, arguments)]
         for name, value in (self.settings | settings).items():
             value = json.dumps(value) if isinstance(value, dict) else value
             command += ["-s" if name.isupper() else "-a", f"{name}={value}"]
+        return self._start(command, popen)
+
+    def pytest(self, *arguments, popen=None):
+        return self._start(["pytest", "-p", "no:cacheprovider", *arguments], popen).wait()
+
+    def _start(self, command, popen):
         base = self.folder / "runs" / str(len(self.runs))
         self.runs.append(Run(command, self.folder, self.environment, base, popen))
         return self.runs[-1]

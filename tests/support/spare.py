@@ -20,16 +20,16 @@ _LONGEST_ORDER = 1_000_000
 
 
 def set_aside():
-    """Returns in the command's process, and once in each child. It gives the module to run."""
+    """Returns in the command's process, and once in each child, with its own `sys.argv`."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     if not os.fork():
         ours.close()
-        return _serve(theirs)
+        _serve(theirs)
+        return
     theirs.close()
     # An orphan becomes our child, so that the command can wait for it as for any other.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     subprocess._fork_exec = partial(_start, ours, subprocess._fork_exec)
-    return "scrapy"
 
 
 def _start(spare, start_as_usual, *call):
@@ -54,7 +54,8 @@ def _serve(orders):
                 os.write(writer, b"%d" % child)
                 os._exit(0)
             orders.close()
-            return _become(*json.loads(order), pipes)
+            _become(*json.loads(order), pipes)
+            return
         os.waitpid(parent, 0)
         orders.send(os.read(reader, 20))
         for descriptor in (*pipes, reader, writer):
@@ -71,4 +72,3 @@ def _become(arguments, environment, pipes):
     os.environ.clear()
     os.environ.update(pair.split("=", 1) for pair in environment)
     sys.argv = arguments
-    return arguments[0]

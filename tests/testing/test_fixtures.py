@@ -5,8 +5,6 @@ import json
 import re
 import secrets
 import shutil
-import subprocess
-import sys
 from urllib.parse import parse_qsl, quote
 
 import pytest
@@ -118,16 +116,10 @@ def save(project, *arguments, code=0, **given):
     return result.err
 
 
-def run_pytest(project, *arguments):
-    command = [sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments]
-    environment = project.environment | {"STATS_FILE": str(project.folder.parent / "stats")}
-    return subprocess.run(
-        command, cwd=project.folder, env=environment, capture_output=True, text=True
-    )
-
-
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Without `runs`, where the tests keep what each command printed."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.parent.name != "runs")
+    return {path: path.read_bytes() for path in files}
 
 
 def edit(project, old, new):
@@ -148,24 +140,24 @@ def test_a_fixture_is_small_has_no_secret_and_names_what_an_edit_breaks(foreign,
     for name in (".scrapy", "output", "images"):
         shutil.rmtree(foreign.folder / name)
     before = contents(foreign.folder)
-    assert "1 passed" in run_pytest(foreign).stdout
+    assert "1 passed" in foreign.pytest(popen={}).out
     assert contents(foreign.folder) == before and not site.log
 
     foreign.environment["TZ"] = "Asia/Tokyo"
-    assert "1 passed" in run_pytest(foreign).stdout
+    assert "1 passed" in foreign.pytest(popen={}).out
     edit(foreign, "&password=", "&passwd=")
-    assert "No longer has the field password: POST" in run_pytest(foreign).stdout
+    assert "No longer has the field password: POST" in foreign.pytest().out
     edit(foreign, "&passwd=", "&password=")
     edit(foreign, '"b::text"', '"i::text"')
-    failure = run_pytest(foreign).stdout
+    failure = foreign.pytest().out
     assert f'Row {site.url}/lamp/57\n  sale: expected ["Half off"], got (empty)\n  on ' in failure
-    assert run_pytest(foreign, "--update-rows").returncode == run_pytest(foreign).returncode == 0
+    assert foreign.pytest("--update-rows").code == foreign.pytest().code == 0
     edit(
         foreign, '("a[href*=lamp]::attr(href)").getall()', '("a::attr(href)").re(".*lamp.*[0-8]$")'
     )
-    assert f"No longer followed: GET {site.url}/lamp/59" in run_pytest(foreign).stdout
+    assert f"No longer followed: GET {site.url}/lamp/59" in foreign.pytest().out
     edit(foreign, "yield item", "yield item['nothing']")
-    assert "KeyError" in run_pytest(foreign, "--update-rows").stdout
+    assert "KeyError" in foreign.pytest("--update-rows").out
 
 
 def test_pages_can_be_chosen_and_fixtures_run_apart_and_side_by_side(foreign, club):
@@ -175,11 +167,11 @@ def test_pages_can_be_chosen_and_fixtures_run_apart_and_side_by_side(foreign, cl
     assert "60 rows" in save(foreign, "club", "--all", "--as-of", 1, password=PASSWORD)
     assert "No page of the run" in save(foreign, "club", "--url", "sofa", code=1, password=PASSWORD)
     edit(foreign, "def lamp(", "    yield response.follow('/new', self.shelf)\n    def lamp(")
-    assert "2 passed" in run_pytest(foreign, "-n", "2").stdout
-    assert "1 passed, 1 deselected" in run_pytest(foreign, "-k", "one").stdout
+    assert "2 passed" in foreign.pytest("-n", "2", popen={}).out
+    assert "1 passed, 1 deselected" in foreign.pytest("-k", "one").out
     main = foreign.folder / "tests/fixtures/club/one/fixture.json"
     main.write_text(main.read_text().replace('fixture": 1', 'fixture": 2'))
-    assert "newer release" in run_pytest(foreign, "-k", "one").stdout
+    assert "newer release" in foreign.pytest("-k", "one").out
 
 
 def test_a_field_that_is_random_is_named(shop, project):
@@ -193,7 +185,7 @@ def test_with_no_fixture_the_plugin_leaves_scrapy_alone(foreign):
     test = "import sys\ndef test(): assert 'crawlproj.testing.plugin' in sys.modules"
     foreign.write("test_it.py", test + " and 'scrapy' not in sys.modules")
     foreign.write("fixture.json", "{}")
-    assert "1 passed" in run_pytest(foreign).stdout
+    assert "1 passed" in foreign.pytest(popen={}).out
 
 
 def test_secrets_in_a_page_are_replaced_in_each_spelling():
