@@ -61,7 +61,7 @@ class Plain(scrapy.Spider):
 def run(project, site):
     """Gives the items of a command. The site numbers its answers."""
     numbers = itertools.count()
-    site.default = lambda hit: Reply(f"{hit.path} {next(numbers)}", headers={"X-Id": len(site.log)})
+    site.default = lambda hit: Reply(f"{hit.path} {next(numbers)}", headers={"X-Id": hit.number})
     site.routes["/robots.txt"] = ""
     project.spiders(SPIDERS)
     return lambda *arguments, **more: items(project, *arguments, start_url=site.url, **more)
@@ -69,7 +69,7 @@ def run(project, site):
 
 def index(site, pages, delay=0):
     site.routes["/"] = lambda hit: Reply(
-        links(*(f"/{n}" for n in range(pages))), headers={"X-Id": len(site.log)}
+        links(*(f"/{n}" for n in range(pages))), headers={"X-Id": hit.number}
     )
     usual = site.default
     site.default = lambda hit: (time.sleep(delay), usual(hit))[1]

@@ -28,7 +28,7 @@ class Language:
 
 
 def counting(site):
-    site.default = lambda hit: str(len(site.log))
+    site.default = lambda hit: str(hit.number)
 
 
 def test_the_spiders_own_headers_meta_and_proxy_each_get_a_page(probe, site, cache_url):
@@ -95,7 +95,7 @@ def test_vary_variants_are_kept_up_to_the_limit(probe, site):
 )
 def test_vary_cookie_passes_over_a_visitor_cookie(probe, site, cookie):
     def page(hit):
-        value = cookie.format(n=len(site.log), id=secrets.token_hex(8))
+        value = cookie.format(n=hit.number, id=secrets.token_hex(8))
         return Reply(hit.path, headers={"Vary": "Cookie", "Set-Cookie": value})
 
     site.default, paths = page, ["/a", "/b", "/c"]

@@ -147,7 +147,7 @@ def test_an_item_that_an_earlier_part_could_not_store_fails_the_last(
     project, site, new_url, settings
 ):
     site.routes = {"/": country_routes(80)["/"], "/robots.txt": ""}
-    site.default = lambda hit: country(hit.path, capital="x" * 17_000_000 * (len(site.log) == 3))
+    site.default = lambda hit: country(hit.path, capital="x" * 17_000_000 * (hit.number == 3))
     project.settings |= {"MONGO_URL": new_url("mongodb"), "CONCURRENT_REQUESTS": 1, **settings}
     project.crawl("countries", site, CLOSESPIDER_ITEMCOUNT=3, code=1)
     assert "a database did not take 1 item" in project.crawl("countries", site, code=1).err

@@ -115,7 +115,7 @@ def test_a_login_forms_token_is_no_change_of_the_site(project, site):
             def inside(self, response):
                 yield {"%s": 1}
     """
-    site.default = lambda hit: Reply(str(len(site.log)) * 9, headers={"Set-Cookie": "id=1"})
+    site.default = lambda hit: Reply(str(hit.number) * 9, headers={"Set-Cookie": "id=1"})
     for field in ("old", "new"):
         project.spiders(source % (site.url, field))
         project.crawl("member")

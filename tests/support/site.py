@@ -26,6 +26,7 @@ class Hit:
     headers: object
     body: bytes
     status: int = 0
+    number: int = 0  # Its place in the log, from 1.
 
 
 class Site:
@@ -62,6 +63,7 @@ class Site:
     def answer(self, hit):
         with self._lock:
             self.log.append(hit)
+            hit.number = len(self.log)
             reply = self.routes.get(hit.path, self.default)
             if isinstance(reply, list):
                 reply = reply.pop(0) if len(reply) > 1 else reply[0]

@@ -56,7 +56,7 @@ def crawl(project, site):
 def test_each_repeat_has_its_own_answer_and_the_next_crawl_gets_them_all(crawl, site):
     numbers = itertools.count()
     site.routes["/random"] = lambda hit: redirect(f"/page/{next(numbers) // 2}")
-    site.default = lambda hit: f"{hit.path} {len(site.log)}"
+    site.default = lambda hit: f"{hit.path} {hit.number}"
     crawl.spider("""
         def parse(self, response):
             for _ in range(4):
