@@ -83,7 +83,8 @@ def test_a_key_in_lxmls_kind_of_text_has_the_same_id_held_or_not(shop, project, 
 
 
 def test_items_wait_across_a_pause(shop, held):
-    shop.crawl(JOBDIR="job", CLOSESPIDER_ITEMCOUNT=3, CONCURRENT_REQUESTS=1)
+    # Scrapy 2.16 delays each callback, and could download all the pages meanwhile.
+    shop.crawl(JOBDIR="job", CLOSESPIDER_ITEMCOUNT=3, DOWNLOAD_DELAY=0.03)
     assert held() == [None, None]
     shop.crawl(JOBDIR="job")
     assert held() == [40, 40]
