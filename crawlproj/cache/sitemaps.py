@@ -1,5 +1,6 @@
 """Recognises and reads sitemaps (sitemaps.org): XML, text, RSS or Atom, plain or gzipped."""
 
+import html
 import io
 import re
 import time
@@ -22,6 +23,12 @@ _ROOT = re.compile(
     re.DOTALL,
 )
 _END = re.compile(rb"</(\w+:)?(urlset|sitemapindex)\s*>|<(\w+:)?(urlset|sitemapindex)[^>]*/>")
+_HIDDEN = re.compile(rb"<!\[CDATA\[.*?\]\]>|<!--.*?-->", re.DOTALL)
+_SIGN = re.compile(
+    rb"(?P<kept>%s)|&(?:amp|lt|gt|quot|apos);|&(?!#?\w+;)|<(?=[\s\d=])" % _HIDDEN.pattern, re.DOTALL
+)
+_ENTRY = re.compile(rb"<(?:\w+:)?(?:url|sitemap)[\s>]")
+_ADDRESS = re.compile(rb"<(?:\w+:)?loc>\s*[^\s<]")
 _PERIOD = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d))?)?(Z|[+-]\d\d:?\d\d)?")
 _TIME_OF_DAY = re.compile(r"\d\d:\d\d(:\d\d)?")
 _FIRST_ZONE, _LAST_ZONE = "+14:00", "-12:00"
@@ -57,23 +64,32 @@ def read_sitemap(body: bytes) -> Iterator[Listed]:
     if (kind := format_of(body)) == "text":
         yield from _read_text(body)
         return
-    # Sitemaps often have a bare & in an address, and the parser would drop what follows it.
-    whole = re.sub(rb"(<!\[CDATA\[.*?\]\]>)|&(?!#?\w+;)", lambda m: m[1] or b"&amp;", body.lstrip())
+    whole = _SIGN.sub(_escaped, body.lstrip())
     yield from _read_feed(whole) if kind == "feed" else _read_xml(whole)
+
+
+def _escaped(sign: re.Match[bytes]) -> bytes:
+    """lxml drops what follows a bare & or <. After any flaw it drops `&amp;`, but not `&#38;`."""
+    return sign["kept"] or b"&#%d;" % ord(html.unescape(sign[0].decode()))
 
 
 def _read_xml(body: bytes) -> Iterator[Listed]:
     from scrapy.utils.sitemap import Sitemap
 
+    tags = _HIDDEN.sub(b"x", body)
+    unread = min(len(_ENTRY.findall(tags)), len(_ADDRESS.findall(tags)))
     try:
         for fields in (sitemap := Sitemap(body)):
             if url := fields["loc"]:
+                unread -= 1
                 lastmod = latest_moment(fields.get("lastmod", ""))
                 yield Listed(url, sitemap.type == "sitemapindex", lastmod)
     except (SyntaxError, StopIteration):
         raise ValueError("the sitemap is not XML") from None
     if not _END.search(body[-_HEAD:]):
         raise ValueError("the sitemap is cut short")
+    if unread > 0:
+        raise ValueError(f"the sitemap's XML is broken, which hides {unread:,} of its addresses")
 
 
 def _read_text(body: bytes) -> Iterator[Listed]:

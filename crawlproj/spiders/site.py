@@ -54,7 +54,8 @@ class SiteSpider(BaseSpider):
         return self.wants(url) or (self.deny == "." and bool(self._allow.search(url)))
 
     def refuses_redirect(self, request: Request) -> bool:
-        return not is_start_request(request) and bool(self._deny.search(request.url))
+        is_listed = is_start_request(request) or self.deny == "."
+        return not is_listed and bool(self._deny.search(request.url))
 
     def links(self, response: Response) -> Iterator[str]:
         if isinstance(response, HtmlResponse) and response.status < 300:

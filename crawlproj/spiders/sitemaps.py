@@ -4,7 +4,7 @@ import logging
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urljoin
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -14,7 +14,7 @@ from w3lib.url import safe_url_string
 
 from crawlproj.cache import config, evict
 from crawlproj.cache.sitemaps import is_sitemap, read_sitemap
-from crawlproj.utils.sites import site_of
+from crawlproj.utils.sites import on_host_of, site_of
 from crawlproj.utils.text import describe, printable, redact
 
 logger = logging.getLogger(__name__)
@@ -36,9 +36,8 @@ def links_of_sitemap(response: Response, warn: Callable[[str], None]) -> Iterato
     sites = sorted({site_of(url) for url, _ in others})
     if len(sites) == 1 and not own:  # As on a copy of a site, or one that has moved.
         warn(f"the sitemap names {sites[0]}, so its paths are asked for here")
-        here = urlsplit(response.url)
         for url, is_index in others:
-            yield urlsplit(url)._replace(scheme=here.scheme, netloc=here.netloc).geturl(), is_index
+            yield on_host_of(response.url, url), is_index
     elif not own and not others:
         warn("the sitemap lists no page")
     elif others:

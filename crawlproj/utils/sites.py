@@ -11,6 +11,12 @@ def site_of(url: str) -> str:
     return _site_of_origin("/".join(url.split("/", 3)[:3]))
 
 
+def on_host_of(base: str, url: str) -> str:
+    """`url` with the scheme and the host of `base`."""
+    here = urlsplit(base)
+    return urlsplit(url)._replace(scheme=here.scheme, netloc=here.netloc).geturl()
+
+
 @lru_cache(1024)
 def _site_of_origin(origin: str) -> str:
     try:

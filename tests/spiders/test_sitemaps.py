@@ -8,7 +8,7 @@ from hypothesis import given
 
 from crawlproj.cache.sitemaps import is_sitemap, latest_moment, read_sitemap
 from tests.support.fuzz import chances, damaged, seeded
-from tests.support.site import Reply, codes, country_routes, sitemap
+from tests.support.site import Reply, codes, country_routes, redirect, sitemap
 
 OTHER_FORMATS = {
     "text": "\ufeff{0}/view/0\r\n\r\n{0}/view/1\r\n",
@@ -46,8 +46,25 @@ def test_a_sitemap_is_a_start(project, mapped, argument, where):
 
 
 def test_site_takes_just_a_sitemaps_pages(project, mapped):
+    mapped.routes |= {"/view/0": redirect("/moved", 301), "/moved": "here"}
     project.crawl("site", f"{mapped.url}/a.xml.gz", deny=".")
     assert len(project.rows("site.csv")) == 5
+
+
+@pytest.mark.parametrize("flaw", [b"&eacute;", b"\xe9", b"\x0b", b"1 < 2", b"<!-- <url><loc>x -->"])
+def test_a_flaw_in_one_entry_changes_no_other(flaw):
+    body = b"""<urlset><url><loc>/1</loc><title>%s</title></url>
+        <url><loc>/2?a=&apos;&amp;b=2</loc></url><url><lastmod>2020</lastmod></url>
+        <url><loc><![CDATA[\n/3?a=1&b=2\n]]></loc></url></urlset>"""
+    assert [each.url for each in read_sitemap(body % flaw)] == ["/1", "/2?a='&b=2", "/3?a=1&b=2"]
+    with pytest.raises(ValueError, match="hides 1 of its addresses"):
+        list(read_sitemap(body % b"<b>bold"))
+
+
+def test_a_feeds_links_keep_their_ampersands():
+    feed = b"<rss><item><link>http://a.test/?a=1&amp;b=2&c=3</link><title>%s</title></item></rss>"
+    for title in (b"plain", b"&eacute; \xe9"):
+        assert [each.url for each in read_sitemap(feed % title)] == ["http://a.test/?a=1&b=2&c=3"]
 
 
 def test_one_that_names_another_host_is_read_as_this_ones(project, site):

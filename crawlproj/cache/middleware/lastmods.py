@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urljoin
 
 from scrapy import Request
 from scrapy.http import Response
@@ -15,7 +15,7 @@ from crawlproj.cache.entry import Entry
 from crawlproj.cache.estimate import DAY
 from crawlproj.cache.keys import Keys
 from crawlproj.cache.middleware.failsafe import FailSafeCache
-from crawlproj.utils.sites import site_of
+from crawlproj.utils.sites import on_host_of, site_of
 
 _TOGETHER = 50
 _MOST_HOPS = 3
@@ -46,10 +46,8 @@ class Lastmods:
             address = self._keys.address(Request(url := urljoin(base, link)))
         except ValueError:
             return
-        here, there = urlsplit(base), urlsplit(url)
         if hops == _MOST_HOPS and site_of(base) != site_of(url):  # Our spiders may ask for it here.
-            moved = there._replace(scheme=here.scheme, netloc=here.netloc).geturl()
-            await self._expire(base, moved, lastmod)
+            await self._expire(base, on_host_of(base, url), lastmod)
         if lastmod > time.time() + DAY and len(self._coming) < _MOST_REMEMBERED:
             self._coming[address.url] = lastmod
         for ref in await self._cache.refs_of(address):
