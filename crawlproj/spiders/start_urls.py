@@ -6,6 +6,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -28,6 +29,7 @@ _LOOKS_LIKE_A_URL = re.compile(
     rf"\S*://|/|[\w.-]+:\d\w*(/\S*)?$|(?:{_BARE.pattern})$", re.IGNORECASE
 )
 _URL = re.compile("https?://", re.IGNORECASE)
+_COMMENTED = re.compile(r'^ *([^\s"]+)[ \t]+#(?![^\r\n]*[\t;,|]https?://)[^\r\n]*', re.MULTILINE)
 _DELIMITERS = "\t;,|"
 _COLUMN_NAME = re.compile(
     r"(url|link|href|domain|host|(web ?)?site|home ?page|web)s?|(web )?address", re.IGNORECASE
@@ -97,8 +99,11 @@ def _text(path: Path, data: bytes) -> tuple[list[str], list[Line]]:
     text = data.removeprefix(bom or b"").decode(encoding or "utf-8", "replace").rstrip("\x1a")
     if "\0" in text:
         raise SetupError(f"{path} is not text. Save it as .xlsx, or as CSV or plain text in UTF-8.")
+    text = _COMMENTED.sub(lambda line: line[1] if _is_url(line[1]) else line[0], text)
     try:
-        return _table(text)
+        table = _table(text)
+        _check_quotes(text, table)
+        return table
     except csv.Error as error:
         raise SetupError(f"{path} can't be read as a list of URLs: {error}") from None
 
@@ -160,8 +165,20 @@ def _table(text: str) -> tuple[list[str], list[Line]]:
     return header, lines
 
 
-def _split(text: str, delimiter: str) -> tuple[list[str], list[Line]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+def _check_quotes(text: str, table: tuple[list[str], list[Line]]) -> None:
+    """A quote that is never closed would take the lines after it into its cell."""
+    if not (long := [cell for _, row in table[1] for cell in row if "\n" in cell]):
+        return
+    for delimiter in _DELIMITERS + "\0":
+        with suppress(csv.Error):
+            if _split(text, delimiter, strict=True) == table:
+                return
+    raise csv.Error(f"a quote is not closed, perhaps before {long[-1].splitlines()[0][:40]!r}")
+
+
+def _split(text: str, delimiter: str, *, strict: bool = False) -> tuple[list[str], list[Line]]:
+    lines = io.StringIO(text, newline=None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     return _parted((reader.line_num, row) for row in reader)
 
 

@@ -77,6 +77,8 @@ A, B = "http://a.test/x,1;2", "https://b.test/?q=%C3%A9"
         f"Exported from a.test\nid\tpage\n1\t{A}\n2\t{B}\n",
         f'sep=;\n#;url\n1;"{A}"\n2;{B}\n',
         f"{A}\tfirst\n{B}\tsecond\n",
+        f"{A}  # the first\n{B}\t# the second\n",
+        f'url;note\n"{A}";"two\nlines"\n{B};5" nail\n',
         f'"{A}",first page\n{B},second page\n',
     ],
 )
@@ -92,6 +94,7 @@ def test_lists_as_people_save_them(tmp_path, text, encoding):
         (b"/page\nhttp://b.test", "line 1: '/page'"),
         (b"name,website\nAcme,a.test\nBeta,none yet", "line 3: 'none yet'"),
         (b"url\nhttp://a.test\n\nnonsense", "line 4: 'nonsense'"),
+        (b'url,name\nhttp://a.test,"5 inch\nhttp://b.test,nail', "not closed, perhaps before '5 i"),
         (b"http://a.test:port/", "line 1"),
         (b"http://a.test/caf\xe9", "UTF-8"),
         (b"PK\x03\x04\x00", "not text"),
