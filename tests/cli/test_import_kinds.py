@@ -315,3 +315,12 @@ def test_a_revisit_that_names_no_original_and_a_request_with_no_request_line(tmp
     [pages] = pages_of_each(tmp_path / "a.warc", [b"".join(records)])
     seen = {page.url[14:]: (page.method, page.validated > page.stored) for page in pages}
     assert seen == {"same": ("GET", True), "other": ("GET", False)}
+
+
+def test_a_folder_is_read_at_any_depth_and_past_a_cut_file(probe):
+    for name in ("a", "c", "deeper/d"):
+        probe.project.write(f"all/{name}.har", har(exchange(name, {"text": name})))
+    probe.project.write("all/b.har", '{"log": ')
+    result = probe.project.run("cache", "import", "all")
+    assert result.code == 1 and "b.har is not a whole HAR file" in result.out + result.err
+    assert sorted(stored(probe).values()) == [b"a", b"c", b"deeper/d"]

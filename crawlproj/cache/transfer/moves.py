@@ -22,7 +22,7 @@ from crawlproj.cache.stores.base import Store
 from crawlproj.cache.transfer.imported import Damaged, Imported, Skipped
 from crawlproj.cache.transfer.revisits import Revisits
 from crawlproj.cache.transfer.runs import Chunk, NeededBodies, RunImporter, read_part
-from crawlproj.cache.transfer.sources import read_path
+from crawlproj.cache.transfer.sources import read_path, with_archives
 from crawlproj.cache.transfer.warc_out import WarcFile
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.files import replacing
@@ -101,12 +101,13 @@ class Transfer:
         try:
             for path in paths:
                 path.stat()  # So that a mistyped one imports nothing.
+            sources = [each for path in paths for each in with_archives(path)]
             with closing(Revisits()) as revisits:
-                for path in paths:
+                for path in sources:
                     try:
                         await self._import(path, revisits)
                     except SetupError as error:
-                        if len(paths) == 1:
+                        if len(sources) == 1:
                             raise
                         self.has_unread_path = True
                         self._damaged(str(error))

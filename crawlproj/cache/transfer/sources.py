@@ -21,12 +21,16 @@ _ARCHIVE = re.compile(r"\.w?arc(\.gz)?$", re.IGNORECASE)
 _ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
+def with_archives(path: Path) -> list[Path]:
+    """The path and, for a folder, the archives at any depth of it."""
+    below = sorted(each for each in path.rglob("*.*") if "__MACOSX" not in each.parts)
+    named = (p for p in below if _ARCHIVE.search(p.name) or p.suffix.lower() in (".har", ".wacz"))
+    return [path, *filter(Path.is_file, named)]
+
+
 def read_path(project: ProjectCache, path: Path) -> Iterator[Reading]:
     if path.is_dir():
         yield from read_folder(project, path)
-        for child in sorted(path.iterdir()):
-            if _ARCHIVE.search(child.name) or child.suffix.lower() in (".har", ".wacz"):
-                yield from read_path(project, child)
         return
     with path.open("rb") as file:
         head = file.read(16)
