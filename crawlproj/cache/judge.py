@@ -86,14 +86,12 @@ class Judge:
         self, request: Request, entry: Entry | None, asked: float, again: bool
     ) -> policy.Decision:
         meta = request.meta
-        if (expiration := meta.get("cache_expiration_secs")) is not None:
-            expiration = in_seconds(expiration, "The meta key cache_expiration_secs")
         refresh_since = self._started if self._rules.refresh else None
         return policy.decide(
             self._rules,
             entry,
             now=time.time(),
-            expiration=expiration,
+            expiration=own_expiration(request),
             refresh_since=asked if meta.get("cache_refresh") else refresh_since,
             again=again,
             wants_live_page=any(map(meta.get, _LIVE_PAGE_META)),
@@ -129,6 +127,11 @@ def as_read_only(entry: Entry, *, is_declared: bool) -> Entry:
 def _is_failed_sitemap(entry: Entry) -> bool:
     is_named_so = re.search(r"\.xml(\.gz)?($|\?)", entry.url)
     return bool(is_named_so) and (entry.status >= 400 or entry.kind == "html")
+
+
+def own_expiration(request: Request) -> float | None:
+    age = request.meta.get("cache_expiration_secs")
+    return None if age is None else in_seconds(age, "The meta key cache_expiration_secs")
 
 
 def has_live_results(request: Request) -> bool:

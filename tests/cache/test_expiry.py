@@ -114,3 +114,9 @@ def test_a_page_stored_while_the_clock_was_ahead_is_expired(probe, site):
     stores.age_by(default_cache(probe), -5000)
     assert probe.project.run("cache", "stats", "--json").json["expired"] == 1
     assert (probe.bodies("/", "/"), len(site.log)) == (["new", "new"], 2)
+
+
+def test_a_requests_own_expiry_may_be_an_age(probe, site):
+    site.routes["/"] = ["first", "second"]
+    step = {"url": "/", "meta": {"cache_expiration_secs": "20h"}}
+    assert probe.bodies(step) == probe.bodies(step, HTTPCACHE_EXPIRATION_SECS=1e-6) == ["first"]

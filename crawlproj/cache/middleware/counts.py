@@ -8,6 +8,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from crawlproj.cache import policy
+from crawlproj.cache.judge import own_expiration
 from crawlproj.cache.middleware.failsafe import FailSafeCache
 from crawlproj.cache.middleware.lookup import Lookup
 from crawlproj.cache.session import actions, graphql, logins, steps
@@ -66,8 +67,7 @@ class Counts:
         rules = self._cache.rules
         if rules.refresh or request.meta.get("cache_refresh"):
             return ""
-        own = request.meta.get("cache_expiration_secs")
-        seconds, _ = policy.lifetime(rules, request.url, None if own is None else float(own))
+        seconds, _ = policy.lifetime(rules, request.url, own_expiration(request))
         fresh_since = time.time() - seconds
         if entry := lookup.found.entry:
             return lookup.cause if entry.validated >= fresh_since else ""
