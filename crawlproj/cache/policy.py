@@ -35,6 +35,7 @@ CAUSES = {
     "redirect": "a redirect that leads to no good stored page",
     "variant": "stored for another header, proxy, user or session",
     "vary": "stored for another value of a header that Vary names",
+    "echo": "a page that repeats an ignored parameter, which this request lacks",
     "failure": "an error or a ban page",
     "doubted": "a page that the last run's checks doubted",
     "invalidated": "changed since by a POST, PUT or DELETE",

@@ -206,3 +206,9 @@ def test_commands_and_the_mapping_tell_variants_and_posts_apart(probe, site):
         assert {page: response.text for page, response in cache.items()} == {url: "2 "}
         del cache[url]
         assert len(cache) == 0
+
+
+def test_a_page_that_repeats_an_ignored_value_is_not_given_to_a_request_without_it(probe, site):
+    site.default, ignoring = "summer-sale-2025 shoes", {"HTTPCACHE_IGNORED_PARAMETERS": "ref"}
+    probe("/p?ref=summer-sale-2025", **ignoring)
+    assert probe.bodies("/p", **ignoring) == [site.default]

@@ -7,6 +7,7 @@ from urllib.parse import quote_plus
 from crawlproj.cache.entry import Entry
 
 _LONG = 12
+_PLACEHOLDER = re.compile(r"\{ignored(?:-quoted)?:([^{}]+)\}")
 
 
 def hide(entry: Entry, ignored: dict[str, str]) -> Entry:
@@ -26,6 +27,12 @@ def restore(entry: Entry, ignored: dict[str, str]) -> Entry:
         for form, placeholder in _forms(name, value):
             entry = _edited(entry, placeholder, form)
     return entry
+
+
+def lacks_a_value(entry: Entry, ignored: dict[str, str]) -> bool:
+    """Whether the answer repeated a value that this request doesn't have."""
+    texts = [entry.body.decode("latin-1"), entry.response_url, *(v for _, v in entry.headers)]
+    return any(name not in ignored for text in texts for name in _PLACEHOLDER.findall(text))
 
 
 def _forms(name: str, value: str) -> list[tuple[str, str]]:

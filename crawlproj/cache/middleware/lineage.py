@@ -42,7 +42,8 @@ class LineageMiddleware(HelperMiddleware):
         async for value in rebuild.only_wanted(result, wanted[0]) if wanted else result:
             if isinstance(value, Request):
                 lineage.note_yielded(value, call)
-                if wanted:
+                # A link that is built again has a new URL, unless it is another product's.
+                if wanted and (wanted[1:] or value.method != "GET"):
                     redirects.pass_filter_once(value)
                 if wanted and wanted[1:]:  # Its own items have been given too.
                     note(value, purpose="rebuild", wanted=wanted[1:])

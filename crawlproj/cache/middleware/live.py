@@ -13,6 +13,7 @@ from crawlproj.cache import policy
 from crawlproj.cache.entry import Ref
 from crawlproj.cache.finder import Found
 from crawlproj.cache.judge import Judge, as_read_only
+from crawlproj.cache.keys import echoes
 from crawlproj.cache.middleware import conditional, redirects
 from crawlproj.cache.middleware.counts import Counts
 from crawlproj.cache.middleware.failsafe import FailSafeCache
@@ -194,6 +195,9 @@ class Live:
             return policy.not_reused("session")
         if lookup.found.entry and self._session.is_action(request):
             return policy.not_reused("action")
+        ignores_some = self._cache.keys.traits.ignored
+        if entry and ignores_some and echoes.lacks_a_value(entry, lookup.address.ignored):
+            return policy.not_reused("echo")
         # Another worker, or an earlier part, has stored it. A resumed crawl only begins again.
         is_resumed = self._crawler.settings["JOBDIR"] and is_start_request(request)
         is_repeat = is_own and request.dont_filter and not is_shared and not is_resumed

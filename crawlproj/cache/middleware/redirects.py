@@ -28,7 +28,7 @@ def leads_back(request: Request, response: Response) -> bool:
 
 def allow_one_repeat(request: Request) -> None:
     """Change `request` so that the redirect made from it passes the duplicate filter, once."""
-    if notes_of(request).get("has_come_back"):
+    if notes_of(request).get("has_come_back") and not request.dont_filter:
         request.meta["redirect_ttl"] = 0  # An error, where the filter would drop it in silence.
     else:
         note(request, has_come_back=True)

@@ -29,7 +29,8 @@ class Jar:
         self._recent: dict[Request, str | None] = {}
         self._live: set[str] = set()  # The cookies that the server or the spider has set.
         self._replayed: set[str] = set()
-        self.given: set[str] = set()  # Those that still have the value of a `cookies=`.
+        self.given: dict[str, str] = {}  # Those that still have a `cookies=` value, with its hash.
+        self.choices = ""  # Names the choices and preferences that its pages have made.
         self.stored: dict[str, StoredCookie] = {}  # Those that still have a stored page's value.
 
     @property
@@ -62,10 +63,13 @@ class Jar:
             self.settled = _with_action(self.settled, ended) if ended else self.settled
         self._state.set("actions", self._name, self.actions)
 
-    def note_live_cookies(self, names: list[str], *, are_given: bool = False) -> None:
+    def note_live_cookies(self, names: list[str], given_as: str | None = None) -> None:
+        """`given_as` is the hash of the `cookies=` that has them, if they are not the server's."""
         self._live.update(names)
-        self.given = self.given | set(names) if are_given else self.given - set(names)
         for name in names:
+            self.given.pop(name, None)
+            if given_as is not None:
+                self.given[name] = given_as
             if self.stored.pop(name, None):
                 self._state.set("stored cookie", [self._name, name], None)
 

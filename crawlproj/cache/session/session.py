@@ -10,19 +10,27 @@ from scrapy.http import Response
 from crawlproj.cache import convert, policy
 from crawlproj.cache.entry import Entry, Ref
 from crawlproj.cache.keys import Address, Keys
-from crawlproj.cache.keys.traits import ACTIONS, AFTER, LOGIN, Traits, cookie_pairs
+from crawlproj.cache.keys.traits import (
+    ACTIONS,
+    AFTER,
+    LOGIN,
+    Traits,
+    cookie_pairs,
+    sent_cookies,
+    split_cookie,
+)
 from crawlproj.cache.keys.words import digest
 from crawlproj.cache.notes import Notes, note, notes_of
 from crawlproj.cache.session import actions, logins, repeats, steps, tokens
 from crawlproj.cache.session.actions import Ending
 from crawlproj.cache.session.downloads import Downloads
-from crawlproj.cache.session.jars import Jars
+from crawlproj.cache.session.jars import Jar, Jars
 from crawlproj.cache.session.lineage import Lineage
 from crawlproj.cache.session.steps import Step
 from crawlproj.cache.session.stored_pages import StoredPage, StoredPages
 from crawlproj.cache.session.suppliers import Suppliers
 from crawlproj.utils.crawl_state import state_of
-from crawlproj.utils.scrapy_internals import is_robots_txt
+from crawlproj.utils.scrapy_internals import is_from_scrapy_itself, is_robots_txt
 
 # A login's client makes these anew each time, and they don't choose the user.
 _ONE_TIME_FIELDS = ("nonce", "timestamp", "otp", "totp")
@@ -61,7 +69,7 @@ class Session:
         if request.cookies:
             self._keys.remember_cookies(request)
             names = [str(name) for name, _ in cookie_pairs(request)]
-            self.jars.of(request).note_live_cookies(names, are_given=True)
+            self.jars.of(request).note_live_cookies(names, self._keys.traits.given_cookies(request))
         self._note_added_headers(request)
         traits = self.traits(request)
         asked = self._keys.address(request, traits)
@@ -105,7 +113,7 @@ class Session:
 
     def note_download(self, request: Request, response: Response) -> None:
         if lines := response.headers.getlist(b"Set-Cookie"):
-            names = [line.partition(b"=")[0].strip().decode("latin-1") for line in lines]
+            names = [split_cookie(line.decode("latin-1"))[0] for line in lines]
             self.jars.of(request).note_live_cookies(names)
 
     def note_stored_answer(
@@ -150,6 +158,9 @@ class Session:
             self.jars.of(request).end_action(request, step.name)
         elif step.kind == "login":
             self.jars.of(request).login = step.name
+        elif step.kind in ("choice", "preference") and "purpose" not in notes:
+            jar = self.jars.of(request)
+            jar.choices = digest(jar.choices, step.name)
 
     def sources_of(self, request: Request, step: Step, *, is_poll: bool) -> list[Ref]:
         """The pages that the next crawl would have to catch up with, or whose answer has lapsed."""
@@ -170,10 +181,21 @@ class Session:
         after = notes.get("after", "")
         if hop := notes.get("hop"):
             after = steps.after(after, Step.parse(hop))
+        jar = self.jars.if_any(request)
+        if jar and jar.given and (others := self._given_by_others(request, jar, after)):
+            after = steps.after(after, Step("preference", digest(others)))
         traits = {AFTER: after} if after else {}
-        if jar := self.jars.if_any(request):
+        if jar:
             traits |= {LOGIN: jar.login, ACTIONS: "" if is_robots_txt(request) else jar.actions}
         return {name: value for name, value in traits.items() if value}
+
+    def _given_by_others(self, request: Request, jar: Jar, after: str) -> list[str]:
+        """The hash of each `cookies=` that it carries from a request which is not above it."""
+        if is_from_scrapy_itself(request):
+            return []
+        own, above = self._keys.traits.given_cookies(request), steps.marks_of(after)
+        given = {jar.given.get(name, "") for name in sent_cookies(request)} - {"", own}
+        return sorted(each for each in given if Step("cookies", each).mark not in above)
 
     def _note_added_headers(self, request: Request) -> None:
         """A middleware may add the token that a callback has left for it."""
@@ -188,5 +210,9 @@ class Session:
         return bool(jar and (jar.login or jar.actions))
 
     def _note_queued(self, request: Request) -> None:
+        is_new, call = "parent" not in notes_of(request), self.lineage.call_of(request)
         self.lineage.note_unyielded(request, is_inline=False)
+        jar = self.jars.if_any(request) if is_new and call is self.lineage.outside else None
+        if call and jar and jar.choices:  # An errback or a signal handler has made it.
+            note(request, after=steps.after(call.after, Step("preference", jar.choices)))
         self.pages.note_queued(request)
