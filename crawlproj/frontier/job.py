@@ -16,9 +16,12 @@ from scrapy.settings import default_settings
 
 from crawlproj.cache.middleware.recording import JOB_RUN_FILE
 from crawlproj.run.outcome import JOB_ROWS_FILE, JOB_STAGE_FILE, OUTPUT_FAILED, Tally, outcome_of
+from crawlproj.utils.arguments import declared_names, lasting
 from crawlproj.utils.crawl_state import state_of
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.files import make_folder, write_file
+from crawlproj.utils.secrets import without_secrets
+from crawlproj.utils.settings import GIVEN
 from crawlproj.utils.terminal import say
 from crawlproj.utils.text import redact
 
@@ -51,7 +54,9 @@ class Job:
             raise NotConfigured
         self._crawler, self._outcome = crawler, outcome_of(crawler)
         self._folder = Path(crawler.settings["JOBDIR"])
-        self._command = describe_crawl(crawler.spider)
+        self._commands = describe_crawl(crawler.spider)
+        volatile = declared_names(crawler.spider, "volatile_arguments")
+        self._arguments = lasting(without_secrets(crawler.settings[GIVEN] or {}), volatile)
         self._filter = str(crawler.settings["DUPEFILTER_CLASS"])
         if self._filter == EXACT_FILTER:  # Its file is that of Scrapy's.
             self._filter = default_settings.DUPEFILTER_CLASS
@@ -76,11 +81,12 @@ class Job:
     def _resume_or_discard(self) -> None:
         saved = self._saved()
         if saved.get("state") == "paused":
-            if saved["command"] != self._command:
+            if saved["command"] not in self._commands:
                 raise SetupError(
                     f"JOBDIR {self._folder} holds a paused crawl of `{saved['command']}`. "
                     "Finish that, or choose another folder."
                 )
+            self._check_arguments(saved.get("arguments", self._arguments))
             if saved["filter"] == self._filter and saved["files"] == self._checksums():
                 self._outcome.resumed(Tally(**saved["lost"]), saved["items"], saved["rejected"])
                 self._restore_session()
@@ -92,6 +98,19 @@ class Job:
         for name in _DISCARDED:
             (self._folder / name).unlink(missing_ok=True)
         self._save("running")
+
+    def _check_arguments(self, earlier: dict[str, str]) -> None:
+        """A plain spider may be resumed without its arguments, since its requests are queued."""
+        for name, value in self._arguments.items():
+            if earlier.get(name) != value:
+                said = (
+                    f"with -a {name}={earlier[name]}" if name in earlier else f"without -a {name}"
+                )
+                raise SetupError(
+                    f"JOBDIR {self._folder} holds a crawl that was paused {said}. Finish that, "
+                    f"choose another folder, or list {name} in the spider's volatile_arguments."
+                )
+        self._arguments = earlier
 
     def _restore_session(self) -> None:
         with suppress(FileNotFoundError):
@@ -128,7 +147,8 @@ class Job:
         saved = {
             "version": _VERSION,
             "state": state,
-            "command": self._command,
+            "command": self._commands[0],
+            "arguments": self._arguments,
             "filter": self._filter,
             "files": self._checksums() if state == "paused" else {},
             "items": items,
@@ -148,7 +168,10 @@ class Job:
         return checksums
 
 
-def describe_crawl(spider: Spider) -> str:
-    """Tells one crawl of a spider from another."""
-    arguments = sorted(getattr(spider, "arguments", {}).items())
-    return redact(spider.name + "".join(f" -a {k}={v}" for k, v in arguments if k != "_job"))
+def describe_crawl(spider: Spider) -> list[str]:
+    """Tells one crawl of a spider from another. Earlier releases stored the second form."""
+    arguments = {k: v for k, v in sorted(getattr(spider, "arguments", {}).items()) if k != "_job"}
+    return [
+        redact(spider.name + "".join(f" -a {name}={value}" for name, value in form.items()))
+        for form in (without_secrets(arguments), arguments)
+    ]

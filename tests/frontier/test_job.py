@@ -67,3 +67,22 @@ def test_another_crawl_cannot_take_over_a_paused_job(project, site, paused):
     paused()
     assert "holds a paused crawl" in project.crawl("site", site, code=1).err
     assert project.crawl("countries", site).stats["item_scraped_count"] < 80
+
+
+def test_a_plain_spider_is_not_resumed_with_another_argument(shop, project):
+    slow = {"JOBDIR": "job", "CLOSESPIDER_ITEMCOUNT": 3, "DOWNLOAD_DELAY": 0.03}
+    shop.crawl(city="Oslo", password="hunter2", **slow)
+    assert "hunter2" not in (project.folder / "job/job.json").read_text()
+    assert "paused with -a city=Oslo" in shop.crawl(city="Rome", JOBDIR="job", code=1).err
+    shop.crawl(city="Oslo", password="hunter2", JOBDIR="job")
+    assert len(shop.ids()) == 40
+
+
+def test_a_secret_argument_is_not_stored_and_a_job_that_has_it_resumes(project, site, paused):
+    paused(_token="hunter2-secret")
+    state = project.folder / "job/job.json"
+    assert "_token=***" in state.read_text()
+    state.write_text(state.read_text().replace("***", "hunter2-secret"))  # As released.
+    site.log.clear()
+    project.crawl("countries", site, _token="hunter2-secret")
+    assert project.column() == codes(80) and "/" not in site.paths()

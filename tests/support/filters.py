@@ -6,7 +6,7 @@ async def pusher(server, name, layers):
 
     Gives a function that pushes digests, and returns how many of them the filter skipped.
     """
-    crawl = await server.join(name, layers, "")
+    crawl = await server.join([name], layers, "")
     worker = {"crawl": crawl["id"], "name": name, "held": [], "want": 0, "state": 0}
 
     async def push(digests):

@@ -58,12 +58,14 @@ class Server:
         with suppress(RedisError, OSError):
             await self.redis.aclose()
 
-    async def join(self, command: str, layers: list[Layer], group: str) -> dict[str, str]:
+    async def join(self, commands: list[str], layers: list[Layer], group: str) -> dict[str, str]:
+        """`commands` are the forms of one. A new crawl is stored with the first."""
+        command = commands[0]
         async with self._errors():
             arguments = [self.prefix, uuid.uuid4().hex, VERSION, command, json.dumps(layers), group]
             flat = [value.decode() for value in await self._join(args=arguments)]
         crawl = self._checked(dict(zip(flat[::2], flat[1::2], strict=True)))
-        if crawl["command"] != command:
+        if crawl["command"] not in commands:
             raise SetupError(
                 f"Redis holds an unfinished crawl of `{crawl['command']}`. Finish that, or clear "
                 f"it with: scrapy queue reset {command.split()[0]}"
