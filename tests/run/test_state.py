@@ -11,10 +11,12 @@ import uuid
 from contextlib import closing
 
 import pytest
+from filelock import FileLock
 from scrapy.settings import Settings
 
 from crawlproj.run.state.bucket import Bucket
 from crawlproj.run.state.manifests import Manifest, read_manifest, write_manifest
+from tests.support import stores
 from tests.support.project import wait_until
 from tests.support.reparsing import items
 from tests.support.shop import REFRESH, Shop
@@ -215,3 +217,27 @@ def test_a_script_carries_the_state_or_is_refused(machine, site):
         done = subprocess.run(command, cwd=project.folder, env=environment, capture_output=True)
         assert (b"would not carry it" in done.stderr) == (way == "bare")
     assert results(machine()) == ["good"]
+
+
+@pytest.mark.parametrize("place", ["file"], indirect=True)
+def test_a_state_with_no_record_is_fetched_once_and_the_local_cache_is_kept(machine, site):
+    first, second = machine(), machine()
+    first.crawl(STATE_URL="")
+    first.project.run("cache", "export", "one.warc", "--url", "/p/1$", STATE_URL="")
+    assert second.project.run("cache", "import", first.project.folder / "one.warc").code == 0
+    said = [first.project.run("cache", "ls").err for _ in range(2)]
+    assert ["is kept as" in each for each in said] == [True, False]
+    kept = first.project.cache_file.with_suffix(".local.sqlite")
+    assert len(stores.infos(f"sqlite:///{kept}")) > 50
+
+
+@pytest.mark.parametrize("place", ["file"], indirect=True)
+def test_commands_wait_for_one_that_is_fetching(machine, site):
+    first, second = machine(), machine()
+    first.crawl()
+    second.crawl()
+    folder, start = first.project.folder / "output", first.project.start
+    with FileLock(folder / ".fetch.lock"), FileLock(folder / ".state.lock"):
+        reader, crawl = start("runs", "--json"), start("crawl", "shop", start_url=site.url)
+        second.runs()  # They have had time to get there.
+    assert len(reader.wait().json) >= 2 and crawl.wait().code == 0

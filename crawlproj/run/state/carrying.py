@@ -49,8 +49,8 @@ def fetch_state(settings: BaseSettings) -> None:
     if not url or this_worker() or CARRIED in os.environ or settings[_FETCHED]:
         return
     state = _State(settings, url)
-    # A crawl that has the lock has fetched it.
-    with _explained(url), suppress(Timeout), state.lock:
+    # Whoever has the second lock without the first is a crawl that has fetched it.
+    with _explained(url), state.fetching, suppress(Timeout), state.lock:
         try:
             state.fetch(read_manifest(state.bucket).current)
         except Diverged as error:
@@ -68,7 +68,7 @@ def carried_state(settings: BaseSettings) -> Iterator[None]:
     state = _State(settings, url)
     lease = Lease(state.bucket, read_number(settings, "STATE_LEASE_SECS", 60) or 60)
     with ExitStack() as stack:
-        with _explained(url):
+        with _explained(url), state.fetching:
             try:
                 stack.enter_context(state.lock)
             except Timeout:
@@ -98,6 +98,7 @@ class _State:
         self._settings, self._url = settings, url
         self.bucket, self.files = Bucket(url, settings), files.travelling_files(settings)
         self.lock = FileLock(self.files[RUNS].with_name(".state.lock"), timeout=0)
+        self.fetching = FileLock(self.files[RUNS].with_name(".fetch.lock"))  # It is waited for.
 
     def stamps(self) -> list[object]:
         """They differ once a file has been written."""
@@ -125,6 +126,8 @@ class _State:
                     self._check_local_runs(note, downloads[name])
             if CACHE in wanted and wanted[CACHE].exists() and "snapshot" not in note.said:
                 kept = wanted[CACHE].with_suffix(".local.sqlite")
+                if kept.exists():
+                    kept = kept.with_suffix(f".{uuid.uuid4().hex[:8]}.sqlite")
                 kept.touch(0o600)
                 files.copy_database(wanted[CACHE], kept)
                 say(f"The cache that was here is kept as {kept}.")
@@ -132,6 +135,8 @@ class _State:
                 files.install(downloads[name], path)
         if RUNS in wanted:
             self._note_current(note, snapshot)
+        elif wanted:  # It has no record, so any local runs are still to be sent.
+            note.update(snapshot=snapshot["id"])
 
     def put_back(self, lease: Lease, *, has_changed: bool) -> None:
         note, earlier = Note(self._settings, self._url), lease.manifest
