@@ -54,6 +54,7 @@ class Mongo:
         self._db: Database | None = self._connect()  # It refuses a bad URL.
         self._under_way: set[Callable[[], None]] = set()  # What ends each operation.
         self._checking: asyncio.Task[None] | None = None
+        self._checked: Database | None = None
 
     @property
     def db(self) -> Database:
@@ -72,7 +73,8 @@ class Mongo:
             nonlocal timer
             timer = loop.call_later(_FIRST_PING_SECS, check)
             if not self._checking or self._checking.done():
-                self._checking = asyncio.create_task(self._check())
+                self._checked = self.db
+                self._checking = asyncio.create_task(self._check(self.db))
 
         timer = loop.call_later(_FIRST_PING_SECS, check)
         try:
@@ -96,18 +98,17 @@ class Mongo:
 
     async def close(self) -> None:
         if self._checking:
-            if self._db is not None:  # Or it is closing the last client.
+            if self._checked is self._db:  # Or it is closing a client that it has dropped.
                 self._checking.cancel()
             await asyncio.wait([self._checking])
         if self._db is not None:
             await _close(self._db)
 
-    async def _check(self) -> None:
+    async def _check(self, db: Database) -> None:
         """If the server answers no ping, end all operations, and drop the client.
 
         A cancellation can leave one of the driver's locks held for ever.
         """
-        db = self.db
         ping = asyncio.create_task(_ping(db))
         try:
             if await self._answers(ping):
