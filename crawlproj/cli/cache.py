@@ -88,7 +88,12 @@ def run_subcommand(settings: Settings, opts: argparse.Namespace) -> int:
     """Return the exit code."""
     writes = opts.work in (cleaning.rm, cleaning.clear, cleaning.prune, transfer.import_)
     writes = (writes and not vars(opts).get("dry_run")) or vars(opts).get("repair", False)
-    return exit_code_with_state(settings, lambda: asyncio.run(_run(settings, opts)), writes=writes)
+    return exit_code_with_state(
+        settings,
+        lambda: asyncio.run(_run(settings, opts)),
+        writes=writes,
+        is_verdict=opts.work is cleaning.verify,
+    )
 
 
 async def _run(settings: Settings, opts: argparse.Namespace) -> int:

@@ -8,13 +8,13 @@ from typing import Any
 from scrapy.settings import Settings
 
 from crawlproj.cli.record import check_table, given_arguments, settings_for
-from crawlproj.run.record.runs import Run, runs_between
+from crawlproj.run.record.runs import Run, last_run, runs_between
 from crawlproj.run.tables.changes import Change, changes_in, net_changes
 from crawlproj.run.tables.items import is_key_by_content
 from crawlproj.run.tables.values import valid_json
 from crawlproj.utils import runs_file
 from crawlproj.utils.errors import SetupError
-from crawlproj.utils.settings import read_when
+from crawlproj.utils.settings import read_when, run_number
 from crawlproj.utils.terminal import say
 from crawlproj.utils.text import as_json, cut, differing, printable
 from crawlproj.utils.times import timestamp
@@ -34,10 +34,9 @@ def show_changes(settings: Settings, spider: str, opts: argparse.Namespace) -> i
         raise SetupError("--net needs --since, to say where the span of runs begins")
     shown = 0
     with runs_file.reading(settings, at_leisure=True) as db:
-        runs = runs_between(db, spider, given_arguments(opts), since, until)
-        oldest = db.execute("SELECT min(number) FROM runs WHERE spider = ?", [spider]).fetchone()[0]
-        if since is not None and runs and runs[0].number == oldest and runs[0].baseline:
-            say(f"The runs before run {oldest} have been pruned, so the changes begin there.")
+        runs = runs_between(db, spider, given_arguments(opts), since, until, run_number(opts.until))
+        if since is not None and runs and _has_lost_its_past(db, first := runs[0]):
+            say(f"The runs before run {first.number} have been pruned, so the changes begin there.")
         for run, heading, changes in _sections(db, runs, opts):
             for number, change in enumerate(changes):
                 shown += 1
@@ -49,6 +48,11 @@ def show_changes(settings: Settings, spider: str, opts: argparse.Namespace) -> i
     if not shown:
         say("No row was added, changed or gone.")
     return 0
+
+
+def _has_lost_its_past(db: sqlite3.Connection, run: Run) -> bool:
+    earlier = last_run(db, "series = ? AND number < ?", run.series, run.number)
+    return bool(run.baseline) and not earlier
 
 
 def _sections(db: sqlite3.Connection, runs: list[Run], opts: argparse.Namespace) -> list[Section]:

@@ -11,6 +11,8 @@ from crawlproj.cli.summary import drop_output, report_error
 from crawlproj.run.state import carried_state, fetch_state
 from crawlproj.utils.errors import SetupError
 
+_CLOSED_PIPE = 141  # As a shell reports SIGPIPE.
+
 
 def exit_code_with_state(
     settings: BaseSettings,
@@ -18,6 +20,7 @@ def exit_code_with_state(
     report: Callable[[Exception | str], int] = report_error,
     *,
     writes: bool = False,
+    is_verdict: bool = False,
 ) -> int:
     """For a command that reads the record of runs or the cache, which STATE_URL may hold."""
 
@@ -28,12 +31,17 @@ def exit_code_with_state(
         fetch_state(settings)
         return work()
 
-    return exit_code_of(with_state, report)
+    return exit_code_of(with_state, report, is_verdict=is_verdict)
 
 
 def exit_code_of(
-    work: Callable[[], int], report: Callable[[Exception | str], int] = report_error
+    work: Callable[[], int],
+    report: Callable[[Exception | str], int] = report_error,
+    *,
+    is_verdict: bool = False,
 ) -> int:
+    """With `is_verdict`, 0 says that all is well, which work that is cut short can't say."""
+    code = _CLOSED_PIPE if is_verdict else 0
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -47,5 +55,4 @@ def exit_code_of(
         return report("Interrupted.")
     except BrokenPipeError:
         drop_output()
-        return 0
     return code

@@ -25,7 +25,6 @@ def table(
     from tabulate import tabulate
 
     cells = [[printable(cell) for cell in row] for row in rows]
-    headers = [printable(header) for header in headers]
     sides = ["left"] * text_columns
     return tabulate(
         cells,

@@ -8,15 +8,13 @@ from scrapy.settings import Settings
 
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.secrets import without_secrets
-from crawlproj.utils.settings import with_own_settings
+from crawlproj.utils.settings import with_own_settings, with_tolerant_loader
 
 
 def settings_for(settings: Settings, spider: str | None) -> Settings:
     """With the spider's own OUTPUT_DIR. The record needs no spider code, so that may be broken."""
-    tolerant = settings.copy()
-    tolerant.set("SPIDER_LOADER_WARN_ONLY", True, "cmdline")
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        return with_own_settings(tolerant, spider)
+        return with_own_settings(with_tolerant_loader(settings), spider)
     return settings
 
 

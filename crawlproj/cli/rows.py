@@ -34,8 +34,9 @@ def show_rows(settings: Settings, spider: str, opts: argparse.Namespace) -> int:
         raise SetupError("--json prints the rows, so it can't go with -O")
     until = None if opts.as_of is None else read_when(settings, opts.as_of, "--as-of")
     with runs_file.reading(settings, at_leisure=not target) as db:
-        [last] = runs_between(db, spider, given_arguments(opts), until=until)
-        if (number := run_number(opts.as_of)) and number != last.number:
+        number = run_number(opts.as_of)
+        [last] = runs_between(db, spider, given_arguments(opts), until=until, number=number)
+        if number and number != last.number:
             raise SetupError(f"Run {number} is not one of {spider} with these arguments.")
         run = _good_run(db, last)
         name = opts.table

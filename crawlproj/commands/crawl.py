@@ -52,7 +52,7 @@ class Command(crawl.Command):
                 raise UsageError(f"--all runs every spider, so name none. Got: {' '.join(args)}")
             settings = self.settings
             assert settings is not None
-            self.exitcode = exit_code_of(lambda: crawl_all(settings, opts))
+            self.exitcode = exit_code_of(lambda: crawl_all(settings, opts), is_verdict=True)
             return
         from crawlproj.cli.crawl import crawl_one
 

@@ -45,11 +45,12 @@ class Command(ScrapyCommand):
         from scrapy.spiderloader import get_spider_loader
 
         from crawlproj.cache import SetupError
+        from crawlproj.cli.record import settings_for
         from crawlproj.frontier.redis.server import Server
         from crawlproj.utils.settings import load_spider, server_url
 
         assert self.settings is not None
-        if not (url := server_url(self.settings, "REDIS_URL")):
+        if not (url := server_url(settings_for(self.settings, spider), "REDIS_URL")):
             raise SetupError("Set REDIS_URL, or CRAWLPROJ_REDIS_URL in the environment")
         server = Server(url, spider)
         try:

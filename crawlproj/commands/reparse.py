@@ -49,5 +49,8 @@ class Command(BaseRunSpiderCommand):
         assert self.crawler_process and self.settings is not None
         work = partial(run_reparse, self.crawler_process, args[0], opts)
         self.exitcode = exit_code_with_state(
-            self.settings, work, partial(Reporter(opts.json).refuse, args[0])
+            self.settings,
+            work,
+            partial(Reporter(opts.json).refuse, args[0]),
+            is_verdict=opts.exit_code,
         )

@@ -28,5 +28,5 @@ class Command(ScrapyCommand):
         settings = self.settings
         assert settings is not None
         self.exitcode = exit_code_with_state(
-            settings, lambda: show_status(settings, *args, as_json=opts.json)
+            settings, lambda: show_status(settings, *args, as_json=opts.json), is_verdict=True
         )

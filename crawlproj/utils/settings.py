@@ -164,6 +164,13 @@ def has_addon(settings: BaseSettings, path: str) -> bool:
     return any(place is not None and issubclass(load_object(a), wanted) for a, place in listed)
 
 
+def with_tolerant_loader(settings: Settings) -> Settings:
+    """A copy with which a module that can't be imported hides no other's spiders."""
+    tolerant = settings.copy()
+    tolerant.set("SPIDER_LOADER_WARN_ONLY", True, "cmdline")
+    return tolerant
+
+
 def with_own_settings(settings: Settings, spider: str | None) -> Settings:
     """A spider may have an OUTPUT_DIR of its own. One that has been deleted still has its runs."""
     if spider and spider in (loader := get_spider_loader(settings)).list():

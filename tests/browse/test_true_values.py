@@ -215,3 +215,13 @@ def test_a_view_with_no_good_run_behind_it_says_what_there_is(their_shop, site):
     assert browse("changes", old=1, new=2).texts("#changes .badge") == ["changed", "added"]
     assert "Run 1 has no row" in browse("row", series=1, key=2, run=1).alert
     assert "with other rows" in browse("rows", series=1, run=3).alert
+
+
+def test_a_row_outlasts_the_pruned_run_that_gave_it(their_shop):
+    their_shop.crawl(city="Oslo")  # The last run of a series is never pruned.
+    for _ in range(3):
+        their_shop.crawl(RUN_HISTORY_SECS=1e-9)
+    view = Browse(their_shop.project)("row", series=2, key=0)
+    assert view.texts("#values td") == ["0", "10"] and "since run 2, which has" in view.html
+    said = their_shop.project.run("changes", "shop", "--since", "2001-01-01").err
+    assert "The runs before run 4 have been pruned" in said

@@ -119,3 +119,10 @@ def test_a_closed_pipe_is_no_error(project, filled):
     run.process.stdout.close()
     result = run.wait()
     assert (result.code, result.err) == (0, "")
+
+
+def test_explain_needs_no_other_spiders_code(probe, site):
+    probe("/")
+    probe.project.write("local/broken.py", "oops(")
+    modules = "local.spiders,local.broken"
+    assert probe.project.run("cache", "explain", f"{site.url}/", SPIDER_MODULES=modules).code == 0

@@ -315,3 +315,8 @@ def test_clear_errors_at_the_start(project, site, arguments, settings, cause):
     settings = {name: value.format(port=free_port()) for name, value in settings.items()}
     [line] = project.crawl("countries", site, *arguments, code=1, **settings).err.splitlines()
     assert cause in line and "SECRET" not in line
+
+
+def test_queue_uses_a_spiders_own_server(shop, project, redis):
+    shop.spider(f"custom_settings = {{'REDIS_URL': {redis.url()!r}}}")
+    assert project.run("queue", "status", "shop", "--json").json == {"state": "none"}

@@ -220,6 +220,15 @@ def test_a_crawl_that_is_overtaken_keeps_its_number_and_replaces_nothing(shop, p
     assert [(run["number"], run["result"]) for run in shop.runs()] == [(1, "stale"), (2, "good")]
     assert set(project.column("price", "shop.csv")) == {"11"}
     assert {change["run"] for change in shop.changes("--since", "2001-01-01")} == {2}
+    assert {change["run"] for change in shop.changes("--until", 1)} <= {1}
+
+
+def test_a_closed_pipe_does_not_hide_a_failing_spider(shop, project):
+    shop.broken = lambda path: Reply("no", 403)
+    shop.crawl(code=1)
+    run = project.start("status", popen={"stdout": subprocess.PIPE})
+    run.process.stdout.close()
+    assert run.wait().code != 0 and "Traceback" not in run.err
 
 
 def test_json_into_a_closed_pipe_is_quiet(shop, project):

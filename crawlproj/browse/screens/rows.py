@@ -65,25 +65,29 @@ async def row(visit: Visit) -> Screen:
     db, key, series = visit.runs, visit.text("key"), visit.number("series")
     table, kind = visit.text("table") or None, visit.text("class") or None
     history = history_of(db, series, key, table, kind)
-    if not history:
-        raise NotFound(f"No row of these runs has had the key {key!r}.")
     asked = visit.optional_run() or last_run(db, "series = ?", series)
     run = good_run_by(db, asked) if asked else None
     choice = RowQuery(key=key, kind=kind)
     namesakes = list(Rows(db, run, table, choice=choice).versions()) if run else []
-    current, last = next(iter(namesakes), None), history[-1][1]
-    own = (current.table, current.kind) if current else (last.table, last.item_class)
+    if current := next(iter(namesakes), None):  # The runs that changed it may have been pruned.
+        own = current.table, current.kind
+    elif history:
+        own = history[-1][1].table, history[-1][1].item_class
+    else:
+        raise NotFound(f"No row of these runs has had the key {key!r}.")
     history = history_of(db, series, key, *own)
-    good = [p for p in history if p[0].result == "good" and run and p[0].number <= run.number]
-    if asked and history[0][0].number > asked.number:
+    by_then = [pair for pair in history if asked and pair[0].number <= asked.number]
+    if asked and not current and not by_then:
         raise NotFound(f"Run {asked.number} has no row with the key {key!r}.")
+    good = [pair for pair in by_then if pair[0].result == "good"]
     shown, paging = visit.part_of(history[::-1], _LISTED)
     values = {
         "key": key,
         "run": run,
         "current": current,
         "namesakes": namesakes[1:],
-        "latest": (good or [p for p in history if not asked or p[0].number <= asked.number])[-1],
+        "latest": (good or by_then)[-1] if by_then else (run, None),
+        "table": own[0],
         "history": shown,
         "paging": paging,
         "charts": _charts(good, run if current else None),

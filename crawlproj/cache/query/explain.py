@@ -1,11 +1,11 @@
 """Says what a crawl would do with one page."""
 
 import time
+import warnings
 from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
-
-from scrapy.spiderloader import get_spider_loader
 
 from crawlproj.cache import legacy, policy
 from crawlproj.cache.entry import Ref
@@ -22,6 +22,7 @@ from crawlproj.cache.query.catalog import Catalog
 from crawlproj.cache.query.page import find_page, is_session, page_beside
 from crawlproj.cache.query.question import Question, request_for
 from crawlproj.cache.scrapy_policy import ScrapyPolicy
+from crawlproj.utils.settings import with_tolerant_loader
 from crawlproj.utils.text import redact
 
 
@@ -96,6 +97,6 @@ def _with_spider_settings(project: ProjectCache, spiders: set[str]) -> ProjectCa
     """If one spider has taken the page, its own settings apply."""
     if project.spider or len(spiders) != 1:
         return project
-    if not spiders <= set(get_spider_loader(project.settings).list()):
-        return project
-    return ProjectCache(project.base_settings, spiders.pop())
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):  # It is gone, or broken.
+        return ProjectCache(with_tolerant_loader(project.base_settings), spiders.pop())
+    return project

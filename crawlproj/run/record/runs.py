@@ -151,10 +151,15 @@ def runs_between(
     arguments: dict[str, str] | None = None,
     since: float | None = None,
     until: float | None = None,
+    number: int | None = None,
 ) -> list[Run]:
-    """The last run that ended by `until` and, with `since`, the good runs that led up to it."""
-    ended = "spider = ?1 AND ended <= ifnull(?2, ended)"
-    runs = find_runs(db, ended, spider, until, last=1 if arguments is None else -1)
+    """The last run that ended by `until` and, with `since`, the good runs that led up to it.
+
+    `number` is that of the run whose end `until` is. A later run may have ended before it.
+    """
+    own = "SELECT number FROM runs WHERE spider = ?1 AND number = ?3"
+    ended = f"spider = ?1 AND ended <= ifnull(?2, ended) AND number <= ifnull(({own}), number)"
+    runs = find_runs(db, ended, spider, until, number, last=1 if arguments is None else -1)
     if not (runs := [run for run in runs if arguments is None or run.has_arguments(arguments)]):
         narrowed = " that matches" if arguments is not None or until is not None else ""
         raise SetupError(f"There is no run of {spider} on record{narrowed}. See `scrapy runs`.")
