@@ -12,7 +12,7 @@ install: $(INSTALLED)
 
 test: $(DEV_INSTALLED)
 	@$(BIN)/python -m compileall -q crawlproj # The tests start hundreds of processes.
-	$(BIN)/python -m pytest --numprocesses 6 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(DEV_INSTALLED)
 	$(BIN)/ruff check .

@@ -1,7 +1,9 @@
 import gc
 import os
 import shutil
+import tempfile
 import uuid
+from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -14,10 +16,20 @@ from tests.support.shop import Shop
 from tests.support.site import Site
 
 BACKENDS = ["sqlite", "file", "mongodb", "mysql"]
+_MEMORY, _ROOM = Path("/dev/shm"), 4 * 1024**3
+
+
+def pytest_configure():
+    """Scratch files go into memory if there is room. A disk's journal takes a tenth of the time."""
+    has_room = os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > _ROOM
+    if has_room and "TMPDIR" not in os.environ:
+        os.environ["TMPDIR"] = tempfile.tempdir = str(_MEMORY)
+    gc.disable()
 
 
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection goes through all that the tests have imported.
+    gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)

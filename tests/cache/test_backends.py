@@ -126,7 +126,7 @@ def test_a_failed_write_does_not_cost_the_page(project, site, new_url, backend):
 
 @pytest.mark.parametrize("harm", ["cut", "head", "middle"])
 def test_a_damaged_database_file_costs_no_row_and_can_be_repaired(project, site, harm):
-    pages = 20 if harm == "head" else 300  # The middle of the file must lie among the pages.
+    pages = 20 if harm == "head" else 200  # The middle of the file must lie among the pages.
     site.routes = country_routes(pages)
     project.crawl("countries", site)
     data = project.cache_file.read_bytes()

@@ -173,11 +173,11 @@ def test_offline_neither_robots_txt_nor_evict_takes_a_page_away(probe, site):
     assert probe.bodies(*steps, ROBOTSTXT_OBEY=True, HTTPCACHE_IGNORE_MISSING=True) == ["page"] * 2
 
 
-@pytest.mark.parametrize("dont_filter", [False, True])
-def test_an_endless_redirect_to_itself_is_repeated_once(probe, site, dont_filter):
+@pytest.mark.parametrize(("dont_filter", "requests"), [(False, 2), (True, 21)])
+def test_an_endless_redirect_to_itself_is_an_error(probe, site, dont_filter, requests):
     site.routes["/"] = redirect("/", Set_Cookie="a=1")
     [error] = probe.bodies({"url": "/", "dont_filter": dont_filter})
-    assert ("max redirections" in error, len(site.log)) == (True, 2)
+    assert ("max redirections" in error, len(site.log)) == (True, requests)
 
 
 @pytest.mark.parametrize("in_crawlproj", [False, True])

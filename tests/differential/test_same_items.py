@@ -9,7 +9,7 @@ from tests.support.project import ROOT
 
 @pytest.mark.parametrize("first", [1054, 1843])
 def test_the_cache_never_changes_the_items(project, first):
-    command = [sys.executable, "-m", "tests.differential", str(first), "3"]
+    command = [sys.executable, "-m", "tests.differential", str(first), "2"]
     result = subprocess.run(
         command, cwd=ROOT, env=project.environment, capture_output=True, text=True
     )

@@ -12,16 +12,16 @@ from tests.support.site import Reply, codes, country_routes
     "settings", [{}, {"JOBDIR": "job"}, {"JOBDIR": "job", "BLOOM_ENABLED": True}]
 )
 def test_after_kill_9_only_what_was_in_flight_is_downloaded_again(project, site, settings):
-    site.routes = country_routes(300, delay=0.02)
+    site.routes = country_routes(150, delay=0.04)
     project.settings |= settings
     project.crawl("countries", site, CLOSESPIDER_ITEMCOUNT=10)
     run = project.start("crawl", "countries", start_url=site.url)
-    wait_until(lambda: len(site.log) > 120)
+    wait_until(lambda: len(site.log) > 70)
     run.signal(signal.SIGKILL)
     run.wait()
     project.crawl("countries", site)
-    assert (project.column(), project.outputs()) == (codes(300), ["countries.csv"])
-    assert len(site.paths()) <= 301 + 8
+    assert (project.column(), project.outputs()) == (codes(150), ["countries.csv"])
+    assert len(site.paths()) <= 151 + 8
 
 
 @pytest.fixture

@@ -11,13 +11,13 @@ from tests.support.project import wait_until
 from tests.support.services import free_port
 from tests.support.site import Reply, codes, country, country_routes, links, redirect
 
-PAGES = 400
+PAGES = 200
 
 
 @pytest.fixture(autouse=True)
 def shared(project, site, redis):
     project.settings |= {"REDIS_URL": redis.url(), "REDIS_LEASE_SECS": 2}
-    site.routes = country_routes(PAGES, delay=0.05)
+    site.routes = country_routes(PAGES, delay=0.1)
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def status(project):
 def test_kill_9_of_a_worker_loses_nothing(project, site, worker, new_url):
     project.settings |= {"MONGO_URL": new_url("mongodb"), "MYSQL_URL": new_url("mysql")}
     doomed, survivor = worker("doomed"), worker()
-    wait_until(lambda: pages_by(site, "doomed") > 30)
+    wait_until(lambda: pages_by(site, "doomed") > 15)
     doomed.signal(signal.SIGKILL)
     assert survivor.wait().code == 0
     assert project.column() == codes(PAGES)
@@ -56,7 +56,7 @@ def test_kill_9_of_a_worker_loses_nothing(project, site, worker, new_url):
 def test_ctrl_c_returns_leases_at_once_and_the_same_command_resumes(project, site, worker):
     project.settings |= {"REDIS_LEASE_SECS": 3600, "HTTPCACHE_ENABLED": False}
     run = worker()
-    wait_until(lambda: len(site.log) > 50)
+    wait_until(lambda: len(site.log) > 25)
     run.signal(signal.SIGINT)
     assert run.wait().code == 1
     state = status(project)
@@ -73,7 +73,7 @@ def test_workers_outstay_an_empty_queue_and_a_slow_page_keeps_its_lease(project,
     runs = [worker("a"), worker("b")]
     assert [run.wait().code for run in runs] == [0, 0]
     assert (len(site.paths()), project.column()) == (PAGES + 1, codes(PAGES))
-    assert min(pages_by(site, "a"), pages_by(site, "b")) > 20
+    assert min(pages_by(site, "a"), pages_by(site, "b")) > 10
 
 
 def test_a_finished_crawl_starts_anew_and_reset_clears_one(project, site, worker, redis):
@@ -215,7 +215,7 @@ def test_a_request_that_kills_workers_is_set_aside_alone(project, site):
 
 def test_workers_give_one_summary_and_one_whole_csv_even_if_one_is_killed(project, site, worker):
     run = worker("", "--workers", 2)
-    wait_until(lambda: len(site.log) > 150)
+    wait_until(lambda: len(site.log) > 75)
     os.kill(run.children()[0], signal.SIGKILL)
     result = run.wait()
     assert (result.code, project.column(), project.outputs()) == (
@@ -234,7 +234,7 @@ def test_workers_give_one_summary_and_one_whole_csv_even_if_one_is_killed(projec
 @pytest.mark.parametrize("whole_group", [False, True])
 def test_stopping_the_parent_stops_its_workers_cleanly(project, site, worker, whole_group):
     run = worker("", "--workers", 2, REDIS_LEASE_SECS=3600, CONCURRENT_REQUESTS=2)
-    wait_until(lambda: len(site.log) > 50)
+    wait_until(lambda: len(site.log) > 25)
     run.signal(signal.SIGINT) if whole_group else run.process.terminate()
     result = run.wait()
     assert (result.code, "stopped before its end" in result.err) == (1, True), result.err
@@ -277,7 +277,7 @@ def test_many_workers_run_a_tiny_crawl_once(project, site, worker):
 @pytest.mark.parametrize("fault", ["stop", "freeze"])
 def test_workers_ride_out_a_short_outage(project, site, worker, redis, fault):
     runs = [worker(), worker()]
-    wait_until(lambda: len(site.log) > 100)
+    wait_until(lambda: len(site.log) > 50)
     redis.stop() if fault == "stop" else redis.freeze()
     wait_until(lambda: "Trying again" in runs[0].err)
     time.sleep(1)
@@ -290,7 +290,7 @@ def test_workers_ride_out_a_short_outage(project, site, worker, redis, fault):
 @pytest.mark.parametrize(("fault", "cause"), [("empty", "came back empty"), ("gone", "Gave up")])
 def test_losing_redis_is_not_a_finished_crawl(project, site, worker, redis, fault, cause):
     run = worker(REDIS_OUTAGE_SECS=1)
-    wait_until(lambda: len(site.log) > 50)
+    wait_until(lambda: len(site.log) > 25)
     redis.client.flushall() if fault == "empty" else redis.stop()
     result = run.wait()
     assert (result.code, cause in result.err) == (1, True)

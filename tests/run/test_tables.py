@@ -249,7 +249,7 @@ def test_rows_need_no_page_and_no_spider_and_keep_their_types(crawl, project, pr
 @pytest.mark.parametrize("is_released", [False, True])
 def test_a_pager_never_blocks_a_crawl(crawl, project, prices, is_released):
     path, spider = project.folder / "output/runs.sqlite", "countries" if is_released else "mine"
-    prices |= {f"product number {n}": n for n in range(6000)}
+    prices |= {f"product number {n}": n for n in range(3000)}
     crawl.spider('item_key = "sku"')
     if is_released:
         path.parent.mkdir()

@@ -151,7 +151,8 @@ class Project:
         return self._start(command, popen)
 
     def pytest(self, *arguments, popen=None):
-        return self._start(["pytest", "-p", "no:cacheprovider", *arguments], popen).wait()
+        unused = ["-pno:cacheprovider", "-pno:hypothesispytest", "-pno:anyio"]
+        return self._start(["pytest", *unused, *arguments], popen).wait()
 
     def _start(self, command, popen):
         base = self.folder / "runs" / str(len(self.runs))
