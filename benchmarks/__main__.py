@@ -3,11 +3,11 @@
 import argparse
 import compileall
 import importlib
+import multiprocessing
 import shlex
 import sys
 from pathlib import Path
 
-# Imported on demand: a child's peak memory can't be told from its parent's, if that is larger.
 MODULES = {
     "compare": "compare",
     "real": "real_site",
@@ -77,7 +77,16 @@ def main() -> None:
     compileall.compile_dir(Path(__file__).parent.parent / "crawlproj", quiet=1)
     for name in options.names or DEFAULT:
         print(f"\n## {name}\n", flush=True)
-        getattr(importlib.import_module(f"benchmarks.{MODULES[name]}"), name)(options)
+        process = multiprocessing.get_context("fork").Process(target=_run, args=(name, options))
+        process.start()
+        process.join()
+        if process.exitcode:
+            sys.exit(1)
+
+
+def _run(name: str, options: argparse.Namespace) -> None:
+    """In a process of its own: a child's peak memory is never below that of its parent."""
+    getattr(importlib.import_module(f"benchmarks.{MODULES[name]}"), name)(options)
 
 
 if __name__ == "__main__":
