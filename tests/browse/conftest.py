@@ -1,6 +1,21 @@
 import pytest
 
+from tests.support.browsing import chromium
 from tests.support.shop import REFRESH, Shop
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def tab(browser):
+    """With cookies and storage of its own."""
+    with browser.new_page() as page:
+        page.set_default_timeout(60_000)
+        yield page
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """A stored page runs nothing and reaches nothing, and only the user gets in."""
 
-import asyncio
 import random
 import select
 import socket
@@ -11,7 +10,7 @@ from parsel import Selector
 
 from crawlproj.browse.snapshot import snapshot
 from tests.support import stores
-from tests.support.browsing import Browse, chromium, follow, texts
+from tests.support.browsing import Browse, follow, texts
 from tests.support.project import wait_until
 from tests.support.site import Reply
 
@@ -40,45 +39,45 @@ def use(frame):
         frame.locator(control).click(no_wait_after=True)
 
 
-def test_a_stored_page_runs_nothing_and_makes_no_connection(probe, site):
+def test_a_stored_page_runs_nothing_and_makes_no_connection(probe, site, tab):
     with socket.create_server(("127.0.0.1", 0), backlog=100) as listener:
         other = f"http://127.0.0.1:{listener.getsockname()[1]}"
         headers = {"Link": f"<{other}/hint>; rel=preload; as=image", "Set-Cookie": "id=s3cret"}
         site.routes["/"] = Reply(HOSTILE.replace("OTHER", other), headers=headers)
         probe({"url": "/", "meta": {"dont_redirect": True, "dont_merge_cookies": True}})
         browse = Browse(probe.project)
-        with chromium() as tab:
-            tab.goto(browse.url("page", url=f"{site.url}/"))
-            frame = tab.frames[1]
-            frame.locator("button").hover()
-            tab.wait_for_timeout(1500)  # Past the refresh.
-            assert (frame.title(), frame.inner_text("h1")) == ("calm", "Offer")
-            use(frame)
-            assert tab.url.startswith(browse.address) and frame.title() == "calm"
-            assert tab.goto(frame.url).status == 403
-            tab.goto(browse.url("page", url=f"{site.url}/", tab="headers"))
-            assert "Set-Cookie id=(hidden)" in texts(tab, "tr") and "s3cret" not in tab.content()
-            assert not tab.context.cookies() and len(site.log) == 1
-            assert not select.select([listener], [], [], 0)[0]
-            # From its own site the page does connect, so the silence above means something.
-            tab.goto(site.url, wait_until="commit")
-            assert select.select([listener], [], [], 60)[0]
+        tab.goto(browse.url("page", url=f"{site.url}/"))
+        frame = tab.frames[1]
+        frame.locator("button").hover()
+        tab.wait_for_timeout(1500)  # Past the refresh.
+        assert (frame.title(), frame.inner_text("h1")) == ("calm", "Offer")
+        use(frame)
+        assert tab.url.startswith(browse.address) and frame.title() == "calm"
+        assert tab.goto(frame.url).status == 403
+        tab.goto(browse.url("page", url=f"{site.url}/", tab="headers"))
+        assert "Set-Cookie id=(hidden)" in texts(tab, "tr") and "s3cret" not in tab.content()
+        assert not tab.context.cookies() and len(site.log) == 1
+        assert not select.select([listener], [], [], 0)[0]
+        # From its own site the page does connect, so the silence above means something.
+        tab.goto(site.url, wait_until="commit")
+        assert select.select([listener], [], [], 60)[0]
 
 
-def test_the_frame_and_its_policy_hold_even_for_a_page_that_was_not_rewritten(foreign, cache, site):
+def test_the_frame_and_its_policy_hold_even_for_a_page_that_was_not_rewritten(
+    foreign, cache, site, tab
+):
     stores.put(cache, stores.entry("http://shop.test/"))
     browse, body = Browse(foreign), HOSTILE.replace("OTHER", site.url)
-    with chromium() as tab:
-        tab.route("**/frame?*", lambda route: route.fulfill(response=route.fetch(), body=body))
-        tab.goto(browse.url("page", url="http://shop.test/"))
-        tab.wait_for_timeout(1500)
-        assert (tab.frames[1].title(), tab.frames[1].inner_text("h1")) == ("calm", "Offer")
-        tab.frames[1].locator("button").click()
-        tab.frames[1].locator("#top").click()
-        assert tab.url.startswith(browse.address) and site.log == []
+    tab.route("**/frame?*", lambda route: route.fulfill(response=route.fetch(), body=body))
+    tab.goto(browse.url("page", url="http://shop.test/"))
+    tab.wait_for_timeout(1500)
+    assert (tab.frames[1].title(), tab.frames[1].inner_text("h1")) == ("calm", "Offer")
+    tab.frames[1].locator("button").click()
+    tab.frames[1].locator("#top").click()
+    assert tab.url.startswith(browse.address) and site.log == []
 
 
-def test_scraped_text_is_text_on_every_screen(project, site):
+def test_scraped_text_is_text_on_every_screen(project, site, tab):
     project.spiders(f"""
         class Echo(scrapy.Spider):
             name, item_key = "echo", "key"
@@ -94,33 +93,32 @@ def test_scraped_text_is_text_on_every_screen(project, site):
         site.routes["/robots.txt"] = ""
         project.crawl("echo", site, note=MARKUP, HTTPCACHE_REFRESH=True)
     browse = Browse(project)
-    with chromium() as tab:
 
-        def check():
-            assert "<img class=" in tab.inner_text("main"), tab.url
-            assert not tab.locator(".evil").count() and "\u202e" not in tab.inner_text("main")
+    def check():
+        assert "<img class=" in tab.inner_text("main"), tab.url
+        assert not tab.locator(".evil").count() and "\u202e" not in tab.inner_text("main")
 
-        tab.goto(browse.address)
-        for link in ("echo", "Run 2", "Requests", "Rows"):
-            follow(tab, f"a:text-is('{link}')")
-            check()
-        follow(tab, ".key a")
+    tab.goto(browse.address)
+    for link in ("echo", "Run 2", "Requests", "Rows"):
+        follow(tab, f"a:text-is('{link}')")
         check()
-        follow(tab, "a:text-is('Page')")
-        for name in ("Source", "Headers"):
-            follow(tab, f"a:text-is('{name}')")
-            check()
-        page = tab.url.partition("?")[2].replace("tab=headers", "")
-        for view in (
-            f"{browse.address}page?{page}&tab=compare&how=source",
-            f"{browse.address}selector?{page}&query=img",
-            browse.url("pages", text=MARKUP, source="on"),
-            browse.url("changes", old=1, new=2),
-            browse.url("rows", series=1, search=MARKUP),
-            browse.url("row", series=1, key=f"no {MARKUP}"),
-        ):
-            tab.goto(view)
-            check()
+    follow(tab, ".key a")
+    check()
+    follow(tab, "a:text-is('Page')")
+    for name in ("Source", "Headers"):
+        follow(tab, f"a:text-is('{name}')")
+        check()
+    page = tab.url.partition("?")[2].replace("tab=headers", "")
+    for view in (
+        f"{browse.address}page?{page}&tab=compare&how=source",
+        f"{browse.address}selector?{page}&query=img",
+        browse.url("pages", text=MARKUP, source="on"),
+        browse.url("changes", old=1, new=2),
+        browse.url("rows", series=1, search=MARKUP),
+        browse.url("row", series=1, key=f"no {MARKUP}"),
+    ):
+        tab.goto(view)
+        check()
 
 
 def test_only_the_printed_address_gets_in(foreign, cache):
@@ -152,6 +150,6 @@ def test_no_soup_of_tags_leaves_anything_that_acts():
         soups = ("".join(chance.choices(pieces, k=12)).encode() for _ in range(3000))
         return [await snapshot(None, stores.entry("http://shop.test/", soup)) for soup in soups]
 
-    for html in asyncio.run(rewrite()):
+    for html in stores.run_apart(rewrite()):
         assert not any(f"<{tag}" in html for tag in ("script", "meta", "link", "iframe", "!--"))
         assert not Selector(text=html, type="html").css("[onclick]")

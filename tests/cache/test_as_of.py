@@ -1,11 +1,7 @@
 """Crawls as of a date."""
 
 import hashlib
-import os
 import random
-import shutil
-import subprocess
-import sys
 import tarfile
 import time
 from collections import defaultdict
@@ -15,7 +11,7 @@ import pytest
 
 from crawlproj.cache import open_cache
 from crawlproj.utils.times import as_of_label, parse_moment, timestamp
-from tests.support import stores
+from tests.support import conditions, stores
 from tests.support.databases import stored_rows
 from tests.support.fuzz import EXAMPLES
 from tests.support.probe import OFFLINE, default_cache
@@ -180,11 +176,6 @@ def test_a_read_only_cache_is_read_and_left_alone(probe, site, locked):
     site.routes["/a"] = "page"
     probe("/a")
     project, file = probe.project, probe.project.cache_file
-    command = [sys.executable, "-B", "-m", "scrapy"]
-    if os.geteuid() == 0:  # Root may write anywhere, until it gives that right up.
-        if not shutil.which("setpriv"):
-            pytest.skip("root needs setpriv to be kept from writing")
-        command = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all", *command]
     (file.parent if locked == "folder" else file).chmod(0o500)
     try:
         for arguments in (
@@ -192,13 +183,12 @@ def test_a_read_only_cache_is_read_and_left_alone(probe, site, locked):
             "cache export pages.warc",
             "cache verify",
         ):
-            options = {"cwd": project.folder, "env": project.environment | {"STATS_FILE": "s"}}
-            done = subprocess.run([*command, *arguments.split()], capture_output=True, **options)
-            assert (done.returncode, done.stderr) == (0, b"")
-        refused = subprocess.run([*command, "cache", "clear", "-y"], capture_output=True, **options)
+            done = project.run(*arguments.split(), prepare=conditions.no_privileges)
+            assert (done.code, done.err) == (0, "")
+        refused = project.run("cache", "clear", "-y", prepare=conditions.no_privileges)
     finally:
         file.parent.chmod(0o700)
-    assert (refused.returncode, b"readonly" in refused.stderr) == (1, True)
+    assert (refused.code, "readonly" in refused.err) == (1, True)
     assert project.lines("again.jsonl")[0]["body"] == "page"
     assert [path.name for path in file.parent.iterdir()] == [file.name]
     assert probe.bodies("/a", **OFFLINE) == ["page"] and stores.urls(default_cache(probe))

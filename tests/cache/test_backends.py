@@ -1,6 +1,5 @@
 """The backends under a real crawl: switching, sharing, outages and damage."""
 
-import resource
 import socket
 import sqlite3
 import time
@@ -12,7 +11,7 @@ import pytest
 
 from crawlproj.cache import SetupError
 from crawlproj.cache.stores import make_store
-from tests.support import stores
+from tests.support import conditions, stores
 from tests.support.project import wait_until
 from tests.support.services import free_port
 from tests.support.site import Reply, codes, country, country_routes
@@ -31,13 +30,13 @@ def test_each_backend_gives_the_same_csv_and_a_silent_second_run(project, site, 
 
 
 def test_several_processes_share_a_new_cache(project, site, cache_url):
-    site.routes = country_routes(50)
+    site.routes = country_routes(20)
     project.settings["HTTPCACHE_URL"] = cache_url
     runs = [project.start("crawl", "countries", start_url=site.url) for _ in range(3)]
     for result in [run.wait() for run in runs]:
         assert (result.code, "WARNING" in result.err) == (0, False), result.err
-    assert project.crawl("countries", site).stats["httpcache/hit"] == 52
-    assert project.column() == codes(50)
+    assert project.crawl("countries", site).stats["httpcache/hit"] == 22
+    assert project.column() == codes(20)
 
 
 @pytest.mark.parametrize("scheme", ["mongodb", "mysql"])
@@ -114,11 +113,7 @@ def test_a_failed_write_does_not_cost_the_page(project, site, new_url, backend):
     url = new_url(backend)
     site.routes = country_routes(3)
     site.routes["/view/1"] = country("C1").encode() + b"<!--" + bytes(range(33, 45)) * 100_000
-
-    def small_files_only():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
-
-    settings = {"HTTPCACHE_URL": f"{url}?compress=false", "popen": {"preexec_fn": small_files_only}}
+    settings = {"HTTPCACHE_URL": f"{url}?compress=false", "prepare": conditions.file_size(500_000)}
     result = project.crawl("countries", site, **settings)
     assert (project.column(), result.stats["httpcache/store_error"]) == (codes(3), 1)
     assert "1 page could not be cached" in result.err

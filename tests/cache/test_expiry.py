@@ -44,7 +44,7 @@ def test_an_expired_copy_is_served_after_the_retries(probe, site):
     site.routes["/"] = ["good", Reply("down", 500)]
     _, stale = probe("/", expired("/"))
     assert (stale["body"], stale["flags"], len(site.log)) == ("good", ["cached", "stale"], 4)
-    site.close()
+    site.stop()
     [stale] = probe(expired("/"))
     assert (stale["body"], stale["flags"]) == ("good", ["cached", "stale"])
     assert (probe.stats["httpcache/stale"], probe.stats["retry/count"]) == (1, 2)

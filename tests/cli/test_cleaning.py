@@ -4,7 +4,7 @@ import pymongo
 import pytest
 
 from tests.cli.conftest import A, B
-from tests.support import stores
+from tests.support import conditions, stores
 from tests.support.databases import mysql_query
 from tests.support.project import wait_until
 from tests.support.site import codes, country_routes
@@ -36,8 +36,7 @@ def test_clear_asks_first_and_touches_only_what_is_ours(project):
     notes = project.write("pages/a.test/a/notes.page", "mine")
     assert project.run("cache", "clear", "--dry-run").out == "Would delete 2 pages.\n"
     for answer, left in (("", 2), ("n\n", 2), ("y\n", 0)):
-        with project.write("answer", answer).open() as typed:
-            result = project.run("cache", "clear", popen={"stdin": typed})
+        result = project.run("cache", "clear", prepare=conditions.typed(answer))
         assert ("[y/N]" in result.err, len(stores.urls(url))) == (True, left)
     assert project.run("cache", "verify", "--repair", "--json").json["damaged"] == 0
     assert (notes.read_text(), (project.folder / "pages/a.test/c").exists()) == ("mine", False)

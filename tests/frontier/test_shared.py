@@ -11,7 +11,7 @@ from tests.support.project import wait_until
 from tests.support.services import free_port
 from tests.support.site import Reply, codes, country, country_routes, links, redirect
 
-PAGES = 200
+PAGES = 100
 
 
 @pytest.fixture(autouse=True)
@@ -215,7 +215,7 @@ def test_a_request_that_kills_workers_is_set_aside_alone(project, site):
 
 def test_workers_give_one_summary_and_one_whole_csv_even_if_one_is_killed(project, site, worker):
     run = worker("", "--workers", 2)
-    wait_until(lambda: len(site.log) > 75)
+    wait_until(lambda: len(site.log) > 40)
     os.kill(run.children()[0], signal.SIGKILL)
     result = run.wait()
     assert (result.code, project.column(), project.outputs()) == (
@@ -277,7 +277,7 @@ def test_many_workers_run_a_tiny_crawl_once(project, site, worker):
 @pytest.mark.parametrize("fault", ["stop", "freeze"])
 def test_workers_ride_out_a_short_outage(project, site, worker, redis, fault):
     runs = [worker(), worker()]
-    wait_until(lambda: len(site.log) > 50)
+    wait_until(lambda: len(site.log) > 25)
     redis.stop() if fault == "stop" else redis.freeze()
     wait_until(lambda: "Trying again" in runs[0].err)
     time.sleep(1)

@@ -1,4 +1,3 @@
-import resource
 import signal
 
 import pytest
@@ -6,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawlproj.pipelines.cells import cell, unguarded
+from tests.support import conditions
 from tests.support.fuzz import seeded
 from tests.support.project import wait_until
 from tests.support.site import Reply, codes, country_routes
@@ -115,11 +115,7 @@ def test_rows_are_kept_if_the_file_cannot_be_replaced(project, site):
 def test_a_full_disk_leaves_the_earlier_file(project, emit, rows):
     earlier = project.write("output/things.csv", "earlier")
     emit(f"({{'id': n, 'text': 'x' * 100_000}} for n in range({rows}))")
-
-    def small_files_only():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
-
-    result = project.crawl("things", code=1, popen={"preexec_fn": small_files_only})
+    result = project.crawl("things", code=1, prepare=conditions.file_size(200_000))
     assert "Error: Can't " in result.err
     assert (earlier.read_text(), project.outputs()) == ("earlier", ["things.csv"])
 

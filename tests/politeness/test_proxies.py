@@ -1,9 +1,9 @@
 import base64
-import resource
 from urllib.parse import urlsplit
 
 import pytest
 
+from tests.support import conditions
 from tests.support.services import free_port
 from tests.support.site import Reply, codes, country_routes, redirect
 
@@ -71,12 +71,8 @@ def test_many_waiting_hosts_in_a_job_keep_few_files_open(project, make_site):
     proxy = make_site()
     proxy.default = "page"
     project.write("urls.txt", "\n".join(f"http://{n}.test/" for n in range(150)))
-
-    def few_files():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (120, 120))
-
     settings = {"PROXIES": proxy.url, "JOBDIR": "job", "DOWNLOAD_DELAY": 2}
-    project.crawl("site", urls="urls.txt", popen={"preexec_fn": few_files}, **settings)
+    project.crawl("site", urls="urls.txt", prepare=conditions.open_files(120), **settings)
     assert len(project.rows("site.csv")) == 150
 
 

@@ -1,9 +1,8 @@
 """What must not wait for a slow host, with the local scheduler and with the shared one."""
 
-import resource
-
 import pytest
 
+from tests.support import conditions
 from tests.support.hosts import many_hosts
 from tests.support.project import wait_until
 from tests.support.site import country_routes
@@ -51,8 +50,8 @@ def test_silent_hosts_do_not_hold_the_others_up(project, make_site, site):
 def test_idle_connections_do_not_use_up_the_open_files(project):
     with many_hosts(healthy=450) as urls:
         project.write("urls.txt", "\n".join(urls["healthy"]))
-        limit = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (350, 350))}
-        result = project.run("crawl", "site", urls="urls.txt", popen=limit, ROBOTSTXT_OBEY=False)
+        limit = conditions.open_files(350)
+        result = project.run("crawl", "site", urls="urls.txt", prepare=limit, ROBOTSTXT_OBEY=False)
     assert (result.code, len(project.rows("site.csv"))) == (0, 450)
 
 

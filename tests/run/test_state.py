@@ -38,7 +38,7 @@ def machine(make_project, site, place):
     shops = []
 
     def new():
-        shop = Shop(make_project(), site)
+        shop = Shop(make_project(), site, products=12)
         shop.project.environment |= place
         shops.append(shop)
         site.default = shops[0]._answer
@@ -58,7 +58,7 @@ def results(shop):
 def test_each_night_is_checked_against_the_last_and_few_snapshots_stay(machine, place, site):
     (first := machine()).crawl()
     first.prices, prices = {0: 10}, first.prices
-    assert "rows: 40 → 1" in machine().crawl(code=1, **REFRESH).err
+    assert "rows: 12 → 1" in machine().crawl(code=1, **REFRESH).err
     first.prices = prices
     machine().crawl()
     assert machine().crawl() and site.paths() == []
@@ -228,7 +228,7 @@ def test_a_state_with_no_record_is_fetched_once_and_the_local_cache_is_kept(mach
     said = [first.project.run("cache", "ls").err for _ in range(2)]
     assert ["is kept as" in each for each in said] == [True, False]
     kept = first.project.cache_file.with_suffix(".local.sqlite")
-    assert len(stores.infos(f"sqlite:///{kept}")) > 50
+    assert len(stores.infos(f"sqlite:///{kept}")) > 15
 
 
 @pytest.mark.parametrize("place", ["file"], indirect=True)

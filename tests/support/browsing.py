@@ -66,8 +66,8 @@ class Browse:
 
 
 @contextmanager
-def chromium(**options):
-    """A tab. Playwright runs an event loop in this thread meanwhile, so it is kept short."""
+def chromium():
+    """The browser. Playwright runs an event loop in this thread meanwhile."""
     names = ("chromium", "chromium-browser", "google-chrome")
     give_up = pytest.fail if os.environ.get("CI") else pytest.skip
     if not (program := next(filter(None, map(shutil.which, names)), None)):
@@ -79,9 +79,7 @@ def chromium(**options):
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=_LOOPBACK_ONLY + _LEAN)
-        tab = browser.new_page(**options)
-        tab.set_default_timeout(60_000)
-        yield tab
+        yield browser
         browser.close()
 
 

@@ -19,8 +19,9 @@ _WITH_CHILDREN = {"--workers", "--all", "--every-run", "browse", "fixture", "pyt
 class Fork:
     """As much of `subprocess.Popen` as the tests use. `command` is a module and its arguments."""
 
-    def __init__(self, command, folder, environment, out, err):
-        self._process = _CONTEXT.Process(target=_run, args=(command, folder, environment, out, err))
+    def __init__(self, command, folder, environment, out, err, prepare):
+        arguments = command, folder, environment, out, err, prepare
+        self._process = _CONTEXT.Process(target=_run, args=arguments)
         self._process.start()
         self.pid, self.terminate = self._process.pid, self._process.terminate
 
@@ -34,7 +35,7 @@ class Fork:
         return self.poll()
 
 
-def _run(command, folder, environment, out, err):
+def _run(command, folder, environment, out, err, prepare):
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` has it ignored.
     os.chdir(folder)
@@ -45,6 +46,8 @@ def _run(command, folder, environment, out, err):
     sys.stdin, sys.stdout = (os.fdopen(n, mode, closefd=False) for n, mode in enumerate("rw"))
     sys.argv, sys.dont_write_bytecode = command, True
     sys.path.insert(0, str(folder))
+    if prepare:
+        prepare()
     has_children = sys.platform == "linux" and not _WITH_CHILDREN.isdisjoint(command)
     if has_children:
         spare.set_aside()

@@ -55,13 +55,16 @@ class Result:
 class Run:
     """A command that is under way."""
 
-    def __init__(self, command, folder, environment, base, popen):
-        """With `popen`, even an empty one, it runs in a fresh interpreter with those options."""
+    def __init__(self, command, folder, environment, base, popen, prepare):
+        """With `popen`, even an empty one, it runs in a fresh interpreter with those options.
+
+        Otherwise it is a fork, which first calls `prepare`. See `conditions` for some.
+        """
         self._files = [base.with_suffix(suffix) for suffix in (".out", ".err", ".stats")]
         environment = environment | {"STATS_FILE": str(self._files[2])}
         with self._files[0].open("wb") as out, self._files[1].open("wb") as err:
             if popen is None:
-                self.process = Fork(command, folder, environment, *self._files[:2])
+                self.process = Fork(command, folder, environment, *self._files[:2], prepare)
                 return
             options = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err} | popen
             command = [sys.executable, "-B", "-m", *command]
@@ -142,21 +145,21 @@ class Project:
     def spiders(self, source):
         self.write("local/spiders.py", "import scrapy\n" + textwrap.dedent(source))
 
-    def start(self, *arguments, popen=None, **settings):
+    def start(self, *arguments, popen=None, prepare=None, **settings):
         """Upper-case keywords are settings, and the rest are spider arguments."""
         command = ["scrapy", *map(str, arguments)]
         for name, value in (self.settings | settings).items():
             value = json.dumps(value) if isinstance(value, dict) else value
             command += ["-s" if name.isupper() else "-a", f"{name}={value}"]
-        return self._start(command, popen)
+        return self._start(command, popen, prepare)
 
     def pytest(self, *arguments, popen=None):
         unused = ["-pno:cacheprovider", "-pno:hypothesispytest", "-pno:anyio"]
         return self._start(["pytest", *unused, *arguments], popen).wait()
 
-    def _start(self, command, popen):
+    def _start(self, command, popen, prepare=None):
         base = self.folder / "runs" / str(len(self.runs))
-        self.runs.append(Run(command, self.folder, self.environment, base, popen))
+        self.runs.append(Run(command, self.folder, self.environment, base, popen, prepare))
         return self.runs[-1]
 
     def run(self, *arguments, **settings):

@@ -46,6 +46,12 @@ class Site:
         self.url = f"http://{host}:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
 
+    def stop(self):
+        """Refuses connections, but keeps the port, or another test's site could answer there."""
+        self.close()
+        self._server.socket = socket.socket(self._server.address_family)
+        self._server.server_bind()
+
     def close(self):
         self._server.shutdown()
         self._server.server_close()

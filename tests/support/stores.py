@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from scrapy import Request
 from scrapy.utils.request import fingerprint
@@ -11,12 +12,18 @@ from crawlproj.cache.storage import Storage
 from crawlproj.cache.stores import make_store
 
 
+def run_apart(coroutine):
+    """Runs it in another thread, since Playwright may have an event loop in this one."""
+    with ThreadPoolExecutor() as thread:
+        return thread.submit(asyncio.run, coroutine).result()
+
+
 def with_store(url, work):
     async def run():
         async with make_store(url) as store:
             return await work(store)
 
-    return asyncio.run(run())
+    return run_apart(run())
 
 
 def infos(url):

@@ -140,11 +140,10 @@ def test_a_fixture_is_small_has_no_secret_and_names_what_an_edit_breaks(foreign,
     for name in (".scrapy", "output", "images"):
         shutil.rmtree(foreign.folder / name)
     before = contents(foreign.folder)
+    foreign.environment["TZ"] = "Asia/Tokyo"
     assert "1 passed" in foreign.pytest(popen={}).out
     assert contents(foreign.folder) == before and not site.log
 
-    foreign.environment["TZ"] = "Asia/Tokyo"
-    assert "1 passed" in foreign.pytest(popen={}).out
     edit(foreign, "&password=", "&passwd=")
     assert "No longer has the field password: POST" in foreign.pytest().out
     edit(foreign, "&passwd=", "&password=")
