@@ -6,6 +6,7 @@ import os
 import random
 import uuid
 from argparse import Namespace
+from collections import defaultdict
 from contextlib import closing
 from email.utils import formatdate
 from statistics import median
@@ -53,7 +54,7 @@ def exchanges(options: Namespace) -> None:
     os.environ["PYTHONPATH"] = str(ROOT)
     _size(options.countries)
     _time(options)
-    _batches()
+    _batches(options.rounds)
     _diff()
 
 
@@ -95,19 +96,18 @@ def _time(options: Namespace) -> None:
         print(f"{name} takes {median(each):.2f}× as long as with no recording.")
 
 
-def _batches() -> None:
-    seconds = {}
-    for number in (1, 500, 2000):
+def _batches(rounds: int) -> None:
+    seconds, numbers = defaultdict(list), (1, 500, 2000)
+    for number in numbers * rounds:
         with scratch() as folder, closing(Site()) as site:
             site.routes["/next"] = [*map(str, range(number)), "end"]
             for command in ("crawl", "reparse"):
                 arguments = command, "batches", "-a", f"start_url={site.url}/next"
-                seconds[command, number] = measure(
-                    folder, "crawlproj", *arguments, **SPIDERS
-                ).seconds
+                measured = measure(folder, "crawlproj", *arguments, **SPIDERS)
+                seconds[command, number].append(measured.seconds)
             check(len(site.log) == number + 1, "the batches were not all asked for")
     for command in ("crawl", "reparse"):
-        start, few, many = (seconds[command, number] for number in (1, 500, 2000))
+        start, few, many = (median(seconds[command, number]) for number in numbers)
         print(
             f"`{command}` takes {(many - start) / (few - start):.1f}× as long for 4× the batches."
         )
