@@ -68,7 +68,7 @@ class Browse:
 @contextmanager
 def chromium():
     """The browser. Playwright runs an event loop in this thread meanwhile."""
-    names = ("chromium", "chromium-browser", "google-chrome")
+    names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     give_up = pytest.fail if os.environ.get("CI") else pytest.skip
     if not (program := next(filter(None, map(shutil.which, names)), None)):
         give_up("There is no Chromium on PATH")
