@@ -3,6 +3,7 @@ import random
 import shutil
 import subprocess
 import sys
+from itertools import islice
 
 import pytest
 from scrapy.settings import Settings
@@ -146,6 +147,21 @@ def test_a_damaged_warc_gives_only_true_pages_and_keeps_the_rest(tmp_path, name)
             continue
         assert all(page.entry.body in bodies for page in pages)
         assert len(pages) >= 4 or len(data) < len(whole)
+
+
+@pytest.mark.parametrize("length", [1500, 100_000])
+def test_a_long_line_after_a_packed_record_never_leads_back_to_earlier_ones(tmp_path, length):
+    def member(number, tail=b""):
+        http = b"HTTP/1.1 200 OK\r\n\r\n" + random.Random(number).randbytes(500)
+        head = f"WARC/1.1\r\nWARC-Type: response\r\nWARC-Target-URI: {A}/{number}\r\n"
+        head += f"WARC-Date: 2020-01-01T00:00:00Z\r\nContent-Length: {len(http)}\r\n\r\n"
+        return gzip.compress(head.encode() + http + b"\r\n\r\n" + tail)
+
+    path = tmp_path / "pages.warc.gz"
+    path.write_bytes(b"".join(member(n, b"x" * length * (n == 4)) for n in range(6)))
+    found = list(islice(read_path(ProjectCache(Settings()), path), 50))
+    urls = [page.entry.url for page in found if isinstance(page, Imported)]
+    assert (urls, len(found)) == ([f"{A}/{number}" for number in range(6)], 7)
 
 
 @pytest.mark.fuzz

@@ -60,7 +60,8 @@ def read_records(
                     raise ValueError(complaints.getvalue())
                 if record is not None:
                     yield record
-                offset = reader.offset
+                # warcio's can go backwards, when a damaged gzip member has text after its record.
+                offset = max(offset, reader.offset)
         except StopIteration:
             if offset >= size - 4:
                 return
