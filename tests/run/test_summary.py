@@ -4,11 +4,11 @@ import gzip
 import itertools
 import os
 import pty
-import resource
 
 import pytest
 
 from crawlproj.run.summary import Summary
+from tests.support import conditions
 from tests.support.services import free_port
 from tests.support.site import Reply, codes, country, country_routes, redirect
 
@@ -73,10 +73,9 @@ def test_oversized_endless_and_deep_responses_are_refused_under_a_memory_cap(pro
         "/view/4": "<div>" * 1_000_000 + country("C4"),
     }
 
-    def cap_memory():
-        resource.setrlimit(resource.RLIMIT_DATA, (700_000_000, 700_000_000))
-
-    result = project.crawl("countries", site, code=1, popen={"preexec_fn": cap_memory})
+    result = project.crawl(
+        "countries", site, code=1, popen={}, prepare=conditions.memory(700_000_000)
+    )
     failures = result.err.partition("4 failures:")[2]
     assert (
         failures.count("DOWNLOAD_MAXSIZE"),

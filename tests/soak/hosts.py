@@ -1,17 +1,16 @@
 """Crawls 5,000 hosts, some dead, silent or banning, with only 1,024 open files."""
 
 import random
-import resource
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from tests.support import services
+from tests.support import conditions, services
 from tests.support.hosts import many_hosts
 from tests.support.project import Project
 
-_LIMIT = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))}
+_LIMITED = {"popen": {}, "prepare": conditions.open_files(1024)}
 
 
 def crawl_many_hosts(folder):
@@ -26,7 +25,7 @@ def crawl_many_hosts(folder):
             project, began = Project(folder / name), time.monotonic()
             project.write("urls.txt", "\n".join(every))
             project.settings = {"REDIS_URL": redis.url() * bool(arguments), "BACKOFF_MAX_SECS": 60}
-            run = project.start("crawl", "site", *arguments, urls="urls.txt", popen=_LIMIT)
+            run = project.start("crawl", "site", *arguments, urls="urls.txt", **_LIMITED)
             said = run.wait(1200).err
             found = {
                 row["url"] for row in project.rows("site.partial.csv") if row["status"] == "200"

@@ -16,6 +16,10 @@ def file_size(most):
     return partial(resource.setrlimit, resource.RLIMIT_FSIZE, (most, most))
 
 
+def memory(most):
+    return partial(resource.setrlimit, resource.RLIMIT_DATA, (most, most))
+
+
 def typed(text):
     return partial(_fill_standard_input, text)
 

@@ -58,7 +58,7 @@ class Run:
     def __init__(self, command, folder, environment, base, popen, prepare):
         """With `popen`, even an empty one, it runs in a fresh interpreter with those options.
 
-        Otherwise it is a fork, which first calls `prepare`. See `conditions` for some.
+        Otherwise it is a fork. Either first calls `prepare`. See `conditions` for some.
         """
         self._files = [base.with_suffix(suffix) for suffix in (".out", ".err", ".stats")]
         environment = environment | {"STATS_FILE": str(self._files[2])}
@@ -68,9 +68,8 @@ class Run:
                 return
             options = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err} | popen
             command = [sys.executable, "-B", "-m", *command]
-            self.process = subprocess.Popen(
-                command, cwd=folder, env=environment, start_new_session=True, **options
-            )
+            options |= {"start_new_session": True, "preexec_fn": prepare}
+            self.process = subprocess.Popen(command, cwd=folder, env=environment, **options)
 
     @property
     def out(self):

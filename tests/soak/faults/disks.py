@@ -2,11 +2,11 @@
 
 import os
 import re
-import resource
 import shutil
 import subprocess
 
 from tests.soak.trial import SMALL
+from tests.support import conditions
 
 _BLOCK = 4096
 _REFUSED = re.compile(r"No space left|disk is full|disk I/O error|File too large")
@@ -27,12 +27,8 @@ def limit_file_sizes(trial, backend):
         trial.settings["HTTPCACHE_URL"] += "?compress=false"
     faults = 0
     for most in (3_500, 150_000):
-        limit = trial.chance.randint(2_500, most)
-
-        def fill(limit=limit):
-            resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
-
-        faults += _was_refused(trial, trial.start(popen={"preexec_fn": fill}))
+        limit = conditions.file_size(trial.chance.randint(2_500, most))
+        faults += _was_refused(trial, trial.start(popen={}, prepare=limit))
     trial.finish()
     return faults
 
