@@ -10,7 +10,7 @@ from scrapy.crawler import Crawler, CrawlerProcessBase
 from scrapy.settings import BaseSettings
 
 from crawlproj.cli.summary import Reporter
-from crawlproj.run import launch
+from crawlproj.run import launch, past
 from crawlproj.run.record import is_recorded
 from crawlproj.run.record.runs import note_cause
 from crawlproj.run.state import NotSaved, carried_state, fetch_state
@@ -58,7 +58,8 @@ def _crawl(process: CrawlerProcessBase, crawler: Crawler, opts: argparse.Namespa
     launch.ensure_addon(crawler.settings)
     try:
         if opts.workers is None or is_a_part:
-            summary = launch.run(process, crawler, opts.spargs)
+            then = past.volatile_arguments(crawler.settings, crawler.spidercls.name, opts.spargs)
+            summary = launch.run(process, crawler, then | opts.spargs)
         else:  # Scrapy has taken the command's name out of `sys.argv`.
             summary = Workers(crawler, sys.argv[1:]).run(opts.workers)
     except Exception as error:

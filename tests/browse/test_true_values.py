@@ -220,3 +220,5 @@ def test_a_row_outlasts_the_pruned_run_that_gave_it(their_shop):
     assert view.texts("#values td") == ["0", "10"] and "since run 2, which has" in view.html
     said = their_shop.project.run("changes", "shop", "--since", "2001-01-01").err
     assert "The runs before run 4 have been pruned" in said
+    said = their_shop.project.run("rows", "shop", "--as-of", "2001-01-01").err
+    assert "RUN_HISTORY_SECS has pruned its older runs" in said

@@ -127,6 +127,19 @@ def test_a_rows_history_reaches_back_past_its_new_key(tmp_path):
         assert [change.row["price"] for _, change in history_of(db, 1, "s1")] == [1, 2, 3]
 
 
+def test_earlier_versions_move_to_a_new_key_that_comes_with_a_new_name(tmp_path):
+    record = Record(tmp_path, UNCHECKED, item_key="id")
+    runs = [record.run([SHOP[0] | {"price": price}, *SHOP[1:3]]) for price in (1, 2)]
+    record.attributes["item_key"] = "sku"
+    runs.append(record.run(renamed([SHOP[0] | {"price": 3}, *SHOP[1:3]], price="cost")))
+    history = rows_of(record, runs[-1], history=True)
+    spans = [(row["cost"], row["first_run"], row["last_run"]) for row in history]
+    assert spans == [(1, 1, 1), (2, 2, 2), (3, 3, 3), (20, 1, 3), (30, 1, 3)]
+    with record.reading() as db:
+        changes = [change.change for run in runs for change in changes_in(db, run, "s1")]
+    assert changes == ["added", "changed", "changed"]
+
+
 def test_rows_follow_their_class_into_its_table(tmp_path):
     record = Record(tmp_path, item_key="sku")
     items = [Product("a", 1), Product("b", 2), Review("a", 1)]

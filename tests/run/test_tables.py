@@ -196,6 +196,11 @@ def test_volatile_arguments_keep_a_series_and_a_replay_gets_its_own(crawl, proje
     assert replayed == [("mon", "1"), ("tue", "2"), ("tue", "3")]
     given = {"shop": "x", "start_url": runs[0]["arguments"]["start_url"]}
     assert printed(project, "rows", "mine", **given)[0]["job"] == "2"
+    for when, own, expected in (2, {}, "tue"), ("0s", {}, "tue"), (2, {"day": "wed"}, "wed"):
+        crawl(
+            "--as-of", when, "-O", "then.jsonl", shop="x", **own, **({"_job": "2"} if own else {})
+        )
+        assert project.lines("then.jsonl")[0] == {"sku": "a", "day": expected, "job": "2"}
 
 
 def test_an_empty_window_is_a_good_run(crawl, project, prices):

@@ -95,6 +95,7 @@ class Run:
         return lasting(own, self.volatile_arguments).items() <= given.items() <= own.items()
 
 
+_FOLLOWS_A_PRUNED_RUN = "spider = ? AND baseline NOT IN (SELECT number FROM runs)"
 _NAMES = [each.name for each in fields(Run)]
 
 
@@ -162,6 +163,8 @@ def runs_between(
     runs = find_runs(db, ended, spider, until, number, last=1 if arguments is None else -1)
     if not (runs := [run for run in runs if arguments is None or run.has_arguments(arguments)]):
         narrowed = " that matches" if arguments is not None or until is not None else ""
+        if until is not None and last_run(db, _FOLLOWS_A_PRUNED_RUN, spider):
+            narrowed += ", and RUN_HISTORY_SECS has pruned its older runs"
         raise SetupError(f"There is no run of {spider} on record{narrowed}. See `scrapy runs`.")
     if since is None:
         return runs[-1:]

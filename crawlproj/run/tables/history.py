@@ -75,6 +75,8 @@ class History:
                 difference = {_CHANGED}, 0, page, NULL, NULL, NULL, NULL
             FROM temp.news JOIN stage.items AS new ON new.rowid = news.new_id"""
         )
+        if is_good and self._matcher.is_reshaped:
+            self._rekey_the_past()
         run.added = sum(table.added for table in run.tables.values())
         run.changed = sum(table.changed for table in run.tables.values())
 
@@ -155,6 +157,22 @@ class History:
             WHERE id IN (SELECT id FROM temp.keys)"""
         )
         self._ask("DROP TABLE temp.keys")
+
+    def _rekey_the_past(self) -> None:
+        """A row that has a new key takes its earlier versions along."""
+        self._ask("CREATE TABLE temp.past (id INTEGER PRIMARY KEY, key TEXT)")
+        self._ask(
+            f"""WITH RECURSIVE chain (id, key) AS (
+                SELECT old.previous, old.key FROM main.rows AS old JOIN main.rows AS earlier
+                    ON earlier.id = old.previous WHERE {HOLDS} AND earlier.key != old.key
+                UNION ALL SELECT previous, chain.key FROM chain JOIN main.rows USING (id)
+                    WHERE previous < id)
+            INSERT OR IGNORE INTO temp.past SELECT * FROM chain"""
+        )
+        self._ask(
+            """UPDATE main.rows SET key = (SELECT key FROM temp.past WHERE past.id = rows.id)
+            WHERE id IN (SELECT id FROM temp.past)"""
+        )
 
     def _difference(self, table: str, old: str, new: str) -> int:
         volatile, renamed = self._run.volatile, self._run.tables[table].renamed
