@@ -35,7 +35,7 @@ def run_reparse(process: CrawlerProcessBase, name: str, opts: argparse.Namespace
             # Scrapy has taken the command's name out of `sys.argv`.
             summary = backfill(process, crawler, options, ["reparse", *sys.argv[1:]])
             return Reporter(opts.json).report(summary, time.monotonic() - began)
-        take_orders(crawler, options)
+        take_orders(crawler, options, opts.start_up)
     summary = reparse(process, crawler, options)
     diff, differs = crawler.get_item_pipeline(DiffPipeline), False
     is_compared = bool(

@@ -35,9 +35,12 @@ class Command(BaseRunSpiderCommand):
 
     def process_options(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawlproj.cli.past import process_options
+        from crawlproj.reparse.watching import ClockWatch
 
         assert self.settings is not None
         process_options(self.settings, args, opts, super().process_options, is_reparse=True)
+        if opts.every_run:  # Scrapy loads the spiders next.
+            opts.start_up = ClockWatch()
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         from crawlproj.cli.frame import exit_code_with_state

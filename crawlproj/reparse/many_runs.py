@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from scrapy.crawler import Crawler
+from scrapy.http import Response
 
 from crawlproj.cache.errors import CacheError
 from crawlproj.cache.exchanges.answers import Answers
@@ -22,7 +23,7 @@ from crawlproj.cache.exchanges.records import Exchange, Recording
 from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.cache.storage import Storage
 from crawlproj.reparse import fitness, watching
-from crawlproj.reparse.callbacks import Callbacks, Delivery
+from crawlproj.reparse.callbacks import Callbacks, Delivery, Parsed
 from crawlproj.reparse.fitness import NoShortcut
 from crawlproj.reparse.links import Link, Links
 from crawlproj.reparse.options import options_of
@@ -91,10 +92,12 @@ class _ByPage:
 
 class ManyRuns:
     def __init__(self, crawler: Crawler, cache: CacheMiddleware, plan: str) -> None:
-        self._crawler, self._cache, self._plan = crawler, cache, plan
+        assert crawler.spider
+        self._crawler, self._spider, self._cache, self._plan = crawler, crawler.spider, cache, plan
         self._outcome, self._options = outcome_of(crawler), options_of(crawler)
         self._log, self._layout = Log(cache.store), layout_of(crawler)
         self._unwatched: set[str] = set()  # Callbacks that read all the headers.
+        self._clock_readers: set[tuple[str, str]] = set()  # Those that read it each time.
         self._knows_one_time = False  # Then the spider would give all the runs the time of one.
         # Of the page at hand: the results by the body's name, and the current record.
         self._results: dict[bytes, _Result] = {}
@@ -106,7 +109,7 @@ class ManyRuns:
             await scrapy_internals.run_as_errback(self._crawler, self._run)
 
     async def _prepare(self) -> None:
-        crawler, watch = self._crawler, self._options.start_up
+        crawler, spider, watch = self._crawler, self._spider, self._options.start_up
         fitness.check_setup(crawler, self._cache)
         script = self._cache.replay.script if self._cache.replay else None
         if not script or script.choice.newer != "none":
@@ -115,13 +118,13 @@ class ManyRuns:
             raise NoShortcut("a pipeline may keep something from one item to the next")
         self._stats = watching.WatchedDict(crawler.stats.get_stats())
         crawler.stats.set_stats(self._stats)
-        await run_start(crawler.spider)
-        if not watch or watch.was_read or "start_time" in watching.keys_read(self._stats):
+        await run_start(spider)
+        if not watch or watch.was_read_by_project(spider) or self._keeps_a_time(watch):
             raise NoShortcut("the spider reads the clock as it starts")
         watch.stop()
         self._answers = Answers(Storage(self._cache.store), script.index, script.choice)
         self._checks = crawler.get_item_pipeline(ItemChecks)
-        self._has_rules = stop_following(crawler.spider)
+        self._has_rules = stop_following(spider)
 
     async def _run(self, _: object) -> None:
         with ExitStack() as files:
@@ -215,12 +218,8 @@ class ManyRuns:
         response = callbacks.response_for(delivery, watching.WatchedRequest)
         if is_watched:
             response.headers = watching.WatchedHeaders(response.headers)
-        headers, clock = response.headers, watching.ClockWatch()
-        attributes = _attribute_ids(self._crawler.spider)
-        parsed = await callbacks.parse(delivery, response)
-        clock.stop()
-        keeps_time = clock.was_read and attributes != _attribute_ids(self._crawler.spider)
-        self._knows_one_time |= keeps_time or "start_time" in watching.keys_read(self._stats)
+        headers = response.headers
+        parsed, has_read_clock = await self._call(callbacks, delivery, response)
         has_warned = warnings != self._outcome.warnings.count
         if parsed.close_reason or self._outcome.lost.count:
             raise NoShortcut("the page is lost")
@@ -231,10 +230,32 @@ class ManyRuns:
                 raise NoShortcut("it would warn twice")
             return await self._parse(exchange, callbacks)
         names, meta = _header_names(read), watching.keys_read(response.meta)
-        knows_time = clock.was_read or not meta.isdisjoint({"cache_timestamp", watching.EVERYTHING})
+        knows_time = has_read_clock or not meta.isdisjoint({"cache_timestamp", watching.EVERYTHING})
         asked = _among(entry.headers, names)
         result = _Result(rows, parsed.links, _circumstances(exchange), names, asked)
         return result, is_watched and not knows_time and not has_warned
+
+    async def _call(
+        self, callbacks: Callbacks, delivery: Delivery, response: Response
+    ) -> tuple[Parsed, bool]:
+        """Also return whether it read the clock, and note whether it keeps a reading."""
+        attributes, clock = _attribute_ids(self._spider), watching.ClockWatch()
+        parsed = await callbacks.parse(delivery, response)
+        if not clock.readers <= self._clock_readers:  # One that remembers would not read again.
+            reports, again = self._outcome.take_reports(), watching.ClockWatch()
+            await callbacks.parse(delivery, callbacks.response_for(delivery))
+            self._outcome.take_reports()
+            self._outcome.merge(reports)
+            self._knows_one_time |= not clock.readers <= again.readers
+            self._clock_readers |= clock.readers
+        clock.stop()
+        has_set_one = bool(clock.readers) and attributes != _attribute_ids(self._spider)
+        self._knows_one_time |= has_set_one or self._keeps_a_time(clock)
+        return parsed, bool(clock.readers)
+
+    def _keeps_a_time(self, watch: watching.ClockWatch) -> bool:
+        has_start_time = "start_time" in watching.keys_read(self._stats)
+        return has_start_time or watch.is_kept_in_a_module(self._spider)
 
     def _prepared(self, item: object) -> Prepared:
         try:

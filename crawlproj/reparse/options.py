@@ -28,7 +28,7 @@ class Options:
     rows_file: Path | None = None  # For one run of a backfill, the spool that takes its rows.
     many_runs: list[int] = field(default_factory=list)  # To go page by page through, beside it.
     needs_figures: bool = True  # Whether the backfill checks one run against the others.
-    start_up: ClockWatch | None = None  # With `many_runs`, on the spider from before it is built.
+    start_up: ClockWatch | None = None  # With `many_runs`, from before the spider's module loads.
     # `history.settle` works out the rest.
     runs: list[Run] = field(default_factory=list)  # The last ones with these arguments.
     knows_start: bool = True  # False if only the site is known.

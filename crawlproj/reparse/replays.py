@@ -28,14 +28,16 @@ _MOST_IN_A_GROUP = 32  # Each run keeps a few files open.
 Group = tuple[int, ...]  # The numbers of the runs that one process takes.
 
 
-def take_orders(crawler: Crawler, options: Options) -> None:
-    """In a child."""
+def take_orders(crawler: Crawler, options: Options, start_up: ClockWatch) -> None:
+    """In a child. `start_up` has watched the spiders' modules load."""
     settings = crawler.settings
     options.rows_file, options.jobs = Path(settings[_ROWS_FILE]), None
     options.needs_figures = settings.getbool(_NEEDS_FIGURES)
     options.many_runs = list(map(int, settings.getlist(_MANY_RUNS)))
     if options.many_runs:
-        options.start_up = ClockWatch(crawler.spidercls)
+        options.start_up = start_up
+    else:
+        start_up.stop()
 
 
 class Replays:

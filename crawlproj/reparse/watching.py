@@ -1,7 +1,10 @@
 """Notes what a callback reads, besides its page, that may be different in another run."""
 
+import sys
+import sysconfig
 import traceback
 from collections.abc import Callable, Hashable
+from itertools import takewhile
 from typing import Any
 
 from scrapy import Request, Spider
@@ -11,6 +14,7 @@ from crawlproj.utils import clock
 from crawlproj.utils.origins import is_stock
 
 EVERYTHING = "*"
+_LIBRARIES = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 _BY_KEY = ("get", "getlist", "__getitem__", "__contains__", "has_key", "pop", "setdefault")
 _AS_A_WHOLE = (
     *("keys", "values", "items", "copy", "popitem", "to_string", "to_unicode_dict", "__copy__"),
@@ -52,17 +56,40 @@ def keys_read(watched: object) -> set[Hashable]:
 
 
 class ClockWatch:
-    """With a spider's class, only readings by its own code count."""
+    """Notes who reads the clock, until it is stopped or another watch begins."""
 
-    def __init__(self, spider: type[Spider] | None = None) -> None:
-        self.was_read = False
-        classes = spider.__mro__ if spider else ()
-        self._modules = {cls.__module__ for cls in classes if not is_stock(cls)} if spider else None
+    def __init__(self) -> None:
+        self.readers: set[tuple[str, str]] = set()  # Each caller's module and function.
+        self._loading: set[str] = set()  # The modules that read it as they were imported.
         clock.tell_of_readings(self._note)
 
     def stop(self) -> None:
         clock.tell_of_readings(None)
 
+    def was_read_by_project(self, spider: Spider) -> bool:
+        """By the spider, or by a component such as an extension."""
+        own = {cls.__module__ for cls in type(spider).__mro__ if not is_stock(cls)}
+        others = (name for name, _ in self.readers if not name.startswith("crawlproj."))
+        is_own = any(name in own for name, _ in self.readers)
+        return is_own or any(_is_in_project(name, spider) for name in others)
+
+    def is_kept_in_a_module(self, spider: Spider) -> bool:
+        """As with `TODAY = date.today()`."""
+        return any(_is_in_project(name, spider) for name in self._loading)
+
     def _note(self) -> None:
-        callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-        self.was_read |= self._modules is None or not self._modules.isdisjoint(callers)
+        stack = (
+            (str(frame.f_globals.get("__name__")), frame.f_code.co_qualname)
+            for frame, _ in traceback.walk_stack(None)
+        )
+        callers = list(takewhile(lambda caller: caller[0] != "__main__", stack))
+        if loading := [name for name, function in callers if function == "<module>"]:
+            self._loading.add(loading[0])
+        else:
+            self.readers.update(callers)
+
+
+def _is_in_project(module: str, spider: Spider) -> bool:
+    """An installed library is no part of it, unless the spider is in that package."""
+    is_library = str(getattr(sys.modules.get(module), "__file__", "")).startswith(_LIBRARIES)
+    return not is_library or module.partition(".")[0] == type(spider).__module__.partition(".")[0]

@@ -26,9 +26,9 @@ class _Clock:
     def time_ns(self) -> int:
         if threading.current_thread() is not threading.main_thread():  # Uploads run in threads.
             return self.real_ns()
-        if _on_reading:
-            _on_reading()
         own = _task_offset.get()
+        if _on_reading and own != 0:
+            _on_reading()
         offset = self.offset if own is None else own
         if not self.stands_still:
             return self.real_ns() + offset
@@ -63,7 +63,7 @@ def is_set_back() -> bool:
 
 
 def tell_of_readings(listener: Callable[[], None] | None) -> None:
-    """Once the clock is set back, each reading of it calls `listener`."""
+    """Once the clock is set back, each reading outside of `present` calls `listener`."""
     global _on_reading
     _on_reading = listener
 

@@ -31,45 +31,69 @@ def month(shop):
     return shop
 
 
-def backfill(shop, attributes, more, **settings):
+def backfill(shop, attributes, more, head="", **settings):
     shop.spider(attributes, f"{NOTING}, {more}")
+    source = shop.project.folder / "local/spiders.py"
+    source.write_text(f"{head}\n{source.read_text()}")
     (calls := shop.project.folder / "calls").write_text("")
     reparse(shop.project, "shop", "--every-run", "--jobs", 1, **settings)
     return shop.project.rows("shop.every-run.csv"), len(calls.read_text())
 
 
-@pytest.mark.parametrize(
-    ("field", "calls"),
-    [
+def test_a_version_is_parsed_again_only_if_the_callback_read_what_differs(month):
+    for field, calls in (
         ('response.headers["X-Shop"]', 6),
         ('response.headers.get("x-id")', 16),
         ("str(dict(response.headers))", 17),
         ('response.meta["cache_timestamp"]', 16),
-    ],
-)
-def test_a_version_is_parsed_again_only_if_the_callback_read_what_differs(month, field, calls):
-    rows, made = backfill(month, PROMISE, f'"extra": {field}')
-    assert (len(rows), made) == (16, calls) and rows == backfill(month, "", f'"extra": {field}')[0]
+    ):
+        rows, made = backfill(month, PROMISE, f'"extra": {field}')
+        assert (len(rows), made) == (16, calls), field
+        assert rows == backfill(month, "", f'"extra": {field}')[0]
 
 
-@pytest.mark.parametrize(
-    ("attributes", "field"),
-    [
-        ("", "time.time()"),
-        (
-            "def __init__(self, **more):\n        super().__init__(**more)\n"
-            "        self._began = __import__('time').time()",
-            "self._began",
-        ),
-        ("", 'self.crawler.stats.get_value("start_time").timestamp()'),
-        ("", 'vars(self).setdefault("_began", time.time())'),
-    ],
-    ids=["in a callback", "at the start", "from the stats", "kept by a callback"],
-)
-def test_each_run_has_its_own_clock(month, attributes, field):
-    rows, _ = backfill(month, PROMISE + attributes, f'"at": {field}')
-    times = {row["run"]: float(row["at"]) for row in rows}
-    assert list(times.values()) == sorted(set(times.values())) and len(times) == 4
+AT_THE_START = """def __init__(self, **more):
+        super().__init__(**more)
+        self._began = __import__("time").time()"""
+STAMP = """
+import time
+class Stamp:
+    @classmethod
+    def from_crawler(cls, crawler):
+        crawler.spider._began = time.time()
+        return cls()
+"""
+# The top of the spider's module, its attributes, and a field.
+READINGS = {
+    "in a callback": ("", "", "time.time()"),
+    "at the start": ("", AT_THE_START, "self._began"),
+    "from the stats": ("", "", 'self.crawler.stats.get_value("start_time").timestamp()'),
+    "kept by a callback": ("", "", 'vars(self).setdefault("_began", time.time())'),
+    "at the top": ("import time; NOW = time.time()", "", "NOW"),
+    "in another module": ("from common import NOW", "", "NOW"),
+    "by an extension": ("", 'custom_settings = {"EXTENSIONS": {"stamp.Stamp": 0}}', "self._began"),
+    "in a late import": ("", "", '__import__("common").NOW'),
+    "remembered": (
+        "import functools, time; now = functools.cache(lambda: time.time())",
+        "",
+        "now()",
+    ),
+}
+
+
+def test_each_run_has_its_own_clock(month):
+    month.project.write("common.py", "import time; NOW = time.time()")
+    month.project.write("stamp.py", STAMP)
+    for way, (head, attributes, field) in READINGS.items():
+        rows, _ = backfill(month, PROMISE + attributes, f'"at": {field}', head)
+        times = {row["run"]: float(row["at"]) for row in rows}
+        assert list(times.values()) == sorted(set(times.values())) and len(times) == 4, way
+
+
+def test_a_reading_that_nothing_keeps_costs_no_replay(month):
+    _, calls = backfill(month, PROMISE, '"at": response.url.endswith("/0") and time.time()')
+    assert calls == 4 + 1 + 3  # Each run's first product, one of them twice, and each other one.
+    assert backfill(month, PROMISE, '"at": self.logger.info("A line")', LOG_LEVEL="INFO")[1] == 6
 
 
 def test_a_failure_and_a_pipeline_that_remembers_get_a_replay(month):

@@ -44,6 +44,7 @@ for module in (each for each in modules if ".commands" in each.__name__):
 for abstract in map(vars(collections.abc).get, collections.abc.__all__):
     for value in (None, True, 0, 0.0, "", b"", (), [], {}, set(), int, len, gc, BaseSettings()):
         isinstance(value, abstract)
+importlib.import_module("crawlproj.utils.suffixes").cookie_site("a.test")  # It reads a long list.
 inspect.getsource(walk_modules_iter)  # It compiles a long pattern, as for each crawl's callbacks.
 assert "twisted.internet.reactor" not in sys.modules, "A command must install its own reactor"
 gc.freeze()
