@@ -5,6 +5,7 @@ import io
 import re
 import time
 import zlib
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -22,6 +23,11 @@ _ROOT = re.compile(
     rb"|(?P<text>(?i:https?)://\S+[ \t]*(?:[\r\n]|$)))",
     re.DOTALL,
 )
+# Comments may come first, and a URL may hold a space if another URL follows it.
+_LOOSE_TEXT = re.compile(
+    rb"(?:\xef\xbb\xbf)?\s*(?>(?:#|https?://)[^\r\n]*\s*)+?https?://\S+[ \t]*(?:[\r\n]|$)"
+)
+_DECLARATION = re.compile(r"^\s*<\?xml\s[^>]*>")
 _END = re.compile(rb"</(\w+:)?(urlset|sitemapindex)\s*>|<(\w+:)?(urlset|sitemapindex)[^>]*/>")
 _HIDDEN = re.compile(rb"<!\[CDATA\[.*?\]\]>|<!--.*?-->", re.DOTALL)
 _SIGN = re.compile(
@@ -31,6 +37,7 @@ _ENTRY = re.compile(rb"<(?:\w+:)?(?:url|sitemap)[\s>]")
 _ADDRESS = re.compile(rb"<(?:\w+:)?loc>\s*[^\s<]")
 _PERIOD = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d))?)?(Z|[+-]\d\d:?\d\d)?")
 _TIME_OF_DAY = re.compile(r"\d\d:\d\d(:\d\d)?")
+_HALF_OF_DAY = re.compile(r"\d\s*[AP]\.?M\b", re.IGNORECASE)  # It would pass for a zone.
 _FIRST_ZONE, _LAST_ZONE = "+14:00", "-12:00"
 
 
@@ -46,7 +53,9 @@ def format_of(body: bytes) -> str | None:
     if head.startswith(_GZIP):
         with suppress(zlib.error):
             head = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(head, _HEAD)
-    return root.lastgroup if (root := _ROOT.match(head)) else None
+    if root := _ROOT.match(head := _in_utf_8(head)):
+        return root.lastgroup
+    return "text" if _LOOSE_TEXT.match(head) else None
 
 
 def is_sitemap(body: bytes) -> bool:
@@ -61,11 +70,17 @@ def read_sitemap(body: bytes) -> Iterator[Listed]:
         raise ValueError("the sitemap unpacks to more than 100 MiB") from None
     except BrokenBody as error:
         raise ValueError(str(error)) from None
-    if (kind := format_of(body)) == "text":
+    if (kind := format_of(body := _in_utf_8(body))) == "text":
         yield from _read_text(body)
         return
     whole = _SIGN.sub(_escaped, body.lstrip())
     yield from _read_feed(whole) if kind == "feed" else _read_xml(whole)
+
+
+def _in_utf_8(body: bytes) -> bytes:
+    if not body.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        return body
+    return _DECLARATION.sub("", body.decode("utf-16", "replace")).encode()
 
 
 def _escaped(sign: re.Match[bytes]) -> bytes:
@@ -86,7 +101,7 @@ def _read_xml(body: bytes) -> Iterator[Listed]:
                 yield Listed(url, sitemap.type == "sitemapindex", lastmod)
     except (SyntaxError, StopIteration):
         raise ValueError("the sitemap is not XML") from None
-    if not _END.search(body[-_HEAD:]):
+    if not _END.search(tags):
         raise ValueError("the sitemap is cut short")
     if unread > 0:
         raise ValueError(f"the sitemap's XML is broken, which hides {unread:,} of its addresses")
@@ -105,10 +120,15 @@ def _read_feed(body: bytes) -> Iterator[Listed]:
     import feedparser
 
     for entry in feedparser.parse(io.BytesIO(body), sanitize_html=False).entries:
-        if url := entry.get("link"):
-            name = "updated" if "updated" in entry else "published"
-            yield Listed(url, False, latest_moment(entry.get(name, "")))
-    if not re.search(rb"</(\w+:)?(rss|feed|RDF)\s*>", body[-_HEAD:]):
+        lastmod = latest_moment(entry.get("updated" if "updated" in entry else "published", ""))
+        pages = [  # One for each language, say.
+            link.get("href")
+            for link in entry.get("links", ())
+            if (link.get("rel"), link.get("type")) == ("alternate", "text/html")
+        ]
+        for url in filter(None, dict.fromkeys([*pages, entry.get("link")])):
+            yield Listed(url, False, lastmod)
+    if not re.search(rb"</(\w+:)?(rss|feed|RDF)\s*>", _HIDDEN.sub(b"", body)):
         raise ValueError("the feed is cut short")
 
 
@@ -133,7 +153,7 @@ def _span_of(text: str) -> tuple[float, float]:
         else:
             end = (start + timedelta(days=31 if month else 366)).replace(day=1)
         return _in_zone(start, zone or _FIRST_ZONE), _in_zone(end, zone or _LAST_ZONE)
-    if not (time_of_day := _TIME_OF_DAY.search(text)):
+    if not (time_of_day := _TIME_OF_DAY.search(text)) or _HALF_OF_DAY.search(text):
         raise ValueError(f"{text!r} is no date")
     is_iso = text[:4].isdecimal()  # RSS writes its dates as mail does.
     moment = datetime.fromisoformat(text) if is_iso else parsedate_to_datetime(text)

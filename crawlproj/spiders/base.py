@@ -21,7 +21,11 @@ from crawlproj.parsing.links import extract_links
 from crawlproj.run.outcome import outcome_of
 from crawlproj.spiders import practice, traps
 from crawlproj.spiders.known_links import KnownLinks
-from crawlproj.spiders.sitemaps import links_of_sitemap, read_announced_sitemaps
+from crawlproj.spiders.sitemaps import (
+    links_of_sitemap,
+    looks_like_a_sitemap,
+    read_announced_sitemaps,
+)
 from crawlproj.spiders.start_urls import checked_url, read_url_list
 from crawlproj.utils.errors import MissingArgument
 from crawlproj.utils.scrapy_internals import is_start_request
@@ -29,7 +33,6 @@ from crawlproj.utils.settings import read_pattern
 from crawlproj.utils.sites import site_of
 
 _NOTHING = "(?!)"
-_SITEMAP_PATH = re.compile(r"(sitemap[^/]*\.txt|\.(xml|rss|atom))(\.gz)?$", re.IGNORECASE)
 _PLAIN_PATH = re.compile(r"(/[\w-][\w.-]*)+/?", re.ASCII)
 
 
@@ -112,8 +115,8 @@ class BaseSpider(Spider):
         is_start = bool(response.request and is_start_request(response.request))
         if is_start and is_sitemap(response.body):
             yield from self.parse_sitemap(response)
-        elif is_start and _SITEMAP_PATH.search(urlsplit(response.url).path):
-            self.warn(response, "it is named like a sitemap, but can't be read as one")
+        elif is_start and looks_like_a_sitemap(response):
+            self.warn(response, "it looks like a sitemap, but can't be read as one")
         has_items = self._items.search(urlsplit(response.url).path)
         if has_items:
             yield from self.parse_page(response)

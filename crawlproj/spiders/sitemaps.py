@@ -1,10 +1,11 @@
 """How our spiders use sitemaps: as a start, and for their dates."""
 
 import logging
+import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -20,6 +21,21 @@ from crawlproj.utils.text import describe, printable, redact
 logger = logging.getLogger(__name__)
 
 _MOST_SITEMAPS = 1000
+_PATH = re.compile(r"(sitemap[^/]*\.txt|\.(xml|rss|atom))(\.gz)?$", re.IGNORECASE)
+_TAG = re.compile(rb"<(urlset|sitemapindex|rss|feed)[\s>]")
+_LINK = re.compile(rb"<a\s", re.IGNORECASE)
+
+
+def looks_like_a_sitemap(response: Response) -> bool:
+    """By its address before or after any redirect, by its type, or by a tag in it."""
+    urls = [*response.meta.get("redirect_urls", ()), response.url]
+    kind = (response.headers.get(b"Content-Type") or b"").lower()
+    return bool(
+        any(_PATH.search(urlsplit(url).path) for url in urls)
+        or kind.startswith((b"application/rss", b"application/atom"))
+        or _TAG.search(response.body)
+        or (any("sitemap" in url.lower() for url in urls) and not _LINK.search(response.body))
+    )
 
 
 def links_of_sitemap(response: Response, warn: Callable[[str], None]) -> Iterator[tuple[str, bool]]:

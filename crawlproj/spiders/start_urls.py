@@ -35,6 +35,8 @@ _COLUMN_NAME = re.compile(
     r"(url|link|href|domain|host|(web ?)?site|home ?page|web)s?|(web )?address", re.IGNORECASE
 )
 _LARGEST_WORKBOOK = 200_000_000
+_EMPTY_CELL = re.compile(rb"<(?:c r=|mergeCell )[^<>]*(?:/>|></c>)")
+_EMPTY_ROW = re.compile(rb"<row r=[^<>]*(?:/>|></row>)")
 
 Line = tuple[int, list[str]]
 
@@ -116,6 +118,7 @@ def _sheet(path: Path, data: bytes) -> tuple[list[str], list[Line]]:
         with zipfile.ZipFile(io.BytesIO(data)) as archive, warnings.catch_warnings(action="ignore"):
             if sum(part.file_size for part in archive.infolist()) > _LARGEST_WORKBOOK:
                 raise ValueError("it unpacks to more than 200 MB")
+            data = _without_empty_cells(archive)
             book = load_workbook(io.BytesIO(data), data_only=True)
             typed = load_workbook(io.BytesIO(data), read_only=True)
             sheets = sorted(book.worksheets, key=lambda sheet: sheet is not book.active)
@@ -125,6 +128,17 @@ def _sheet(path: Path, data: bytes) -> tuple[list[str], list[Line]]:
     if len(names := [name for name, table in tables.items() if table[1]]) > 1:
         say(f"Several sheets of {path} hold URLs. Only {names[0]!r} is read.")
     return tables[names[0]] if names else ([], [])
+
+
+def _without_empty_cells(archive: zipfile.ZipFile) -> bytes:
+    """openpyxl would make an object for each one that is formatted or merged."""
+    with zipfile.ZipFile(lean := io.BytesIO(), "w") as copy:
+        for name in dict.fromkeys(archive.namelist()):
+            part = archive.read(name)
+            if name.startswith("xl/worksheets/"):
+                part = _EMPTY_ROW.sub(b"", _EMPTY_CELL.sub(b"", part))
+            copy.writestr(name, part)
+    return lean.getvalue()
 
 
 def _filled_rows(sheet: Any, typed: Any) -> Iterator[Line]:

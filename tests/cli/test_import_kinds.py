@@ -241,7 +241,12 @@ def test_a_hars_bodies_are_whole_or_left_out(tmp_path):
     marked, length = {"encoding": "base64"}, {"Content-Length": "11"}
     aborted = exchange("page", {"text": "<h1>"}, second=3)
     aborted["response"]["_error"] = "net::ERR_INCOMPLETE_CHUNKED_ENCODING"
+    unsaved = exchange("page", {"text": "", "size": 0}, second=4)
+    unsaved["response"]["bodySize"] = 5120
     text = har(
+        exchange("short", marked | {"text": "pong", "size": -1}, {"Content-Length": "4"}),
+        exchange("unsized", marked | {"text": "<p>Hello</p>", "size": 0}),
+        exchange("packed", marked | {"text": "<p>Hello</p>", "size": 7}),
         exchange("marked", marked | {"text": "<p>Plain, and long enough</p>"}),
         exchange("word", marked | {"text": "abcd", "size": 4}),
         exchange("wrapped", marked | {"text": "YW\nJj", "size": 3}),
@@ -250,6 +255,8 @@ def test_a_hars_bodies_are_whole_or_left_out(tmp_path):
         exchange("page", {"text": "", "size": 0}, length, second=1),
         exchange("page", {"text": "<h1>", "size": 4}, length, second=2),
         aborted,
+        unsaved,
+        exchange("page", {"text": "", "size": 0}, {"Transfer-Encoding": "chunked"}, second=5),
         exchange("unpadded", marked | {"text": "YWI", "size": 2}),
         exchange("empty", {"text": "", "size": 0}, {"Content-Length": "0"}),
         exchange("attached", {"_file": "a.html"}),
@@ -257,6 +264,7 @@ def test_a_hars_bodies_are_whole_or_left_out(tmp_path):
     )
     expected = {"marked": b"<p>Plain, and long enough</p>", "word": b"abcd", "wrapped": b"abc"}
     expected |= {"page": b"<h1>ok</h1>", "empty": b"", "attached": PAGE, "unpadded": b"ab"}
+    expected |= {"short": b"pong", "unsized": b"<p>Hello</p>", "packed": b"<p>Hello</p>"}
     (folder := tmp_path / "log").mkdir()
     (folder / "a.html").write_bytes(PAGE)
     (tmp_path / "secret").write_text("not for the cache")
@@ -286,6 +294,7 @@ def test_a_post_of_a_har_is_found_however_it_was_recorded(probe):
         "parts": {"mimeType": f"{multipart}A", "params": [{"name": "q", "value": "c++"}]},
         "decoded": {"mimeType": form, "params": [{"name": "q", "value": "c++"}]},
         "encoded": {"mimeType": form, "params": [{"name": "q", "value": "c%2B%2B"}]},
+        "latin": {"mimeType": form, "params": [{"name": "q", "value": "caf%E9"}]},
         "base64": {"mimeType": form, "text": "cT1jJTJCJTJC", "encoding": "base64"},
     }
     entries = (exchange(n, {"text": n}, method="POST", postData=v) for n, v in recorded.items())
@@ -297,7 +306,7 @@ def test_a_post_of_a_har_is_found_however_it_was_recorded(probe):
         headers = {"Content-Type": form if is_form else f"{multipart}B", "X-Requested-With": "x"}
         body = "q=c%2B%2B" if is_form else (upload if name == "upload" else part).format("B")
         steps.append({"url": f"/{name}", "method": "POST"})
-        steps[-1] |= {"headers": headers, "body": body}
+        steps[-1] |= {"headers": headers, "body": "q=caf%E9" if name == "latin" else body}
     assert probe.bodies(*steps, **OFFLINE) == list(recorded)
 
 
@@ -308,13 +317,28 @@ def test_a_revisit_that_names_no_original_and_a_request_with_no_request_line(tmp
 
     records = [
         record("http://a.test/same", b"Host: a.test\r\n", b"", kind="request", first=b"HTTP/1.1 "),
-        *(record(f"http://a.test/{name}", b"ETag: 1\r\n") for name in ("same", "other")),
+        record("http://a.test/same", b"ETag: 1\r\n"),
+        record("http://a.test/other", b"", b"", kind="request", first=b"undefined /other HTTP/1.1"),
+        record("http://a.test/other", b"ETag: 1\r\n"),
         revisit("http://a.test/same", b"1"),
         revisit("http://a.test/other", b"2"),
     ]
     [pages] = pages_of_each(tmp_path / "a.warc", [b"".join(records)])
     seen = {page.url[14:]: (page.method, page.validated > page.stored) for page in pages}
     assert seen == {"same": ("GET", True), "other": ("GET", False)}
+
+
+def test_a_revisit_finds_its_original_by_the_records_id(tmp_path):
+    def capture(year, field, body, **more):
+        whole = record("http://a.test/a", b"", body, **more).replace(b"2020-", year + b"-")
+        return re.sub(rb"WARC-Payload-Digest.*\n", field + b"\r\n", whole)
+
+    records = [
+        capture(b"2020", b"WARC-Record-ID: <urn:a>", b"first"),
+        capture(b"2021", b"WARC-Record-ID: <urn:b>", b"second"),
+        capture(b"2022", b"WARC-Refers-To: <urn:a>", b"", kind="revisit", first=b"HTTP/1.1 304 X"),
+    ]
+    assert bodies_of(tmp_path / "a.warc", b"".join(records)) == [{"a": b"first"}]
 
 
 def test_a_folder_is_read_at_any_depth_and_past_a_cut_file(probe):

@@ -8,7 +8,7 @@ from hypothesis import given
 
 from crawlproj.cache.sitemaps import is_sitemap, latest_moment, read_sitemap
 from tests.support.fuzz import chances, damaged, seeded
-from tests.support.site import Reply, codes, country_routes, redirect, sitemap
+from tests.support.site import Reply, codes, country_routes, links, redirect, sitemap
 
 OTHER_FORMATS = {
     "text": "\ufeff{0}/view/0\r\n\r\n{0}/view/1\r\n",
@@ -106,11 +106,35 @@ def test_text_rss_and_atom_are_sitemaps_too(project, mapped):
         assert project.column() == codes(2)
 
 
+def test_sitemaps_as_programs_leave_them():
+    urls = ["http://a.test/view/0", "http://a.test/view/1"]
+    xml, footer = sitemap(dict.fromkeys(urls)), f"<!-- {'x' * 5000} -->"
+    declared = '<?xml version="1.0" encoding="UTF-16"?>' + xml[xml.index("<urlset") :]
+    languages = "".join(f'<link rel="alternate" href="{url}"/>' for url in urls)
+    for body in (
+        declared.encode("utf-16"),
+        "\r\n".join(urls).encode("utf-16"),
+        "\n".join(["# Generated", "", *urls]).encode(),
+        (xml + footer).encode(),
+        (OTHER_FORMATS["rss"].format("http://a.test") + footer).encode(),
+        f'<feed xmlns="http://www.w3.org/2005/Atom"><entry>{languages}</entry></feed>'.encode(),
+    ):
+        assert is_sitemap(body) and [each.url for each in read_sitemap(body)] == urls, body
+    assert is_sitemap(b"http://a.test/a b\nhttp://a.test/c")
+    assert not is_sitemap(b"http://a.test/ is ours.\n") and not is_sitemap(b"# Notes\nSee below")
+
+
 def test_a_sitemap_that_gives_nothing_is_named(project, site):
     site.routes = {"/empty": sitemap({}), "/sitemap.xml": "<title>Not found</title>"}
     site.routes["/list"] = f"{site.url}/empty\nand so on"
+    site.routes |= {"/moved.xml": redirect("/home"), "/home": "<p>Hello", "/sitemap.php": ""}
+    site.routes["/notice"] = "<b>Warning</b>: no such key" + sitemap({f"{site.url}/home": None})
+    site.routes["/news"] = Reply("", headers={"Content-Type": "application/rss+xml"})
+    site.routes["/sitemap/"] = links("/home")
     assert "lists no page" in project.crawl("site", f"{site.url}/empty").err
-    assert "can't be read as one" in project.crawl("site", f"{site.url}/sitemap.xml").err
+    for path in ("/sitemap.xml", "/moved.xml", "/sitemap.php", "/notice", "/news", "/sitemap/"):
+        is_named = "can't be read as one" in project.crawl("site", site.url + path).err
+        assert is_named == (path != "/sitemap/"), path
     assert "line 2 of the sitemap" in project.crawl("site", f"{site.url}/list", code=1).err
 
 
@@ -127,5 +151,6 @@ def test_a_date_lasts_until_it_has_ended_everywhere():
     expected = [datetime.fromisoformat(end).timestamp() for end in ends.values()]
     assert list(map(latest_moment, ends)) == expected
     assert latest_moment(" ") == 0
-    for text in (time.strftime("%Y-%m"), "soon", "2020-13", "9999", "20201229", "12/29/2020 10:30"):
+    unreadable = "soon", "2020-13", "9999", "20201229", "12/29/2020 10:30"
+    for text in (time.strftime("%Y-%m"), "29 Dec 2020 08:02:15 PM PST", *unreadable):
         assert time.time() <= latest_moment(text) <= time.time()

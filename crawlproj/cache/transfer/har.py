@@ -68,10 +68,9 @@ def _read_entry(project: ProjectCache, entry: dict[str, Any], attached: Attached
     if not policy.is_a_page(status):
         return NOT_CACHEABLE
     needs_none = status in (204, *policy.REDIRECTS) or asked["method"] == "HEAD"
-    body, is_decoded = read_body(content, attached)
     length, is_packed = _length_of(answered)
-    is_said_empty = size == 0 and not length and not content.keys().isdisjoint({"text", "_file"})
-    if not body and not needs_none and not is_said_empty:
+    body, is_decoded = read_body(content, 0 if is_packed else length, attached)
+    if not body and not needs_none and not _is_said_empty(answered, content):
         return Skipped("no_body")
     request, headers = _request(asked, attached), _headers(answered, _SECRET_ANSWER)
     if status in policy.REDIRECTS and answered.get("redirectURL"):
@@ -103,11 +102,23 @@ def _read_entry(project: ProjectCache, entry: dict[str, Any], attached: Attached
 
 def _length_of(message: dict[str, Any]) -> tuple[int, bool]:
     """Its Content-Length, or 0, and whether that is of a compressed body."""
-    headers = {
-        header["name"].lower(): str(header["value"]) for header in message.get("headers", ())
-    }
+    headers = _by_name(message)
     length = headers.get("content-length", "")
     return int(length) if length.isdecimal() else 0, "content-encoding" in headers
+
+
+def _is_said_empty(answered: dict[str, Any], content: dict[str, Any]) -> bool:
+    """An empty body was saved, and nothing shows that the site sent one."""
+    if content.get("size") != 0 or content.keys().isdisjoint({"text", "_file"}):
+        return False
+    if "content-length" in (headers := _by_name(answered)):
+        return not _length_of(answered)[0]
+    is_streamed = "transfer-encoding" in headers or "content-encoding" in headers
+    return not is_streamed and (answered.get("bodySize") or 0) <= 0
+
+
+def _by_name(message: dict[str, Any]) -> dict[str, str]:
+    return {header["name"].lower(): str(header["value"]) for header in message.get("headers", ())}
 
 
 def _request(asked: dict[str, Any], attached: Attached) -> Request:

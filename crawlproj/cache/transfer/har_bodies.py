@@ -4,7 +4,7 @@ import base64
 import re
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote_plus, urlencode
+from urllib.parse import unquote_to_bytes, urlencode
 
 # Reads a file that lies beside the HAR, or with it in a zip. It raises ValueError if there is none.
 Attached = Callable[[str], bytes]
@@ -14,8 +14,11 @@ _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
 _BOUNDARY = "har-params"
 
 
-def read_body(content: dict[str, Any], attached: Attached) -> tuple[bytes, bool]:
-    """Also return whether the program had decoded it to text, which is now in UTF-8."""
+def read_body(content: dict[str, Any], length: int, attached: Attached) -> tuple[bytes, bool]:
+    """Also return whether the program had decoded it to text, which is now in UTF-8.
+
+    `length` is the Content-Length of a body that was not compressed, or 0.
+    """
     text, size = content.get("text") or "", content.get("size", -1)
     if not text and content.get("_file"):
         body = attached(content["_file"])
@@ -23,11 +26,11 @@ def read_body(content: dict[str, Any], attached: Attached) -> tuple[bytes, bool]
         return body, is_utf_8  # Playwright saves text in UTF-8, whatever the page says.
     plain = text.encode(errors="replace")
     # Some programs mark every body as base64. Its size, or its characters, then say otherwise.
-    if content.get("encoding") != "base64" or size == len(plain):
+    if content.get("encoding") != "base64" or len(plain) in (size, length):
         return plain, True
     if _BASE64.fullmatch(text):
         return base64.b64decode(text + "==", altchars=b"-_"), False
-    if 0 <= size < len(text):
+    if size > 0 and size == len("".join(text.split()).rstrip("=")) * 3 // 4:
         raise ValueError("its base64 is damaged")
     return plain, True
 
@@ -36,7 +39,7 @@ def request_body(
     sent: dict[str, Any], kind: str, length: int, attached: Attached
 ) -> tuple[bytes, str]:
     """The body of a `postData`, and its type. `length` is the request's Content-Length, or 0."""
-    body = read_body(sent, attached)[0]
+    body = read_body(sent, length, attached)[0]
     pairs = [(each["name"], each.get("value") or "") for each in sent.get("params") or ()]
     if body or not pairs:
         return body, kind
@@ -47,8 +50,13 @@ def request_body(
     as_they_are = "&".join(f"{name}={value}" for name, value in pairs)
     is_encoded = len(as_they_are) == length if length else bool(_ESCAPE.search(as_they_are))
     if is_encoded:
-        pairs = [(unquote_plus(name), unquote_plus(value)) for name, value in pairs]
+        pairs = [(_unquoted(name), _unquoted(value)) for name, value in pairs]
     return urlencode(pairs).encode(), kind
+
+
+def _unquoted(text: str) -> bytes:
+    """The form may have been in any charset."""
+    return unquote_to_bytes(text.replace("+", " "))
 
 
 def _form_part(parameter: dict[str, Any]) -> str:

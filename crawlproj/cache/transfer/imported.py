@@ -39,6 +39,7 @@ class Original(NamedTuple):
     when: float
     has_headers: bool  # Whether the revisit has a status and headers of its own.
     etag: str = ""
+    record_id: str = ""
 
 
 @dataclass
@@ -47,6 +48,7 @@ class Imported:
     entry: Entry
     records: list[CallbackRecord] = field(default_factory=list)
     digest: str = ""  # Of the body, as the archive gives it.
+    record_id: str = ""
     refers_to: Original | None = None  # If so, `entry` lacks its body.
 
 

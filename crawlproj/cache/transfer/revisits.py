@@ -21,16 +21,15 @@ class Revisits:
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("")  # A temporary file keeps memory flat.
-        self._db.execute("CREATE TABLE originals (digest PRIMARY KEY, key, url, body)")
+        self._db.execute("CREATE TABLE originals (label PRIMARY KEY, key, url, body)")
         self._db.execute("CREATE TABLE revisits (key, entry, digest, original)")
 
     def close(self) -> None:
         self._db.close()
 
     def note_original(self, page: Imported) -> None:
-        if page.digest:
-            name = codec.name_of(page.entry.body)
-            row = page.digest, page.key, page.entry.url, name
+        for label in filter(None, (page.digest, page.record_id)):
+            row = label, page.key, page.entry.url, codec.name_of(page.entry.body)
             self._db.execute("INSERT OR REPLACE INTO originals VALUES (?, ?, ?, ?)", row)
 
     def postpone(self, page: Imported) -> None:
@@ -58,8 +57,8 @@ class Revisits:
         self, catalog: Catalog, own: Ref, digest: str, original: Original
     ) -> Entry | None:
         with suppress(CacheDamaged):
-            sql = "SELECT key, url, body FROM originals WHERE digest = ?"
-            for key, url, name in self._db.execute(sql, [digest]).fetchall():
+            sql = "SELECT key, url, body FROM originals WHERE label IN (?, ?)"
+            for key, url, name in self._db.execute(sql, [digest, original.record_id]).fetchall():
                 if entry := await (await catalog.storage.timeline(Ref(key, url))).with_body(name):
                     return entry
             ref = own

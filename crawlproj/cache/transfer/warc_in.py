@@ -34,7 +34,7 @@ from crawlproj.cache.transfer.warc_records import Record, read_records
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import describe
 
-_METHOD = re.compile(r"[A-Za-z-]+")
+_METHOD = re.compile(r"[A-Z-]+")
 _MAGIC = {b"gzip": b"\x1f\x8b", b"x-gzip": b"\x1f\x8b", b"zstd": b"\x28\xb5\x2f\xfd"}
 
 
@@ -91,7 +91,10 @@ def _convert(project: ProjectCache, asked: Record | None, answered: Record) -> R
         if isinstance(page, Skipped):
             return page
         page = _restored(page, extra) if extra else page
-        return replace(page, digest=answered.warc["WARC-Payload-Digest"] or "")
+        digest, record_id = (
+            answered.warc[f"WARC-{n}"] or "" for n in ("Payload-Digest", "Record-ID")
+        )
+        return replace(page, digest=digest, record_id=record_id)
     except Damaged as error:
         return error
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
@@ -132,6 +135,7 @@ def _revisit(project: ProjectCache, request: Request, record: Record) -> Reading
         datetime.fromisoformat(date).timestamp() if date else 0,
         has_headers=status != 304,
         etag=(record.http["ETag"] if record.http else None) or "",
+        record_id=record.warc["WARC-Refers-To"] or "",
     )
     page = imported(project, request, response, when)
     if isinstance(page, Skipped):
