@@ -13,7 +13,7 @@ from scrapy.utils.misc import arg_to_iter
 
 from crawlproj.cache import config, convert, policy
 from crawlproj.cache.entry import Entry
-from crawlproj.cache.exchanges.calls import call_of, callback_of, own_data_of
+from crawlproj.cache.exchanges.calls import HANDLED, call_of, callback_of, has_errback, own_data_of
 from crawlproj.cache.exchanges.records import Call, Exchange
 from crawlproj.reparse.links import Link
 from crawlproj.run.losses import judge_answer
@@ -107,6 +107,9 @@ class Callbacks:
         if isinstance(output, AsyncIterator):
             async for value in output:
                 self._take(value, response, parsed)
+            # The pipelines of a crawl would have seen it each time, between its changes.
+            if len(set(map(id, parsed.items))) < len(parsed.items):
+                self._outcome.lose(response.url, f"it yields one item twice, {NEEDS_A_REPLAY}")
         else:
             for value in arg_to_iter(output):
                 self._take(value, response, parsed)
@@ -121,4 +124,5 @@ class Callbacks:
             if data := own_data_of(call, value.method, has_traits=False):
                 self._outcome.lose(value.url, f"its request now has {data}, {NEEDS_A_REPLAY}")
             else:
-                parsed.links.append(Link(value.url, call.callback))
+                takes_errors = has_errback(value, self._spider) or HANDLED in call.meta
+                parsed.links.append(Link(value.url, call.callback, takes_errors, value.dont_filter))

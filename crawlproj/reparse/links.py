@@ -1,15 +1,23 @@
 """Compares the links that a parser gives page by page with the pages that the run got."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from crawlproj.cache.exchanges.calls import HANDLED
 from crawlproj.cache.exchanges.records import Exchange
+
+_LINKED = "SELECT 1 FROM links WHERE links.url = pages.url"
+# An error that the run dropped would now go to the spider.
+_NOW_HANDLED = f"""SELECT url FROM pages WHERE is_error
+    AND EXISTS ({_LINKED}) AND NOT EXISTS ({_LINKED} AND NOT takes_errors)"""
 
 
 class Link(NamedTuple):
     url: str
     callback: str | None  # None if it is not known, as for the target of a redirect.
+    takes_errors: bool = False  # It has an errback, or asks for other statuses than 2xx.
+    is_unfiltered: bool = False
 
 
 class Links:
@@ -17,30 +25,49 @@ class Links:
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("")
-        self._db.execute("CREATE TABLE pages (url, is_start, callback)")
-        self._db.execute("CREATE TABLE links (url, callback, UNIQUE (url, callback))")
+        self._db.executescript(
+            """CREATE TABLE pages (url, is_start, callback, is_error);
+            CREATE TABLE links (url, callback, takes_errors, UNIQUE (url, callback, takes_errors));
+            CREATE TABLE unfiltered (url); CREATE INDEX unfiltered_by_url ON unfiltered (url)"""
+        )
 
     def add_page(self, page: Exchange) -> None:
-        values = page.url, page.call.is_start, page.call.callback
-        self._db.execute("INSERT INTO pages VALUES (?, ?, ?)", values)
+        is_error = page.response["status"] >= 300 and HANDLED not in page.call.meta
+        values = page.url, page.call.is_start, page.call.callback, is_error
+        self._db.execute("INSERT INTO pages VALUES (?, ?, ?, ?)", values)
 
-    def add_links(self, links: Iterable[Link]) -> None:
-        self._db.executemany("INSERT OR IGNORE INTO links VALUES (?, ?)", links)
+    def add_links(self, links: Sequence[Link]) -> None:
+        rows = ((link.url, link.callback, link.takes_errors) for link in links)
+        self._db.executemany("INSERT OR IGNORE INTO links VALUES (?, ?, ?)", rows)
+        unfiltered = ([link.url] for link in links if link.is_unfiltered)
+        self._db.executemany("INSERT INTO unfiltered VALUES (?)", unfiltered)
 
     def other_links(self) -> Iterator[str]:
         """The links that are not to a page of the run, as they are spelled."""
         sql = "SELECT url FROM links EXCEPT SELECT url FROM pages"
         return (url for (url,) in self._db.execute(sql))
 
-    def unlinked_pages(self, *, has_rules: bool) -> Iterator[str]:
-        """Those that no link leads to with the callback that they had.
+    def mislinked_pages(self, *, has_rules: bool) -> Iterator[str]:
+        """Those to which the links no longer lead as they did in the run."""
+        for sql in (_unlinked(has_rules), _NOW_HANDLED, _miscounted(has_rules)):
+            yield from (url for (url,) in self._db.execute(sql))
 
-        A spider's rules are not run again, so they may lead to any page. With such a spider, a page
-        counts only if it had a callback by name, and its link now has another.
-        """
-        linked = "SELECT 1 FROM links WHERE links.url = pages.url"
-        sql = f"""SELECT url FROM pages WHERE NOT is_start
-            AND NOT EXISTS ({linked} AND ifnull(links.callback = pages.callback, 1))"""
-        if has_rules:
-            sql += f" AND callback != '' AND NOT instr(callback, '#') AND EXISTS ({linked})"
-        return (url for (url,) in self._db.execute(sql))
+
+def _unlinked(has_rules: bool) -> str:
+    """No link has the callback that the page had.
+
+    A spider's rules are not run again, so they may lead to any page. With such a spider, a page
+    counts only if it had a callback by name, and its link now has another.
+    """
+    sql = f"""SELECT url FROM pages WHERE NOT is_start
+        AND NOT EXISTS ({_LINKED} AND ifnull(links.callback = pages.callback, 1))"""
+    by_name = f" AND callback != '' AND NOT instr(callback, '#') AND EXISTS ({_LINKED})"
+    return sql + by_name * has_rules
+
+
+def _miscounted(has_rules: bool) -> str:
+    """Each link with `dont_filter` gives a page, and all others give one between them."""
+    unfiltered = "(SELECT count(*) FROM unfiltered WHERE unfiltered.url = pages.url)"
+    sql = f"SELECT url FROM pages WHERE NOT is_start GROUP BY url HAVING count(*) < {unfiltered}"
+    too_many = f" OR count(*) > {unfiltered} + 1 AND NOT EXISTS ({_LINKED} AND callback IS NULL)"
+    return sql + too_many * (not has_rules)

@@ -174,7 +174,7 @@ class ManyRuns:
         return len(recording.parts) == 1  # Two parts may have made the same request.
 
     def _has_its_links(self, run: _Run) -> bool:
-        has_lost_one = any(run.links.unlinked_pages(has_rules=self._has_rules))
+        has_lost_one = any(run.links.mislinked_pages(has_rules=self._has_rules))
         return not has_lost_one and not any(run.links.other_links())
 
     async def _take_page(self, exchanges: Iterator[tuple[_Run, bytes]]) -> None:

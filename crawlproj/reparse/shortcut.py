@@ -61,7 +61,7 @@ class Shortcut:
         try:
             async with aclosing(parsing) as results:
                 async for batch in results:
-                    self._links.add_links(link for parsed in batch for link in parsed.links)
+                    self._links.add_links([link for parsed in batch for link in parsed.links])
                     for parsed in batch:
                         count_up("pages/cached")
                         clock.set_for_task(parsed.time)
@@ -117,8 +117,8 @@ class Shortcut:
 
     def _check_unlinked(self) -> None:
         if not self._outcome.narrowed and not self._outcome.lost.count:
-            for url in self._links.unlinked_pages(has_rules=self._has_rules):
-                cause = "the parser no longer goes there, or names another callback"
+            for url in self._links.mislinked_pages(has_rules=self._has_rules):
+                cause = "the parser no longer goes there, or asks for it in another way"
                 self._outcome.lose(url, f"{cause}, {NEEDS_A_REPLAY}")
 
     def _not_scraped(self) -> None:

@@ -131,6 +131,61 @@ def test_an_edit_that_needs_a_replay_is_a_failure(theirs):
     assert "now has cb_kwargs" in reparse(theirs, "plain", "--jobs", 1, code=1).err
 
 
+def test_a_request_that_now_gives_other_items_is_a_failure(theirs):
+    line = "for url in '/b', '/b', '/gone': yield response.follow(url, self.page, {})"
+    errors = ["errback=print", "meta={'handle_httpstatus_list': [404]}"]
+    for before, edits in ("", [*errors, "dont_filter=True"]), ("dont_filter=True", [""]):
+        theirs.edit(line.format(before))
+        crawled = items(theirs, "crawl", "plain")
+        assert items(theirs, "reparse", "plain", "--jobs", 1) == crawled
+        for edit in edits:
+            theirs.edit(line.format(edit))
+            assert "in another way" in reparse(theirs, "plain", "--jobs", 1, code=1).err, edit
+    theirs.edit("for item in [{}] * 2: yield item")
+    assert "one item twice" in reparse(theirs, "plain", "--jobs", 1, code=1).err
+
+
+HELPED = """
+from scrapy.linkextractors import LinkExtractor
+from scrapy.spiders import CrawlSpider, Rule
+
+UNWANTED = "{unwanted}"
+
+class Helped(CrawlSpider):
+    name, independent_pages = "helped", True
+    rules = [Rule(LinkExtractor(), "page", process_links="choose")]
+
+    async def start(self):
+        yield scrapy.Request(self.start_url)
+        yield scrapy.Request(self.start_url + "/b", self.page)
+
+    def choose(self, links):
+        return [link for link in links if self.wants_page(link.url)]
+
+    @staticmethod
+    def wants_page(url):
+        return not url.endswith(UNWANTED){more}
+
+    def page(self, response):
+        yield {{"{field}": response.url[-1]}}
+"""
+
+
+def test_an_edit_to_what_a_link_rule_names_takes_a_replay(theirs, site):
+    first = {"unwanted": "z", "more": "", "field": "page"}
+    theirs.spiders(HELPED.format(**first))
+    theirs.crawl("helped", site)
+    for edit, pages, is_replay in (
+        ({"field": "name"}, "abc", False),
+        ({"unwanted": "c"}, "ab", True),
+        ({"more": " and url[-1] != 'a'"}, "bc", True),
+    ):
+        theirs.spiders(HELPED.format(**first | edit))
+        found = items(theirs, "reparse", "helped", start_url=site.url)
+        assert sorted(value for item in found for value in item.values()) == list(pages)
+        assert was_a_replay(theirs.last) == is_replay
+
+
 def test_an_unfinished_run_is_replayed(theirs):
     theirs.edit("yield response.follow('/a', self.page)")
     theirs.crawl("plain", CLOSESPIDER_PAGECOUNT=1)
@@ -223,7 +278,7 @@ def test_what_start_sets_and_a_links_new_callback_are_not_missed(foreign, site):
     assert items(foreign, "reparse", "routed", start_url=site.url) == [{"price": 70}]
     assert not was_a_replay(foreign.last)
     foreign.spiders(ROUTED.format(promise=promise, callback="new"))
-    assert "another callback" in reparse(foreign, "routed", code=1, start_url=site.url).err
+    assert "in another way" in reparse(foreign, "routed", code=1, start_url=site.url).err
     rate.unlink()
     for attribute in ("", promise):
         foreign.spiders(ROUTED.format(promise=attribute, callback="old"))

@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections.abc import Mapping
-from types import CodeType
+from types import CodeType, FunctionType
 
 from scrapy import Spider
 from scrapy.linkextractors import LinkExtractor
@@ -11,6 +11,7 @@ from scrapy.spiders import Rule
 
 from crawlproj.cache.keys.words import digest
 from crawlproj.utils.arguments import lasting
+from crawlproj.utils.origins import is_stock
 from crawlproj.utils.secrets import HIDDEN, is_secret, without_secrets
 
 # The methods, ours and Scrapy's, that decide where a crawl goes and are no callbacks.
@@ -49,14 +50,42 @@ def plan_of(spider: Spider) -> str:
         if isinstance(rule, Rule)
         for role in ("process_links", "process_request")
     ]
+    steering = {name: v for name, v in values.items() if name in _STEERING or name in named}
+    plain = {name: v for name, v in values.items() if not (callable(v) or name.startswith("_"))}
+    helpers = _helpers([*steering.values(), *named], values, type(spider))
     plan = [
         (name, _described(value))
-        for name, value in sorted(values.items())
-        if (name in _STEERING or name in named or not (callable(value) or name.startswith("_")))
-        and not is_secret(name, value if isinstance(value, str) else "")
-        and name not in _NO_PART
+        for name, value in sorted((helpers | plain | steering).items())
+        if not is_secret(name, value if isinstance(value, str) else "") and name not in _NO_PART
     ]
     return f"{zlib.crc32(ascii([pair for pair in plan if pair[1] is not None]).encode()):08x}"
+
+
+def _helpers(functions: list[object], members: dict[str, object], cls: type) -> dict[str, object]:
+    """All that the user's functions name in their spider or module, but for callbacks."""
+    found: dict[str, object] = {}
+    package = cls.__module__.partition(".")[0]
+    for function in functions:  # The list grows.
+        if not isinstance(function, FunctionType) or is_stock(function):
+            continue
+        if str(function.__module__).partition(".")[0] != package:
+            continue
+        for name in _names_in(function.__code__):
+            value = members.get(name, function.__globals__.get(name))
+            value = value.__func__ if isinstance(value, staticmethod | classmethod) else value
+            if name not in found and not name.startswith("__") and not _takes_a_page(value):
+                found[name] = value
+                functions.append(value)
+    return found
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [*code.co_names, *(name for each in inner for name in _names_in(each))]
+
+
+def _takes_a_page(value: object) -> bool:
+    return isinstance(value, FunctionType) and "response" in value.__code__.co_varnames[:2]
 
 
 def _described(value: object) -> object:
