@@ -3,18 +3,16 @@
 import csv
 import io
 import re
-import warnings
-import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 from w3lib.encoding import read_bom
 from w3lib.url import safe_url_string
 
 from crawlproj.cache.sitemaps import format_of, read_sitemap
+from crawlproj.spiders.workbooks import Cell, read_sheets
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.terminal import say
 from crawlproj.utils.text import redact
@@ -34,9 +32,6 @@ _DELIMITERS = "\t;,|"
 _COLUMN_NAME = re.compile(
     r"(url|link|href|domain|host|(web ?)?site|home ?page|web)s?|(web )?address", re.IGNORECASE
 )
-_LARGEST_WORKBOOK = 200_000_000
-_EMPTY_CELL = re.compile(rb"<(?:c r=|mergeCell )[^<>]*(?:/>|></c>)")
-_EMPTY_ROW = re.compile(rb"<row r=[^<>]*(?:/>|></row>)")
 
 Line = tuple[int, list[str]]
 
@@ -112,49 +107,21 @@ def _text(path: Path, data: bytes) -> tuple[list[str], list[Line]]:
 
 def _sheet(path: Path, data: bytes) -> tuple[list[str], list[Line]]:
     """The sheet that was open when it was saved or, if that has no URL, the first that has."""
-    from openpyxl import load_workbook
-
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive, warnings.catch_warnings(action="ignore"):
-            if sum(part.file_size for part in archive.infolist()) > _LARGEST_WORKBOOK:
-                raise ValueError("it unpacks to more than 200 MB")
-            data = _without_empty_cells(archive)
-            book = load_workbook(io.BytesIO(data), data_only=True)
-            typed = load_workbook(io.BytesIO(data), read_only=True)
-            sheets = sorted(book.worksheets, key=lambda sheet: sheet is not book.active)
-            tables = {s.title: _parted(_filled_rows(s, typed[s.title])) for s in sheets}
+        sheets = read_sheets(data)
     except Exception as error:  # openpyxl raises all kinds on damage.
         raise SetupError(f"{path} is not text, and can't be read as .xlsx: {error}") from None
+    tables = {
+        name: _parted((number, list(map(_meant, cells))) for number, cells in rows)
+        for name, rows in sheets.items()
+    }
     if len(names := [name for name, table in tables.items() if table[1]]) > 1:
         say(f"Several sheets of {path} hold URLs. Only {names[0]!r} is read.")
     return tables[names[0]] if names else ([], [])
 
 
-def _without_empty_cells(archive: zipfile.ZipFile) -> bytes:
-    """openpyxl would make an object for each one that is formatted or merged."""
-    with zipfile.ZipFile(lean := io.BytesIO(), "w") as copy:
-        for name in dict.fromkeys(archive.namelist()):
-            part = archive.read(name)
-            if name.startswith("xl/worksheets/"):
-                part = _EMPTY_ROW.sub(b"", _EMPTY_CELL.sub(b"", part))
-            copy.writestr(name, part)
-    return lean.getvalue()
-
-
-def _filled_rows(sheet: Any, typed: Any) -> Iterator[Line]:
-    """`typed` has the formulas, and streams: `sheet.rows` would make a cell for every empty one."""
-    typed.reset_dimensions()
-    for number, row in enumerate(typed.iter_rows(values_only=True), 1):
-        if any(row):
-            cells = enumerate(row, 1)
-            yield number, [_shown(sheet.cell(number, n), str(c)) if c else "" for n, c in cells]
-
-
-def _shown(cell: Any, formula: str) -> str:
-    if linked := re.match(r'(?i)=HYPERLINK\("([^"]+)"[,;)]', formula):
-        return linked[1]
-    shown, link = str(cell.value or "").strip(), getattr(cell.hyperlink, "target", None) or ""
-    return link if _URL.match(link) and not _is_url(shown) else shown
+def _meant(cell: Cell) -> str:
+    return cell.link if _URL.match(cell.link) and not _is_url(cell.text) else cell.text
 
 
 def _table(text: str) -> tuple[list[str], list[Line]]:
