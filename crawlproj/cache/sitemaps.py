@@ -5,7 +5,7 @@ import io
 import re
 import time
 import zlib
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -23,12 +23,9 @@ _ROOT = re.compile(
     rb"|(?P<text>(?i:https?)://\S+[ \t]*(?:[\r\n]|$)))",
     re.DOTALL,
 )
-# Comments may come first, and a URL may hold a space if another URL follows it.
-_LOOSE_TEXT = re.compile(
-    rb"(?:\xef\xbb\xbf)?\s*(?>(?:#|https?://)[^\r\n]*\s*)+?https?://\S+[ \t]*(?:[\r\n]|$)"
-)
+_LINE = re.compile(rb"#(\s.*)?|(?P<url>(?i:https?)://[^\s/]+/.*)|")
 _DECLARATION = re.compile(r"^\s*<\?xml\s[^>]*>")
-_END = re.compile(rb"</(\w+:)?(urlset|sitemapindex)\s*>|<(\w+:)?(urlset|sitemapindex)[^>]*/>")
+_END = re.compile(rb"</(\w+:)?(urlset|sitemapindex)\s*>|<(\w+:)?(urlset|sitemapindex)[^<>]*/>")
 _HIDDEN = re.compile(rb"<!\[CDATA\[.*?\]\]>|<!--.*?-->", re.DOTALL)
 _SIGN = re.compile(
     rb"(?P<kept>%s)|&(?:amp|lt|gt|quot|apos);|&(?!#?\w+;)|<(?=[\s\d=])" % _HIDDEN.pattern, re.DOTALL
@@ -55,7 +52,17 @@ def format_of(body: bytes) -> str | None:
             head = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(head, _HEAD)
     if root := _ROOT.match(head := _in_utf_8(head)):
         return root.lastgroup
-    return "text" if _LOOSE_TEXT.match(head) else None
+    return "text" if _is_a_list(head) else None
+
+
+def _is_a_list(head: bytes) -> bool:
+    """It holds only comments and URLs, of which some may have a space."""
+    if not (text := head.removeprefix(BOM_UTF8).lstrip()).startswith((b"#", b"http")):
+        return False
+    lines = text.splitlines()[: -1 if len(head) >= _HEAD else None]
+    read = [_LINE.fullmatch(line.strip()) for line in lines]
+    urls = [line["url"] for line in read if line and line["url"]]
+    return all(read) and any(b" " not in url for url in urls)
 
 
 def is_sitemap(body: bytes) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+from itemadapter import ItemAdapter, is_item
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider
@@ -105,11 +106,14 @@ class Callbacks:
         if inspect.iscoroutine(output):
             output = await output
         if isinstance(output, AsyncIterator):
+            yielded = []
             async for value in output:
                 self._take(value, response, parsed)
-            # The pipelines of a crawl would have seen it each time, between its changes.
-            if len(set(map(id, parsed.items))) < len(parsed.items):
-                self._outcome.lose(response.url, f"it yields one item twice, {NEEDS_A_REPLAY}")
+                yielded += [(value, _fields(value))] if is_item(value) else []
+            # While it waits, the pipelines of a crawl take an item as it is then.
+            if any(_fields(item) != fields for item, fields in yielded):
+                cause = "the parser changes an item that it has yielded"
+                self._outcome.lose(response.url, f"{cause}, {NEEDS_A_REPLAY}")
         else:
             for value in arg_to_iter(output):
                 self._take(value, response, parsed)
@@ -126,3 +130,7 @@ class Callbacks:
             else:
                 takes_errors = has_errback(value, self._spider) or HANDLED in call.meta
                 parsed.links.append(Link(value.url, call.callback, takes_errors, value.dont_filter))
+
+
+def _fields(item: object) -> dict[str, object]:
+    return dict(ItemAdapter(item))

@@ -8,6 +8,14 @@ from crawlproj.cache.exchanges.calls import HANDLED
 from crawlproj.cache.exchanges.records import Exchange
 
 _LINKED = "SELECT 1 FROM links WHERE links.url = pages.url"
+# No link has the callback that the page had.
+_UNLINKED = f"""SELECT url FROM pages WHERE NOT is_start
+    AND NOT EXISTS ({_LINKED} AND ifnull(links.callback = pages.callback, 1))"""
+# A spider's rules are not run again, so they may lead to any page. With such a spider, a page
+# counts only if it had a callback by name, and its link now has another.
+_REROUTED = f"{_UNLINKED} AND callback != '' AND NOT instr(callback, '#') AND EXISTS ({_LINKED})"
+_NOW_REPEATED = """SELECT url FROM pages WHERE NOT is_start GROUP BY url
+    HAVING count(*) < (SELECT count(*) FROM unfiltered WHERE unfiltered.url = pages.url)"""
 # An error that the run dropped would now go to the spider.
 _NOW_HANDLED = f"""SELECT url FROM pages WHERE is_error
     AND EXISTS ({_LINKED}) AND NOT EXISTS ({_LINKED} AND NOT takes_errors)"""
@@ -49,25 +57,5 @@ class Links:
 
     def mislinked_pages(self, *, has_rules: bool) -> Iterator[str]:
         """Those to which the links no longer lead as they did in the run."""
-        for sql in (_unlinked(has_rules), _NOW_HANDLED, _miscounted(has_rules)):
+        for sql in (_REROUTED if has_rules else _UNLINKED, _NOW_HANDLED, _NOW_REPEATED):
             yield from (url for (url,) in self._db.execute(sql))
-
-
-def _unlinked(has_rules: bool) -> str:
-    """No link has the callback that the page had.
-
-    A spider's rules are not run again, so they may lead to any page. With such a spider, a page
-    counts only if it had a callback by name, and its link now has another.
-    """
-    sql = f"""SELECT url FROM pages WHERE NOT is_start
-        AND NOT EXISTS ({_LINKED} AND ifnull(links.callback = pages.callback, 1))"""
-    by_name = f" AND callback != '' AND NOT instr(callback, '#') AND EXISTS ({_LINKED})"
-    return sql + by_name * has_rules
-
-
-def _miscounted(has_rules: bool) -> str:
-    """Each link with `dont_filter` gives a page, and all others give one between them."""
-    unfiltered = "(SELECT count(*) FROM unfiltered WHERE unfiltered.url = pages.url)"
-    sql = f"SELECT url FROM pages WHERE NOT is_start GROUP BY url HAVING count(*) < {unfiltered}"
-    too_many = f" OR count(*) > {unfiltered} + 1 AND NOT EXISTS ({_LINKED} AND callback IS NULL)"
-    return sql + too_many * (not has_rules)

@@ -1,7 +1,5 @@
 """Notes what a callback reads, besides its page, that may be different in another run."""
 
-import sys
-import sysconfig
 import traceback
 from collections.abc import Callable, Hashable
 from itertools import takewhile
@@ -11,10 +9,9 @@ from scrapy import Request, Spider
 from scrapy.http import Headers
 
 from crawlproj.utils import clock
-from crawlproj.utils.origins import is_stock
+from crawlproj.utils.origins import is_in_project, is_stock
 
 EVERYTHING = "*"
-_LIBRARIES = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 _BY_KEY = ("get", "getlist", "__getitem__", "__contains__", "has_key", "pop", "setdefault")
 _AS_A_WHOLE = (
     *("keys", "values", "items", "copy", "popitem", "to_string", "to_unicode_dict", "__copy__"),
@@ -69,13 +66,14 @@ class ClockWatch:
     def was_read_by_project(self, spider: Spider) -> bool:
         """By the spider, or by a component such as an extension."""
         own = {cls.__module__ for cls in type(spider).__mro__ if not is_stock(cls)}
-        others = (name for name, _ in self.readers if not name.startswith("crawlproj."))
-        is_own = any(name in own for name, _ in self.readers)
-        return is_own or any(_is_in_project(name, spider) for name in others)
+        return any(
+            name in own or (not name.startswith("crawlproj.") and is_in_project(name, spider))
+            for name, _ in self.readers
+        )
 
     def is_kept_in_a_module(self, spider: Spider) -> bool:
         """As with `TODAY = date.today()`."""
-        return any(_is_in_project(name, spider) for name in self._loading)
+        return any(is_in_project(name, spider) for name in self._loading)
 
     def _note(self) -> None:
         stack = (
@@ -87,9 +85,3 @@ class ClockWatch:
             self._loading.add(loading[0])
         else:
             self.readers.update(callers)
-
-
-def _is_in_project(module: str, spider: Spider) -> bool:
-    """An installed library is no part of it, unless the spider is in that package."""
-    is_library = str(getattr(sys.modules.get(module), "__file__", "")).startswith(_LIBRARIES)
-    return not is_library or module.partition(".")[0] == type(spider).__module__.partition(".")[0]

@@ -61,8 +61,8 @@ def read_url_list(path: Path, wants: Callable[[str], bool] = bool) -> list[str]:
         data = path.read_bytes()
     except OSError as error:
         raise SetupError(f"Can't read the list of URLs {path}: {error.strerror}") from None
-    is_text = format_of(data) == "text" and not data.startswith(b"\x1f\x8b")
-    if format_of(data) and not is_text:  # A list that a person has typed may be a table.
+    is_text = (kind := format_of(data)) == "text" and not data.startswith(b"\x1f\x8b")
+    if kind and not is_text:  # A list that a person has typed may be a table.
         return _from_sitemap(path, data, wants)
     header, lines = _sheet(path, data) if data.startswith(b"PK\x03\x04") else _text(path, data)
     if not lines:

@@ -8,8 +8,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 _LARGEST_WORKBOOK = 200_000_000
-_EMPTY_CELL = re.compile(rb"<(?:c r=|mergeCell )[^<>]*(?:/>|></c>)")
-_EMPTY_ROW = re.compile(rb"<row r=[^<>]*(?:/>|></row>)")
+_LARGEST_MERGE = 10_000  # In cells.
+# One is left if the next has no address, and so counts from it.
+_EMPTY_CELL = re.compile(rb"<c r=[^<>]*(?:/>|></c>)(?!\s*<c(?! r=))")
+_EMPTY_ROW = re.compile(rb"<row r=[^<>]*(?:/>|></row>)(?!\s*<row(?! r=))")
+_MERGE = re.compile(rb'<mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"\s*/>')
 
 
 class Cell(NamedTuple):
@@ -40,9 +43,16 @@ def _without_empty_cells(archive: zipfile.ZipFile) -> bytes:
         for name in dict.fromkeys(archive.namelist()):
             part = archive.read(name)
             if name.startswith("xl/worksheets/"):
-                part = _EMPTY_ROW.sub(b"", _EMPTY_CELL.sub(b"", part))
+                part = _MERGE.sub(_if_small, _EMPTY_ROW.sub(b"", _EMPTY_CELL.sub(b"", part)))
             copy.writestr(name, part)
     return lean.getvalue()
+
+
+def _if_small(merge: re.Match[bytes]) -> bytes:
+    from openpyxl.worksheet.cell_range import CellRange
+
+    size = CellRange(merge[1].decode()).size
+    return merge[0] if size["rows"] * size["columns"] <= _LARGEST_MERGE else b""
 
 
 def _filled_rows(sheet: Any, typed: Any) -> Iterator[Row]:

@@ -1,9 +1,11 @@
 """Tells our code and Scrapy's from the user's, which may lie inside this package too."""
 
 import sys
+import sysconfig
 
 # Users keep their spiders, middlewares and pipelines beside ours, but not in these.
 _INNER = tuple(f"crawlproj.{n}." for n in ("cache", "frontier", "politeness", "reparse", "run"))
+_LIBRARIES = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
 
 def is_our_code(part: object) -> bool:
@@ -18,3 +20,9 @@ def is_our_code(part: object) -> bool:
 
 def is_stock(part: object) -> bool:
     return is_our_code(part) or (getattr(part, "__module__", None) or "").startswith("scrapy.")
+
+
+def is_in_project(module: str, spider: object) -> bool:
+    """An installed library is no part of it, unless the spider is in that package."""
+    is_library = str(getattr(sys.modules.get(module), "__file__", "")).startswith(_LIBRARIES)
+    return not is_library or module.partition(".")[0] == type(spider).__module__.partition(".")[0]

@@ -134,22 +134,26 @@ def test_an_edit_that_needs_a_replay_is_a_failure(theirs):
 def test_a_request_that_now_gives_other_items_is_a_failure(theirs):
     line = "for url in '/b', '/b', '/gone': yield response.follow(url, self.page, {})"
     errors = ["errback=print", "meta={'handle_httpstatus_list': [404]}"]
-    for before, edits in ("", [*errors, "dont_filter=True"]), ("dont_filter=True", [""]):
+    for before, edits in ("", [*errors, "dont_filter=True"]), ("dont_filter=True", []):
         theirs.edit(line.format(before))
         crawled = items(theirs, "crawl", "plain")
         assert items(theirs, "reparse", "plain", "--jobs", 1) == crawled
         for edit in edits:
             theirs.edit(line.format(edit))
             assert "in another way" in reparse(theirs, "plain", "--jobs", 1, code=1).err, edit
-    theirs.edit("for item in [{}] * 2: yield item")
-    assert "one item twice" in reparse(theirs, "plain", "--jobs", 1, code=1).err
+    theirs.edit("item = {}\n        for item['size'] in 'SML': yield item")
+    assert "changes an item" in reparse(theirs, "plain", "--jobs", 1, code=1).err
 
 
 HELPED = """
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule
 
-UNWANTED = "{unwanted}"
+class Config:
+    UNWANTED = "{unwanted}"
+
+TREE = {{"path": "/b"}}
+TREE["parent"] = TREE
 
 class Helped(CrawlSpider):
     name, independent_pages = "helped", True
@@ -157,14 +161,14 @@ class Helped(CrawlSpider):
 
     async def start(self):
         yield scrapy.Request(self.start_url)
-        yield scrapy.Request(self.start_url + "/b", self.page)
+        yield scrapy.Request(self.start_url + TREE["path"], self.page)
 
     def choose(self, links):
         return [link for link in links if self.wants_page(link.url)]
 
     @staticmethod
     def wants_page(url):
-        return not url.endswith(UNWANTED){more}
+        return not url.endswith(Config.UNWANTED){more}
 
     def page(self, response):
         yield {{"{field}": response.url[-1]}}

@@ -196,6 +196,8 @@ def test_a_workbook(tmp_path):
     sheet["B5"].hyperlink = "https://b.test/x"
     sheet["XFD1000000"].number_format = "0.00"  # A cell for each place up to it would never fit.
     sheet.merged_cells.add("D10:XFC999999")
+    sheet["B8"] = "hidden.test"
+    sheet.merged_cells.add("B7:B8")
     book.save(tmp_path / "urls.xlsx")
     assert read_url_list(tmp_path / "urls.xlsx") == [
         "http://a.test/",

@@ -121,7 +121,8 @@ def test_sitemaps_as_programs_leave_them():
     ):
         assert is_sitemap(body) and [each.url for each in read_sitemap(body)] == urls, body
     assert is_sitemap(b"http://a.test/a b\nhttp://a.test/c")
-    assert not is_sitemap(b"http://a.test/ is ours.\n") and not is_sitemap(b"# Notes\nSee below")
+    for text in ("http://a.test/ is ours.", "# A\nhttp://a.test/\nSee", "#EXTM3U\nhttp://a.test/a"):
+        assert not is_sitemap(text.encode())
 
 
 def test_a_sitemap_that_gives_nothing_is_named(project, site):

@@ -2,8 +2,9 @@
 
 import re
 import zlib
-from collections.abc import Mapping
-from types import CodeType, FunctionType
+from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
 from scrapy import Spider
 from scrapy.linkextractors import LinkExtractor
@@ -11,7 +12,7 @@ from scrapy.spiders import Rule
 
 from crawlproj.cache.keys.words import digest
 from crawlproj.utils.arguments import lasting
-from crawlproj.utils.origins import is_stock
+from crawlproj.utils.origins import is_in_project, is_stock
 from crawlproj.utils.secrets import HIDDEN, is_secret, without_secrets
 
 # The methods, ours and Scrapy's, that decide where a crawl goes and are no callbacks.
@@ -35,7 +36,7 @@ def hashed_arguments(arguments: Mapping[str, object]) -> dict[str, str]:
 
 def hashed_attributes(spider: Spider) -> dict[str, str]:
     """Scrapy keeps no list of a spider's arguments, and makes attributes of them."""
-    described = {n: _described(v) for n, v in vars(spider).items() if not n.startswith("_")}
+    described = {n: _description(v) for n, v in vars(spider).items() if not n.startswith("_")}
     return hashed_arguments({name: v for name, v in described.items() if v is not None})
 
 
@@ -52,31 +53,46 @@ def plan_of(spider: Spider) -> str:
     ]
     steering = {name: v for name, v in values.items() if name in _STEERING or name in named}
     plain = {name: v for name, v in values.items() if not (callable(v) or name.startswith("_"))}
-    helpers = _helpers([*steering.values(), *named], values, type(spider))
+    helpers = _helpers([*steering.values(), *named], values, spider)
     plan = [
-        (name, _described(value))
+        (name, _description(value))
         for name, value in sorted((helpers | plain | steering).items())
         if not is_secret(name, value if isinstance(value, str) else "") and name not in _NO_PART
     ]
     return f"{zlib.crc32(ascii([pair for pair in plan if pair[1] is not None]).encode()):08x}"
 
 
-def _helpers(functions: list[object], members: dict[str, object], cls: type) -> dict[str, object]:
-    """All that the user's functions name in their spider or module, but for callbacks."""
+def _helpers(roots: list[Any], members: dict[str, object], spider: Spider) -> dict[str, object]:
+    """All that the user's functions name in the project, but for callbacks."""
     found: dict[str, object] = {}
-    package = cls.__module__.partition(".")[0]
+    functions = [each for each in roots if type(each) is FunctionType]
     for function in functions:  # The list grows.
-        if not isinstance(function, FunctionType) or is_stock(function):
+        if is_stock(function) or not is_in_project(str(function.__module__), spider):
             continue
-        if str(function.__module__).partition(".")[0] != package:
-            continue
-        for name in _names_in(function.__code__):
-            value = members.get(name, function.__globals__.get(name))
-            value = value.__func__ if isinstance(value, staticmethod | classmethod) else value
-            if name not in found and not name.startswith("__") and not _takes_a_page(value):
-                found[name] = value
-                functions.append(value)
+        for path, value in _named_by(function, members, spider):
+            if path not in found and not _takes_a_page(value):
+                found[path] = value
+                functions += [value] if type(value) is FunctionType else []
     return found
+
+
+def _named_by(
+    function: FunctionType, members: dict[str, object], spider: Spider
+) -> Iterator[tuple[str, Any]]:
+    """In the spider, in its own module, and in the project's modules and classes that it names."""
+    names = [name for name in _names_in(function.__code__) if not name.startswith("__")]
+    scopes: dict[str, Mapping[str, Any]] = {"": members, function.__module__: function.__globals__}
+    for value in (function.__globals__[name] for name in names if name in function.__globals__):
+        if type(value) is ModuleType and is_in_project(value.__name__, spider):
+            scopes[value.__name__] = vars(value)
+        elif issubclass(type(value), type) and is_in_project(value.__module__, spider):
+            scopes[f"{value.__module__}.{value.__name__}"] = vars(value)
+    for owner, scope in scopes.items():
+        for name in filter(scope.__contains__, names):
+            value = scope[name]
+            if not is_secret(name, value if type(value) is str else ""):
+                is_wrapped = type(value) in (staticmethod, classmethod)
+                yield f"{owner}.{name}", value.__func__ if is_wrapped else value
 
 
 def _names_in(code: CodeType) -> list[str]:
@@ -85,7 +101,15 @@ def _names_in(code: CodeType) -> list[str]:
 
 
 def _takes_a_page(value: object) -> bool:
-    return isinstance(value, FunctionType) and "response" in value.__code__.co_varnames[:2]
+    return type(value) is FunctionType and "response" in value.__code__.co_varnames[:2]
+
+
+def _description(value: object) -> object:
+    """None for a value that holds itself, or whose attributes raise."""
+    try:
+        return _described(value)
+    except Exception:
+        return None
 
 
 def _described(value: object) -> object:

@@ -112,7 +112,7 @@ def _is_said_empty(answered: dict[str, Any], content: dict[str, Any]) -> bool:
     if content.get("size") != 0 or content.keys().isdisjoint({"text", "_file"}):
         return False
     if "content-length" in (headers := _by_name(answered)):
-        return not _length_of(answered)[0]
+        return headers["content-length"] == "0"
     is_streamed = "transfer-encoding" in headers or "content-encoding" in headers
     return not is_streamed and (answered.get("bodySize") or 0) <= 0
 
