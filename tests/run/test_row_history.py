@@ -14,6 +14,7 @@ from crawlproj.run.tables.changes import changes_in, history_of, net_changes
 from crawlproj.run.tables.keys import key_of
 from crawlproj.run.tables.reading import Rows
 from crawlproj.run.tables.values import valid_json, without
+from crawlproj.utils import runs_file
 from crawlproj.utils.text import differing
 from tests.support.fuzz import EXAMPLES
 from tests.support.recording import Record
@@ -193,6 +194,17 @@ def test_a_history_stays_whole_across_a_new_table_and_a_new_name(tmp_path):
     run = record.run([Product("a", 3)])
     history = rows_of(record, run, table="Product", history=True)
     assert [(row["price"], row["first_run"]) for row in history] == [(1, 1), (2, 2), (3, 4)]
+
+
+def test_versions_with_no_types_take_those_of_a_field_that_is_renamed(tmp_path):
+    record = Record(tmp_path, UNCHECKED, item_key="id")
+    first = record.run([{"id": 1, "price": Decimal(1)}])
+    with runs_file.writing(tmp_path / "runs.sqlite") as db:
+        db.execute("UPDATE rows SET types = NULL")  # As version 1 left them.
+    for name in ("price", "cost"):
+        last = record.run([{"id": 1, name: Decimal(2)}])
+    assert rows_of(record, first) == [{"id": 1, "price": Decimal(1)}]
+    assert [row["cost"] for row in rows_of(record, last, history=True)] == [Decimal(1), Decimal(2)]
 
 
 def test_the_row_that_keeps_a_key_does_not_depend_on_the_order(tmp_path):

@@ -170,11 +170,14 @@ class Rows:
 
     @cached_property
     def _later_types(self) -> Row:
-        """The types that the fields have had since version 1."""
+        """The types that the fields have had since version 1, also by their earlier names."""
         sql = "SELECT types FROM rows WHERE series = :series AND until_run IS NULL AND types != ''"
         found = self._db.execute(f"{sql} LIMIT {_ROWS_FOR_TYPES}", self._chosen)
         pairs = (pair for (types,) in found for pair in from_json(types).items())
-        return {name: types for name, types in pairs if is_filled(types)}
+        today = {name: types for name, types in pairs if is_filled(types)}
+        runs = find_runs(self._db, "series = ? AND result = 'good'", self._run.series)
+        names = (pair for table in renamed_in(runs).values() for pair in table.items())
+        return {old: today.get(new) for old, new in names} | today
 
     def _in_order(self, row: Row) -> Row:
         last = len(self._order)
