@@ -134,7 +134,7 @@ def test_an_edit_that_needs_a_replay_is_a_failure(theirs):
 def test_a_request_that_now_gives_other_items_is_a_failure(theirs):
     line = "for url in '/b', '/b', '/gone': yield response.follow(url, self.page, {})"
     errors = ["errback=print", "meta={'handle_httpstatus_list': [404]}"]
-    for before, edits in ("", [*errors, "dont_filter=True"]), ("dont_filter=True", []):
+    for before, edits in ("", [*errors, "dont_filter=True"]), ("dont_filter=True", [""]):
         theirs.edit(line.format(before))
         crawled = items(theirs, "crawl", "plain")
         assert items(theirs, "reparse", "plain", "--jobs", 1) == crawled
@@ -203,6 +203,12 @@ def test_a_page_that_the_run_read_twice_is_parsed_twice(theirs, settings):
     crawled = theirs.crawl("plain", **settings).stats["item_scraped_count"]
     result = theirs.run("reparse", "plain", "--jobs", 2)
     assert (was_a_replay(result), result.stats["item_scraped_count"]) == (False, crawled)
+
+
+def test_repeats_that_no_link_spells_out_are_no_failure(theirs):
+    theirs.edit("for n in 1, 2: yield response.follow(f'/a#{n}', self.page, dont_filter=True)")
+    crawled = items(theirs, "crawl", "plain")
+    assert items(theirs, "reparse", "plain", "--jobs", 1) == crawled and len(crawled) == 3
 
 
 SEARCH = """
