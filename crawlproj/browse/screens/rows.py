@@ -11,9 +11,10 @@ from crawlproj.browse.visit import Download, NotFound, Screen, Visit
 from crawlproj.pipelines.export import export, read_target
 from crawlproj.run.record.runs import Run, last_run
 from crawlproj.run.tables.amounts import readings
-from crawlproj.run.tables.changes import Change, history_of, renamed_in
+from crawlproj.run.tables.changes import Change, history_of
 from crawlproj.run.tables.choosing import RowQuery
 from crawlproj.run.tables.reading import Rows, good_run_by
+from crawlproj.run.tables.renames import renamed_in, with_names
 from crawlproj.run.tables.values import without
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.settings import read_flag
@@ -136,8 +137,7 @@ def _charts(history: list[tuple[Run, Change]], until: Run | None) -> dict[str, C
     runs = [run for run, _ in pairs]
     rows = []
     for place, (_, change) in enumerate(pairs):
-        names = renamed_in(runs[place + 1 :]).get(change.table, {})
-        row = {names.get(name, name): value for name, value in change.row.items()}
+        row = with_names(change.row, renamed_in(runs[place + 1 :], change.table))
         rows.append(dict(_flat(without(row, (until or runs[-1]).volatile))))
     if until and until.number != runs[-1].number:
         runs, rows = [*runs, until], [*rows, rows[-1]]

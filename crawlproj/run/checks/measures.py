@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from crawlproj.run.rows import Row, is_filled
+from crawlproj.run.tables.renames import with_names
 from crawlproj.run.tables.values import MOST_FIELDS, without
 
 # unlike:    of the rows that had the field before too, those whose value is unlike it.
@@ -52,10 +53,8 @@ def measure(
 
 def fields_of(row: Row, volatile: Collection[str], renamed: Mapping[str, str] | None = None) -> Row:
     """Its filled fields, nested ones as `outer.inner`. Values that lists hold are in a tuple."""
-    if renamed:
-        row = {renamed.get(name, name): value for name, value in row.items()}
     fields: Row = {}
-    for name, value in without(row, volatile).items():
+    for name, value in without(with_names(row, renamed or {}), volatile).items():
         if type(value) is dict or type(value) is list:
             _add_nested(fields, name, value)
         else:

@@ -218,6 +218,8 @@ def _fill_in(run: Run, stage: Stage, figures: Summary, baseline: Run | None, end
     fields: Counter[str] = Counter()
     for name, table in run.tables.items():
         fields.update(table.fields)
+        if run.append_only and not table.rows and name in before:  # Its rows keep their keys.
+            table.key = before[name].key
         if (main := stage.fact(main_class_fact(name), None)) in table.classes:
             table.classes = {str(main): []} | table.classes
     run.row_count, run.fields = sum(table.rows for table in run.tables.values()), dict(fields)

@@ -1,13 +1,15 @@
 """The rows that runs added, changed and lost."""
 
 import sqlite3
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 from crawlproj.run.record.runs import Run, Table, find_runs
 from crawlproj.run.rows import Row
 from crawlproj.run.tables import sources
 from crawlproj.run.tables.keys import key_of
+from crawlproj.run.tables.renames import Names, renamed_in, with_names
 from crawlproj.run.tables.values import without
 from crawlproj.utils.runs_file import checked, from_json
 
@@ -71,7 +73,7 @@ class Change(NamedTuple):
 def changed_fields(
     old: Row, new: Row, volatile: Collection[str], renamed: Mapping[str, str]
 ) -> dict[str, tuple[Any, Any]]:
-    old = without({renamed.get(name, name): value for name, value in old.items()}, volatile)
+    old = without(with_names(old, renamed), volatile)
     new = without(new, volatile)
     pairs = {name: (old.get(name), new.get(name)) for name in old | new}
     return {name: pair for name, pair in pairs.items() if repr(pair[0]) != repr(pair[1])}
@@ -91,7 +93,7 @@ def changes_in(
     test = _test_for(key, table)
     sql = _CHANGES.format(new=test.format("new"), old=test.format("old"))
     chosen = {"key": key, "table": table, "kind": kind, "offset": offset, "limit": limit}
-    renamed = {name: each.renamed for name, each in run.tables.items()}
+    renamed = partial(renamed_in, [run])
     for cells in db.execute(sql, chosen | {"number": run.number}):
         yield _change(cells, run, run.baseline or 0, renamed)
 
@@ -101,14 +103,14 @@ def net_changes(
 ) -> Iterator[Change]:
     """From before the first of these good runs of one series, to the end of the last."""
     start = runs[0].baseline or 0
-    return _between(db, (runs[0].series, start, start), runs[-1], renamed_in(runs), key, table)
+    return _between(db, (runs[0].series, start, start), runs[-1], runs, key, table)
 
 
 def changes_between(db: sqlite3.Connection, old: Run, new: Run) -> Iterator[Change]:
     """Of any two runs. One that is not good counts as having the rows that it did not find."""
     span = "series = ? AND number > ? AND (number = ?3 OR number < ?3 AND result = 'good')"
-    renamed = renamed_in(find_runs(db, span, new.series, old.number, new.number))
-    return _between(db, _state_of(old), new, renamed, None, None)
+    runs = find_runs(db, span, new.series, old.number, new.number)
+    return _between(db, _state_of(old), new, runs, None, None)
 
 
 def _state_of(run: Run) -> tuple[int, int, int]:
@@ -120,17 +122,18 @@ def _between(
     db: sqlite3.Connection,
     start: tuple[int, int, int],
     last: Run,
-    renamed: dict[str, dict[str, str]],
+    runs: Sequence[Run],
     key: str | None,
     table: str | None,
 ) -> Iterator[Change]:
     names = [f"{side}_{name}" for side in ("old", "new") for name in ("series", "run", "good")]
     span = dict(zip(names, (*start, *_state_of(last)), strict=True))
+    renamed = cache(partial(renamed_in, runs))
 
     def last_key(table: str, stored_key: str, data: str) -> str:
         """The span may have seen another key, or other names."""
-        names, fields = renamed.get(table, {}), last.tables.get(table, Table()).key or ()
-        found = key_of({names.get(name, name): v for name, v in from_json(data).items()}, fields)
+        fields = last.tables.get(table, Table()).key or ()
+        found = key_of(with_names(from_json(data), renamed(table)), fields)
         return stored_key if found is None else str(found)
 
     db.create_function("last_key", 3, last_key, deterministic=True)
@@ -183,22 +186,13 @@ def _has_class(run: Run, kind: str) -> bool:
 
 
 def _test_for(key: str | None, table: str | None) -> str:
-    tests = {"{0}.key = :key": key, "{0}.table_name = :table": table}
+    """A key that is one date or decimal is on record in quotes."""
+    tests = {"""{0}.key IN (:key, '"' || :key || '"')""": key, "{0}.table_name = :table": table}
     return " AND ".join(test for test, value in tests.items() if value is not None) or "1"
 
 
-def renamed_in(runs: Sequence[Run]) -> dict[str, dict[str, str]]:
-    """For each table, the last name of each field that was renamed."""
-    renamed: dict[str, dict[str, str]] = {}
-    for run in runs:
-        for name, table in run.tables.items():
-            earlier = renamed.get(name, {}).items()
-            renamed[name] = table.renamed | {old: table.renamed.get(n, n) for old, n in earlier}
-    return renamed
-
-
 def _change(
-    cells: Sequence[Any], run: Run, earlier: int, renamed: dict[str, dict[str, str]]
+    cells: Sequence[Any], run: Run, earlier: int, renamed: Callable[[str], Names]
 ) -> Change:
     """A row that is gone has its source in the run `earlier`."""
     key, table, kind = (checked(cell, str) for cell in cells[:3])
@@ -208,7 +202,7 @@ def _change(
     order = dict.fromkeys(run.tables[table].columns() if table in run.tables else ())
     row = _in_order(new if after else old, order)
     if before and after:
-        fields = _in_order(changed_fields(old, new, run.volatile, renamed.get(table, {})), order)
+        fields = _in_order(changed_fields(old, new, run.volatile, renamed(table)), order)
         return Change("changed", key, run.number, source, row, fields, table, kind)
     return Change("added" if after else "gone", key, run.number, source, row, {}, table, kind)
 

@@ -9,9 +9,8 @@ import sqlite3
 
 from crawlproj.run.record.runs import Run
 from crawlproj.run.tables.changes import changed_fields
-from crawlproj.run.tables.items import is_key_by_content, key_by_content
-from crawlproj.run.tables.keys import key_of
 from crawlproj.run.tables.matching import HOLDS, PAIRS, UNLINKED, Matcher
+from crawlproj.run.tables.renames import with_names
 from crawlproj.run.tables.values import as_stored
 from crawlproj.utils.runs_schema import ROW_COLUMNS
 from crawlproj.utils.secrets import scrubbed
@@ -75,6 +74,8 @@ class History:
                 difference = {_CHANGED}, 0, page, NULL, NULL, NULL, NULL
             FROM temp.news JOIN stage.items AS new ON new.rowid = news.new_id"""
         )
+        if is_good and any(table.renamed for table in run.tables.values()):
+            self._rename_leftovers()
         if is_good and self._matcher.is_reshaped:
             self._rekey_the_past()
         run.added = sum(table.added for table in run.tables.values())
@@ -92,13 +93,12 @@ class History:
         """A class that has a new name or table takes its past along."""
         if not self._matcher.is_reshaped:
             return
-        classes = {kind for table in self._run.tables.values() for kind in table.classes}
         moves = self._ask(
             f"""SELECT new.table_name, new.class, old.table_name, old.class FROM {PAIRS}
             GROUP BY old.table_name, old.class HAVING count(DISTINCT new.class) = 1"""
         )
         for move in moves.fetchall():
-            if move[:2] != move[2:] and (move[1] == move[3] or move[3] not in classes):
+            if move[:2] != move[2:] and (move[1] == move[3] or self._matcher.is_replaced(move[3])):
                 self._db.execute(
                     "UPDATE main.rows SET table_name = ?, class = ? WHERE table_name = ? "
                     "AND class = ? AND series = ? AND until_run NOT NULL",
@@ -141,15 +141,8 @@ class History:
             return
         self._ask("CREATE TABLE temp.keys (id INTEGER PRIMARY KEY, key TEXT, table_name, class)")
         for each in self._matcher.leftovers(is_final=True):
-            if table := self._run.tables.get(each.table):
-                row = {table.renamed.get(name, name): value for name, value in each.row.items()}
-                key = key_of(row, table.key or ())
-                if key is None and table.key:  # Its key's field has had another name.
-                    key = each.key
-                elif key is None:
-                    repeat = each.key[21:] if is_key_by_content(each.key) else ""
-                    key = key_by_content(as_stored(row)) + repeat
-                place = each.id, str(key), each.table, each.kind
+            if each.table in self._run.tables:
+                place = each.id, self._matcher.key_today(each), each.table, each.kind
                 self._db.execute("INSERT INTO temp.keys VALUES (?, ?, ?, ?)", place)
         self._ask(
             """UPDATE main.rows SET (key, table_name, class) =
@@ -157,6 +150,29 @@ class History:
             WHERE id IN (SELECT id FROM temp.keys)"""
         )
         self._ask("DROP TABLE temp.keys")
+
+    def _rename_leftovers(self) -> None:
+        """Each gets a version with today's names, so that no later run has to know the old ones."""
+        self._db.create_function("with_names", 2, self._with_names, deterministic=True)
+        self._ask(
+            f"""UPDATE main.rows AS old SET until_run = :number
+            WHERE {HOLDS} AND first_run != :number AND {UNLINKED}
+            AND with_names(table_name, data) != data"""
+        )
+        self._ask(
+            f"""INSERT INTO main.rows ({ROW_COLUMNS})
+            SELECT NULL, series, key, :number, NULL, 1, url, with_names(table_name, data), entry,
+                table_name, class, with_names(table_name, types), :ended, id, 0, 0, page, kept_in,
+                moved_in, moved_url, moved_entry
+            FROM main.rows AS old
+            WHERE until_run = :number AND good AND NOT is_gone AND {UNLINKED}"""
+        )
+
+    def _with_names(self, table: str, text: str | None) -> str | None:
+        names = self._run.tables[table].renamed if table in self._run.tables else {}
+        if not text or names.keys().isdisjoint(row := json.loads(text)):
+            return text
+        return as_stored(with_names(row, names))
 
     def _rekey_the_past(self) -> None:
         """A row that has a new key takes its earlier versions along."""
@@ -197,6 +213,15 @@ def prune(db: sqlite3.Connection, spider: str, before: float) -> None:
     old = """SELECT number FROM runs WHERE spider = ?1 AND ifnull(ended, started) < ?2
         AND number NOT IN (SELECT max(number) FROM runs GROUP BY series
             UNION SELECT max(number) FROM runs WHERE result = 'good' GROUP BY series)"""
+    # A version that only gave new names takes the place of the one before it, which goes.
+    takes_over = f"""UPDATE main.rows SET (first_run, since, is_change, previous) = (
+            SELECT first_run, since, is_change, previous FROM main.rows AS earlier
+            WHERE earlier.id = rows.previous)
+        WHERE first_run IN ({old}) AND good AND NOT is_change AND EXISTS (
+            SELECT 1 FROM main.rows AS earlier
+            WHERE earlier.id = rows.previous AND ifnull(earlier.previous < earlier.id, 1))"""
+    while db.execute(takes_over, (spider, before)).rowcount:
+        pass
     for doomed in (
         f"rows WHERE until_run IN ({old}) AND good",
         f"rows WHERE first_run IN ({old}) AND NOT good",

@@ -60,7 +60,7 @@ class Keys:
         return dict(self._by_table) if self._shared is None else {MAIN_TABLE: self._shared}
 
     def _kind_of(self, cls: type) -> Kind:
-        name = "" if cls is dict else f"{cls.__module__}.{cls.__qualname__}"
+        name = "" if cls is dict else _path_of(cls)
         self.classes[name] = cls
         if self._shared is not None:
             return Kind(MAIN_TABLE, name, self._shared)
@@ -76,9 +76,13 @@ def is_defined(kind: str) -> bool:
         found: object = sys.modules.get(".".join(parts[:split]))
         for name in parts[split:]:
             found = getattr(found, "__dict__", {}).get(name)
-        if isinstance(found, type):
+        if isinstance(found, type) and _path_of(found) == kind:  # A moved one may be imported.
             return True
     return not kind or "<locals>" in parts
+
+
+def _path_of(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
 
 
 def read_keys(crawler: Crawler) -> Keys:
@@ -95,21 +99,27 @@ def read_keys(crawler: Crawler) -> Keys:
 
 def key_of(row: Row, key: Sequence[str]) -> str | int | None:
     """The values of several fields are joined as in a line of CSV. None if all are empty."""
+    values = [_value(row, field) for field in key]
     if len(key) == 1:
-        return _part(row, key[0])
-    parts = [_part(row, field) for field in key]
+        return _part(values[0])
+    # A date needs none of JSON's quotes here.
+    parts = [_part(v if type(v) in (str, int) else json.loads(to_json(v))) for v in values]
     if all(part is None for part in parts):
         return None
     csv.writer(line := io.StringIO()).writerow(parts)
     return line.getvalue().removesuffix("\r\n")
 
 
-def _part(row: Row, field: str) -> str | int | None:
+def _value(row: Row, field: str) -> object:
     value: Any = row.get(field)
     if value is None and "." in field:
         value = plain(row)
         for name in field.split("."):
             value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def _part(value: object) -> str | int | None:
     if not is_filled(value):
         return None
     return value if type(value) is str or type(value) is int else to_json(value)

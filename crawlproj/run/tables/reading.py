@@ -9,8 +9,8 @@ from typing import NamedTuple
 from crawlproj.run.record.runs import Run, find_runs, last_run
 from crawlproj.run.rows import Row, is_filled
 from crawlproj.run.tables import sources
-from crawlproj.run.tables.changes import renamed_in
 from crawlproj.run.tables.choosing import RowQuery
+from crawlproj.run.tables.renames import renamed_in, with_names
 from crawlproj.run.tables.values import restored, without
 from crawlproj.utils.runs_file import checked, from_json
 
@@ -162,11 +162,10 @@ class Rows:
         return RowVersion(table, kind, key, row, first_run, *times, source)
 
     def _renamed(self, row: Row, table: str, first_run: int) -> Row:
-        names = self._renamed_since(table, first_run)
-        return {names.get(name, name): value for name, value in row.items()} if names else row
+        return with_names(row, self._renamed_since(table, first_run))
 
     def _find_renamed_since(self, table: str, first_run: int) -> dict[str, str]:
-        return renamed_in([run for run in self._renaming if run.number > first_run]).get(table, {})
+        return renamed_in([run for run in self._renaming if run.number > first_run], table)
 
     @cached_property
     def _later_types(self) -> Row:
@@ -176,7 +175,7 @@ class Rows:
         pairs = (pair for (types,) in found for pair in from_json(types).items())
         today = {name: types for name, types in pairs if is_filled(types)}
         runs = find_runs(self._db, "series = ? AND result = 'good'", self._run.series)
-        names = (pair for table in renamed_in(runs).values() for pair in table.items())
+        names = (pair for table in self.tables for pair in renamed_in(runs, table).items())
         return {old: today.get(new) for old, new in names} | today
 
     def _in_order(self, row: Row) -> Row:
