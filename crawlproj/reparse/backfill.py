@@ -39,7 +39,7 @@ def backfill(
     if not (finished := [run for run in every if run.reason == "finished"]):
         raise SetupError(
             f"There is no good run of {crawler.spidercls.name} on record with these arguments. "
-            "See `scrapy runs`."
+            "See `scrapy runs`. In a project of your own, crawlproj.run.Addon records them."
         )
     last = max(finished, key=lambda run: (run.result == "good", run.number))
     is_practice = history.is_practice(crawler, last)

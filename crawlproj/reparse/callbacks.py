@@ -15,8 +15,9 @@ from scrapy.utils.misc import arg_to_iter
 from crawlproj.cache import config, convert, policy
 from crawlproj.cache.entry import Entry
 from crawlproj.cache.exchanges.calls import HANDLED, call_of, callback_of, has_errback, own_data_of
-from crawlproj.cache.exchanges.records import Call, Exchange
-from crawlproj.reparse.links import Link
+from crawlproj.cache.exchanges.records import NAME_SIZE, Call, Exchange
+from crawlproj.cache.keys import Keys
+from crawlproj.reparse.links import Link, route_of
 from crawlproj.run.losses import judge_answer
 from crawlproj.run.outcome import outcome_of
 from crawlproj.utils import clock
@@ -29,16 +30,18 @@ NEEDS_A_REPLAY = "and that takes a replay: leave out --jobs or independent_pages
 class Delivery(NamedTuple):
     """A response that the run gave to the spider."""
 
+    id: str  # The exchange's.
     entry: Entry
     call: Call
     time: float
     is_stale: bool
     retries: int
+    is_unfiltered: bool
 
     @classmethod
-    def of(cls, exchange: Exchange, entry: Entry) -> Self:
-        is_stale = exchange.outcome == "stale"
-        return cls(entry, exchange.call, exchange.time, is_stale, exchange.retries)
+    def of(cls, exchange: Exchange, entry: Entry, is_unfiltered: bool) -> Self:
+        facts = exchange.call, exchange.time, exchange.outcome == "stale", exchange.retries
+        return cls(exchange.id, entry, *facts, is_unfiltered)
 
 
 Batch = list[Delivery]
@@ -46,6 +49,7 @@ Batch = list[Delivery]
 
 @dataclass(slots=True)
 class Parsed:
+    id: str
     url: str
     time: float
     items: list[Any] = field(default_factory=list)
@@ -54,10 +58,10 @@ class Parsed:
 
 
 class Callbacks:
-    def __init__(self, crawler: Crawler, depth_limit: int) -> None:
+    def __init__(self, crawler: Crawler, keys: Keys, depth_limit: int) -> None:
         assert crawler.spider
         self._crawler, self._spider, self._outcome = crawler, crawler.spider, outcome_of(crawler)
-        self._depth_limit = depth_limit
+        self._keys, self._depth_limit = keys, depth_limit
         self._rules = config.read_rules(crawler.settings)
 
     async def run(self, batch: Batch) -> list[Parsed]:
@@ -70,7 +74,7 @@ class Callbacks:
         return results
 
     async def parse(self, delivery: Delivery, response: Response) -> Parsed:
-        parsed = Parsed(delivery.entry.response_url, delivery.time)
+        parsed = Parsed(delivery.id, delivery.entry.response_url, delivery.time)
         try:
             await self._call(delivery, response, parsed)
         except CloseSpider as stop:
@@ -86,7 +90,9 @@ class Callbacks:
         meta["cache_timestamp"] = entry.validated
         if delivery.retries:
             meta["retry_times"] = delivery.retries
-        request = cls(entry.url, callback, meta=meta | _ALREADY_SAFE)
+        request = cls(
+            entry.url, callback, meta=meta | _ALREADY_SAFE, dont_filter=delivery.is_unfiltered
+        )
         del request.meta["verbatim_url"]
         response = convert.to_response(entry)
         response.request = request
@@ -129,7 +135,8 @@ class Callbacks:
                 self._outcome.lose(value.url, f"its request now has {data}, {NEEDS_A_REPLAY}")
             else:
                 takes_errors = has_errback(value, self._spider) or HANDLED in call.meta
-                parsed.links.append(Link(value.url, call.callback, takes_errors, value.dont_filter))
+                target = value.url, self._keys.fingerprint(value)[:NAME_SIZE]
+                parsed.links.append(Link(*target, route_of(call), takes_errors, value.dont_filter))
 
 
 def _fields(item: object) -> dict[str, object]:

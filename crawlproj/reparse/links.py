@@ -1,69 +1,168 @@
-"""Compares the links that a parser gives page by page with the pages that the run got."""
+"""Compares the links that a parser gives page by page with the requests that the run made.
 
+Each request that a page's callback made in the run must still be a link of that page, with the same
+callback. And each link must be among the run's requests, unless Scrapy drops it.
+"""
+
+import hashlib
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from crawlproj.cache.exchanges.calls import HANDLED
-from crawlproj.cache.exchanges.records import Exchange
+from scrapy import Spider
+from scrapy.spiders import CrawlSpider
 
-_LINKED = "SELECT 1 FROM links WHERE links.url = pages.url"
-# No link has the callback that the page had.
-_UNLINKED = f"""SELECT url FROM pages WHERE NOT is_start
-    AND NOT EXISTS ({_LINKED} AND ifnull(links.callback = pages.callback, 1))"""
-# A spider's rules are not run again, so they may lead to any page. With such a spider, a page
-# counts only if it had a callback by name, and its link now has another.
-_BY_NAME = "callback != '' AND NOT instr(callback, '#')"
-_REROUTED = f"{_UNLINKED} AND {_BY_NAME} AND EXISTS ({_LINKED})"
-_UNFILTERED_NOW = "SELECT count(*) FROM unfiltered WHERE unfiltered.url = pages.url"
-_NOW_REPEATED = f"""SELECT url FROM pages WHERE NOT is_start GROUP BY url
-    HAVING count(*) < ({_UNFILTERED_NOW})"""
-# The duplicate filter would now drop a repeat. A link in another spelling can't be counted.
-_NOW_FILTERED = f"""SELECT url FROM pages WHERE NOT is_start AND (NOT :has_rules OR {_BY_NAME})
-    AND EXISTS ({_LINKED}) AND NOT EXISTS ({_LINKED} AND links.callback IS NULL)
-    GROUP BY url HAVING count(*) > 1 AND sum(was_unfiltered) > ({_UNFILTERED_NOW})"""
+from crawlproj.cache.exchanges.calls import HANDLED
+from crawlproj.cache.exchanges.records import Call, Exchange
+from crawlproj.spiders import BaseSpider
+from crawlproj.utils import scrapy_internals
+from crawlproj.utils.origins import is_stock
+
+_TABLES = """
+    CREATE TABLE exchanges (id, parent, position, fingerprint, url, route, is_delivered, is_error);
+    CREATE TABLE pages (id PRIMARY KEY, marks);
+    CREATE TABLE links (fingerprint, repeat, parent, takes_errors, url,
+        UNIQUE (fingerprint, repeat, parent, takes_errors))"""
+# Each exchange, with the first request of its chain of redirects and retries. A request's `repeat`
+# counts its page's unfiltered requests for that URL, and is 0 if it passed the duplicate filter.
+_REQUESTS = """
+    CREATE INDEX exchanges_by_id ON exchanges (id);
+    CREATE INDEX exchanges_by_parent ON exchanges (parent);
+    CREATE TABLE requests AS WITH RECURSIVE chain (id, first, repeat) AS (
+        SELECT id, id, (position > 0) * row_number() OVER (
+            PARTITION BY parent, fingerprint, position > 0 ORDER BY position)
+        FROM exchanges WHERE parent NOT IN (SELECT id FROM exchanges WHERE NOT is_delivered)
+        UNION SELECT next.id, first, repeat FROM chain JOIN exchanges AS last USING (id)
+            JOIN exchanges AS next ON next.parent = last.id WHERE NOT last.is_delivered)
+    SELECT id, first, repeat, parent, fingerprint, url, route, is_error
+    FROM chain JOIN exchanges USING (id);
+    CREATE INDEX requests_by_id ON requests (id);
+    CREATE INDEX requests_by_fingerprint ON requests (fingerprint, repeat, parent)"""
+_WAS_MADE = """SELECT 1 FROM requests WHERE fingerprint = {0}fingerprint AND repeat = {0}repeat
+    AND (repeat = 0 OR parent = {0}parent)"""
+_UNLINKED = """SELECT url FROM requests LEFT JOIN pages ON pages.id = parent
+    WHERE requests.id = first AND route NOT NULL GROUP BY first
+    HAVING NOT max(instr(ifnull(marks, x''), mark(fingerprint, repeat, route)))"""
 # An error that the run dropped would now go to the spider.
-_NOW_HANDLED = f"""SELECT url FROM pages WHERE is_error
-    AND EXISTS ({_LINKED}) AND NOT EXISTS ({_LINKED} AND NOT takes_errors)"""
+_NOW_HANDLED = """SELECT start.url FROM requests AS last
+    JOIN requests AS start ON start.id = last.first
+    JOIN links ON links.fingerprint = start.fingerprint
+    WHERE last.is_error GROUP BY last.id HAVING min(takes_errors)"""
 
 
 class Link(NamedTuple):
     url: str
-    callback: str | None  # None if it is not known, as for the target of a redirect.
-    takes_errors: bool = False  # It has an errback, or asks for other statuses than 2xx.
-    is_unfiltered: bool = False
+    fingerprint: bytes
+    route: str
+    takes_errors: bool  # It has an errback, or asks for other statuses than 2xx.
+    is_unfiltered: bool
+
+
+class Wanted(NamedTuple):
+    """A link, and for an unfiltered one its place among those of its page."""
+
+    url: str
+    fingerprint: bytes
+    repeat: int
+    parent: str
+
+
+def route_of(call: Call) -> str:
+    """What a request tells its callback. Scrapy gives one that names none to `_parse`."""
+    return ascii(("" if call.callback == "_parse" else call.callback, call.meta.get("link_text")))
+
+
+def stop_following(spider: Spider | None) -> Callable[[str], bool]:
+    """Its link rules are as they were in the crawl, so they would find the same links.
+
+    Return a test for the callbacks to which those rules may have led.
+    """
+    if isinstance(spider, BaseSpider):
+        spider.follows_links, has_own_requests = False, not is_stock(spider.request)
+        return lambda callback: has_own_requests or callback in ("", "parse_sitemap")
+    # A `process_request` could make a request that looks like a callback's.
+    if isinstance(spider, CrawlSpider) and all(is_stock(r.process_request) for r in spider.rules):
+        scrapy_internals.stop_following_rules(spider)
+        return lambda callback: "#" in callback
+    return lambda _: False
 
 
 class Links:
-    """They are listed in a temporary file, which keeps memory flat."""
+    """They are listed in a temporary file, which keeps memory flat. Add all before asking."""
 
-    def __init__(self) -> None:
-        self._db = sqlite3.connect("")
-        self._db.executescript(
-            """CREATE TABLE pages (url, is_start, callback, is_error, was_unfiltered);
-            CREATE TABLE links (url, callback, takes_errors, UNIQUE (url, callback, takes_errors));
-            CREATE TABLE unfiltered (url); CREATE INDEX unfiltered_by_url ON unfiltered (url)"""
+    def __init__(self, is_by_rule: Callable[[str], bool]) -> None:
+        self._db, self._is_by_rule = sqlite3.connect(""), is_by_rule
+        self._db.executescript(_TABLES)
+        self._db.create_function("mark", 3, _mark)
+        self._has_any = self._has_requests = False
+        self._passing_on: set[str] = set()  # Those whose redirect or retry is unfiltered.
+
+    def add_exchange(self, exchange: Exchange) -> bool:
+        """Return whether its request had `dont_filter`, which a callback's copy of it has too."""
+        call, (parent, position) = exchange.call, exchange.parent
+        is_unfiltered = position > 0 or exchange.retries > 0 or parent in self._passing_on
+        self._passing_on.discard(parent)
+        if not exchange.is_delivered and (is_unfiltered or exchange.outcome == "retried"):
+            self._passing_on.add(exchange.id)
+        is_link = parent and call.callback != "NO_CALLBACK" and not self._is_by_rule(call.callback)
+        is_error = exchange.response.get("status", 0) >= 300 and HANDLED not in call.meta
+        self._has_any |= bool(is_link)
+        values = (
+            *(exchange.id, parent, position, exchange.fingerprint, exchange.url),
+            route_of(call) if is_link else None,
+            *(exchange.is_delivered, exchange.is_delivered and is_error),
         )
+        self._db.execute("INSERT INTO exchanges VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
+        return is_unfiltered
 
-    def add_page(self, page: Exchange) -> None:
-        is_error = page.response["status"] >= 300 and HANDLED not in page.call.meta
-        was_unfiltered = page.parent.position > 0
-        values = page.url, page.call.is_start, page.call.callback, is_error, was_unfiltered
-        self._db.execute("INSERT INTO pages VALUES (?, ?, ?, ?, ?)", values)
+    def add_links(self, page: str, links: Sequence[Link]) -> None:
+        """`page` is the id of the exchange whose callback gave them."""
+        if not links:
+            return
+        repeats: Counter[bytes] = Counter()
+        marks, rows, self._has_any = dict[tuple[bytes, int], bytes](), [], True
+        for url, fingerprint, route, takes_errors, is_unfiltered in links:
+            repeats[fingerprint] += is_unfiltered
+            repeat = repeats[fingerprint] * is_unfiltered
+            if (fingerprint, repeat) not in marks:  # The duplicate filter drops the later ones.
+                marks[fingerprint, repeat] = _mark(fingerprint, repeat, route)
+            rows.append((fingerprint, repeat, page if repeat else "", takes_errors, url))
+        self._db.executemany("INSERT OR IGNORE INTO links VALUES (?, ?, ?, ?, ?)", rows)
+        self._db.execute("REPLACE INTO pages VALUES (?, ?)", (page, b"".join(marks.values())))
 
-    def add_links(self, links: Sequence[Link]) -> None:
-        rows = ((link.url, link.callback, link.takes_errors) for link in links)
-        self._db.executemany("INSERT OR IGNORE INTO links VALUES (?, ?, ?)", rows)
-        unfiltered = ([link.url] for link in links if link.is_unfiltered)
-        self._db.executemany("INSERT INTO unfiltered VALUES (?)", unfiltered)
+    def other_links(self) -> Iterator[Wanted]:
+        """Those that the run did not request, such as the ones that lead off the site."""
+        was_made = _WAS_MADE.format("links.")
+        sql = f"SELECT url, fingerprint, repeat, parent FROM links WHERE NOT EXISTS ({was_made})"
+        return map(Wanted._make, self._ask(sql))
 
-    def other_links(self) -> Iterator[str]:
-        """The links that are not to a page of the run, as they are spelled."""
-        sql = "SELECT url FROM links EXCEPT SELECT url FROM pages"
-        return (url for (url,) in self._db.execute(sql))
+    def was_made_as(self, link: Wanted, exchange: str) -> bool:
+        """Note the exchange that has answered a link, which a middleware may have rewritten."""
+        rename = """INSERT INTO requests
+            SELECT id, first, repeat, parent, :fingerprint, url, route, 0 FROM requests
+            WHERE id = first AND fingerprint != :fingerprint AND fingerprint IN (
+                SELECT start.fingerprint FROM requests AS last
+                JOIN requests AS start ON start.id = last.first WHERE last.id = :exchange)"""
+        is_made = _WAS_MADE.format(":")
+        if not self._db.execute(is_made, link._asdict()).fetchone():
+            self._db.execute(rename, link._asdict() | {"exchange": exchange})
+        return bool(self._db.execute(is_made, link._asdict()).fetchone())
 
-    def mislinked_pages(self, *, has_rules: bool) -> Iterator[str]:
+    def mislinked_pages(self) -> Iterator[str]:
         """Those to which the links no longer lead as they did in the run."""
-        unlinked = _REROUTED if has_rules else _UNLINKED
-        for sql in (unlinked, _NOW_HANDLED, _NOW_REPEATED, _NOW_FILTERED):
-            yield from (url for (url,) in self._db.execute(sql, {"has_rules": has_rules}))
+        for sql in (_UNLINKED, _NOW_HANDLED):
+            yield from (url for (url,) in self._ask(sql))
+
+    def _ask(self, sql: str) -> Iterator[tuple[str, ...]]:
+        if not self._has_any:
+            return iter(())
+        if not self._has_requests:
+            self._has_requests = True
+            self._db.executescript(_REQUESTS)
+        return self._db.execute(sql)
+
+
+def _mark(fingerprint: bytes, repeat: int, route: str) -> bytes:
+    """A page's links are kept as a row of these, since most pages have many."""
+    return hashlib.blake2b(fingerprint + f"{repeat}{route}".encode(), digest_size=8).digest()

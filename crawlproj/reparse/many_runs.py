@@ -7,7 +7,7 @@ import asyncio
 import sqlite3
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -25,10 +25,10 @@ from crawlproj.cache.storage import Storage
 from crawlproj.reparse import fitness, watching
 from crawlproj.reparse.callbacks import Callbacks, Delivery, Parsed
 from crawlproj.reparse.fitness import NoShortcut
-from crawlproj.reparse.links import Link, Links
+from crawlproj.reparse.links import Link, Links, stop_following
 from crawlproj.reparse.options import options_of
 from crawlproj.reparse.rows import Prepared, RunRows
-from crawlproj.reparse.shortcut import run_start, stop_following
+from crawlproj.reparse.shortcut import run_start
 from crawlproj.run.items import ItemChecks
 from crawlproj.run.outcome import outcome_of
 from crawlproj.run.summary import Summary
@@ -48,9 +48,10 @@ class _Result(NamedTuple):
     header_names: frozenset[str]
     headers: list[tuple[str, str]]
 
-    def holds_for(self, exchange: Exchange) -> bool:
+    def holds_for(self, exchange: Exchange, is_unfiltered: bool) -> bool:
         headers = _among(exchange.response["headers"], self.header_names)
-        return headers == self.headers and _circumstances(exchange) == self.circumstances
+        circumstances = _circumstances(exchange, is_unfiltered)
+        return headers == self.headers and circumstances == self.circumstances
 
 
 @dataclass
@@ -60,7 +61,7 @@ class _Run:
     rows: RunRows
     callbacks: Callbacks
     summary: Summary
-    links: Links = field(default_factory=Links)
+    links: Links
     is_left_out: bool = False
 
 
@@ -124,7 +125,7 @@ class ManyRuns:
         watch.stop()
         self._answers = Answers(Storage(self._cache.store), script.index, script.choice)
         self._checks = crawler.get_item_pipeline(ItemChecks)
-        self._has_rules = stop_following(spider)
+        self._is_by_rule = stop_following(spider)
 
     async def _run(self, _: object) -> None:
         with ExitStack() as files:
@@ -160,9 +161,10 @@ class ManyRuns:
                 path = options.rows_file.with_name(f"{run.number}.shortcut")
                 rows = RunRows(path, self._layout, options.needs_figures)
                 files.enter_context(closing(rows))
-                callbacks = Callbacks(crawler, recording.first.depth_limit)
+                callbacks = Callbacks(crawler, self._cache.keys, recording.first.depth_limit)
                 summary = Summary(crawler.spidercls.name, reason="finished")
-                runs.append(_Run(recording, path, rows, callbacks, summary))
+                links = Links(self._is_by_rule)
+                runs.append(_Run(recording, path, rows, callbacks, summary, links))
         return runs
 
     def _is_fit(self, recording: Recording) -> bool:
@@ -174,8 +176,7 @@ class ManyRuns:
         return len(recording.parts) == 1  # Two parts may have made the same request.
 
     def _has_its_links(self, run: _Run) -> bool:
-        has_lost_one = any(run.links.mislinked_pages(has_rules=self._has_rules))
-        return not has_lost_one and not any(run.links.other_links())
+        return not any(run.links.mislinked_pages()) and not any(run.links.other_links())
 
     async def _take_page(self, exchanges: Iterator[tuple[_Run, bytes]]) -> None:
         self._results, self._blob = {}, None
@@ -189,31 +190,33 @@ class ManyRuns:
                 self._outcome.take_reports()
 
     async def _take_exchange(self, run: _Run, exchange: Exchange) -> None:
+        is_unfiltered = run.links.add_exchange(exchange)
         if not exchange.is_delivered:
             return
         result = self._results.get(exchange.body_name)
-        if not result or not result.holds_for(exchange):
+        if not result or not result.holds_for(exchange, is_unfiltered):
             fitness.check_exchanges(self._crawler, run.recording, [exchange])
-            result, is_lasting = await self._parse(exchange, run.callbacks)
+            result, is_lasting = await self._parse(exchange, is_unfiltered, run.callbacks)
             if is_lasting:
                 self._results[exchange.body_name] = result
             reports = self._outcome.take_reports()
             run.summary.warnings.extend(reports.warnings)
             run.summary.notes |= reports.notes
-        run.links.add_page(exchange)
-        if result.links:
-            run.links.add_links(result.links)
+        run.links.add_links(exchange.id, result.links)
         run.rows.add(*result.rows)
         run.summary.counts["cached"] += 1
         run.summary.counts["items"] += len(result.rows)
 
-    async def _parse(self, exchange: Exchange, callbacks: Callbacks) -> tuple[_Result, bool]:
+    async def _parse(
+        self, exchange: Exchange, is_unfiltered: bool, callbacks: Callbacks
+    ) -> tuple[_Result, bool]:
         """Also return whether another run's copy, with the same headers, would give the same."""
         if self._blob is None:
             [self._blob] = await self._cache.store.get([exchange.ref])
         if not (entry := await self._answers.read(exchange, self._blob)):
             raise NoShortcut("a version has been deleted")
-        delivery, warnings = Delivery.of(exchange, entry), self._outcome.warnings.count
+        delivery = Delivery.of(exchange, entry, is_unfiltered)
+        warnings = self._outcome.warnings.count
         is_watched = exchange.call.callback not in self._unwatched
         response = callbacks.response_for(delivery, watching.WatchedRequest)
         if is_watched:
@@ -228,11 +231,11 @@ class ManyRuns:
             self._unwatched.add(exchange.call.callback)
             if has_warned:
                 raise NoShortcut("it would warn twice")
-            return await self._parse(exchange, callbacks)
+            return await self._parse(exchange, is_unfiltered, callbacks)
         names, meta = _header_names(read), watching.keys_read(response.meta)
         knows_time = has_read_clock or not meta.isdisjoint({"cache_timestamp", watching.EVERYTHING})
         asked = _among(entry.headers, names)
-        result = _Result(rows, parsed.links, _circumstances(exchange), names, asked)
+        result = _Result(rows, parsed.links, _circumstances(exchange, is_unfiltered), names, asked)
         return result, is_watched and not knows_time and not has_warned
 
     async def _call(
@@ -271,9 +274,9 @@ def _attribute_ids(spider: object) -> list[int]:
     return list(map(id, vars(spider).values()))
 
 
-def _circumstances(exchange: Exchange) -> object:
+def _circumstances(exchange: Exchange, is_unfiltered: bool) -> object:
     """All that a callback can learn of an exchange, but for its body, its headers and its time."""
-    request = exchange.url, exchange.call, exchange.traits, exchange.retries
+    request = exchange.url, exchange.call, exchange.traits, exchange.retries, is_unfiltered
     response = exchange.response | {"headers": None}
     return request, response, exchange.outcome == "stale", exchange.is_refusal
 

@@ -3,26 +3,25 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from functools import partial
 
 from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider
 from scrapy.extensions.corestats import CoreStats
 from scrapy.http import Response
-from scrapy.spiders import CrawlSpider
 
 from crawlproj.cache import config
 from crawlproj.cache.errors import CacheDamaged, CacheError
-from crawlproj.cache.exchanges.records import Exchange
+from crawlproj.cache.exchanges.records import Exchange, Parent
 from crawlproj.cache.finder import Found, why_missing
 from crawlproj.cache.middleware import CacheMiddleware
 from crawlproj.cache.query.catalog import sized_batches
 from crawlproj.reparse.callbacks import NEEDS_A_REPLAY, Batch, Callbacks, Delivery
-from crawlproj.reparse.links import Link, Links
+from crawlproj.reparse.links import Links, Wanted, stop_following
 from crawlproj.reparse.options import FILTERED, options_of
 from crawlproj.reparse.pool import parse_all
 from crawlproj.run.outcome import outcome_of
-from crawlproj.spiders import BaseSpider
 from crawlproj.utils import clock, scrapy_internals
 from crawlproj.utils.origins import is_stock
 
@@ -32,7 +31,7 @@ class Shortcut:
 
     def __init__(self, crawler: Crawler, cache: CacheMiddleware) -> None:
         assert cache.replay and cache.replay.script and cache.replay.answers
-        self._crawler, self._cache, self._links = crawler, cache, Links()
+        self._crawler, self._cache = crawler, cache
         self._index, self._answers = cache.replay.script.index, cache.replay.answers
         self._outcome, self._options = outcome_of(crawler), options_of(crawler)
         self._close_reason = ""
@@ -40,14 +39,14 @@ class Shortcut:
     async def run(self) -> AsyncIterator[Request]:
         """Then give the requests that the parser makes and that need checking."""
         await run_start(self._crawler.spider)
-        self._has_rules = stop_following(self._crawler.spider)
+        self._links = Links(stop_following(self._crawler.spider))
         self._crawler.signals.connect(self._check_unlinked, signals.spider_idle)
         await scrapy_internals.run_as_errback(self._crawler, self._run)
         if self._close_reason:
             raise CloseSpider(self._close_reason)
-        # Most are redirects, or off the site. The cache names any that it lacks.
-        for url in self._links.other_links():
-            yield Request(url, self._check_link)
+        # Scrapy drops most, as those that lead off the site. The cache names any that it lacks.
+        for link in self._links.other_links():
+            yield Request(link.url, partial(self._check_link, link), dont_filter=link.repeat > 0)
 
     async def _run(self, _: object) -> None:
         crawler, count_up = self._crawler, self._crawler.stats.inc_value
@@ -56,13 +55,13 @@ class Shortcut:
             crawler.signals.disconnect(counter.item_scraped, signals.item_scraped)
         for signal in (signals.item_dropped, signals.item_error):
             crawler.signals.connect(self._not_scraped, signal)
-        callbacks = Callbacks(crawler, self._index.recording.first.depth_limit)
+        callbacks = Callbacks(crawler, self._cache.keys, self._index.recording.first.depth_limit)
         parsing = parse_all(crawler, callbacks, self._batches(), self._options.jobs)
         try:
             async with aclosing(parsing) as results:
                 async for batch in results:
-                    self._links.add_links([link for parsed in batch for link in parsed.links])
                     for parsed in batch:
+                        self._links.add_links(parsed.id, parsed.links)
                         count_up("pages/cached")
                         clock.set_for_task(parsed.time)
                         for item in parsed.items:
@@ -78,24 +77,27 @@ class Shortcut:
             self._close_reason = "cache_failed"
 
     async def _batches(self) -> AsyncIterator[Batch]:
-        async for exchanges in sized_batches(self._chosen(), lambda exchange: exchange.info):
-            blobs = await self._cache.store.get([exchange.ref for exchange in exchanges])
-            pages = [await self._delivery(*pair) for pair in zip(exchanges, blobs, strict=True)]
+        async for chosen in sized_batches(self._chosen(), lambda pair: pair[0].info):
+            blobs = await self._cache.store.get([exchange.ref for exchange, _ in chosen])
+            pages = [await self._delivery(*each, b) for each, b in zip(chosen, blobs, strict=True)]
             yield [page for page in pages if page]
 
-    async def _chosen(self) -> AsyncIterator[Exchange]:
+    async def _chosen(self) -> AsyncIterator[tuple[Exchange, bool]]:
+        """Each with whether its request was unfiltered."""
         chosen, rules = self._options.filter, config.read_rules(self._crawler.settings)
         now = clock.real_time()
         for exchange in self._index:
+            is_unfiltered = self._links.add_exchange(exchange)
             if not exchange.is_delivered:
                 continue
-            self._links.add_page(exchange)
             if chosen.matches(exchange.info, rules, now):
-                yield exchange
+                yield exchange, is_unfiltered
             else:
                 self._outcome.narrow(FILTERED)
 
-    async def _delivery(self, exchange: Exchange, blob: bytes | None) -> Delivery | None:
+    async def _delivery(
+        self, exchange: Exchange, is_unfiltered: bool, blob: bytes | None
+    ) -> Delivery | None:
         try:
             entry = await self._answers.read(exchange, blob)
         except CacheDamaged as error:
@@ -105,19 +107,17 @@ class Shortcut:
             why = why_missing(Found(exchange.ref, cause="deleted"))
             self._outcome.lose(exchange.url, f"the page is not in the cache: {why}")
             return None
-        return Delivery.of(exchange, entry)
+        return Delivery.of(exchange, entry, is_unfiltered)
 
-    def _check_link(self, response: Response) -> None:
+    def _check_link(self, link: Wanted, response: Response) -> None:
         assert response.request
-        known = self._cache.page_of(response.request)
-        if not (known and known[2] and self._index.got(known[2])):
-            self._outcome.lose(response.url, f"the last crawl didn't go there, {NEEDS_A_REPLAY}")
-        else:
-            self._links.add_links([Link(known[1], None)])
+        if not self._links.was_made_as(link, Parent.of(response.request).exchange):
+            cause = "the last crawl didn't go there, or asked for it in another way"
+            self._outcome.lose(link.url, f"{cause}, {NEEDS_A_REPLAY}")
 
     def _check_unlinked(self) -> None:
         if not self._outcome.narrowed and not self._outcome.lost.count:
-            for url in self._links.mislinked_pages(has_rules=self._has_rules):
+            for url in self._links.mislinked_pages():
                 cause = "the parser no longer goes there, or asks for it in another way"
                 self._outcome.lose(url, f"{cause}, {NEEDS_A_REPLAY}")
 
@@ -130,12 +130,3 @@ async def run_start(spider: Spider | None) -> None:
     if spider and not is_stock(spider.start):
         async for _ in spider.start():
             pass
-
-
-def stop_following(spider: Spider | None) -> bool:
-    """Their link rules are as they were in the crawl, so they would find the same links."""
-    if isinstance(spider, BaseSpider):
-        spider.follows_links = False
-    elif isinstance(spider, CrawlSpider):
-        scrapy_internals.stop_following_rules(spider)
-    return isinstance(spider, BaseSpider | CrawlSpider)

@@ -205,12 +205,6 @@ def test_a_page_that_the_run_read_twice_is_parsed_twice(theirs, settings):
     assert (was_a_replay(result), result.stats["item_scraped_count"]) == (False, crawled)
 
 
-def test_repeats_that_no_link_spells_out_are_no_failure(theirs):
-    theirs.edit("for n in 1, 2: yield response.follow(f'/a#{n}', self.page, dont_filter=True)")
-    crawled = items(theirs, "crawl", "plain")
-    assert items(theirs, "reparse", "plain", "--jobs", 1) == crawled and len(crawled) == 3
-
-
 SEARCH = """
 class Search(scrapy.Spider):
     name, independent_pages = "search", True
