@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from uuid import UUID
 
 import pytest
 
@@ -137,8 +138,57 @@ def test_a_name_that_is_used_again_hides_no_value(record):
 def test_a_volatile_field_can_be_renamed(record, key):
     for name in ("at", "seen_at"):
         edit(record, item_key=key, volatile_fields=[name])
-        run = record.run([row | {name: name} for row in SHOP])
-    assert (counts(run), run.tables[""].renamed) == ((0, 0, 0), {"at": "seen_at"})
+        run = record.run(rows := [row | {name: name} for row in SHOP])
+    assert (counts(run), as_set(rows_of(record, run))) == ((0, 0, 0), as_set(rows))
+    assert counts(record.run(rows)) == (0, 0, 0)
+
+
+def test_fields_that_come_and_go_in_windows_are_not_renamed(windows):
+    windows.attributes["volatile_fields"] = ["views", "bids"]
+    first = [{"id": n, "asking": n, "views": 9} for n in (1, 2)]
+    second = {"id": 2, "sold_for": 2, "bids": 9}
+    windows.run(first)
+    assert rows_of(windows, windows.run([second])) == [first[0], second]
+
+
+def test_an_old_key_is_not_taken_for_the_value_of_a_new_one(windows):
+    rows = [{"id": 1}, {"id": 2, "ref": 7}, {"ref": 1}]
+    windows.run(rows[:2])
+    edit(windows, item_key="ref")
+    assert as_set(rows_of(windows, windows.run(rows[2:]))) == as_set(rows)
+
+
+@pytest.mark.parametrize("code", [UUID, lambda int: {"year": 2026, "no": int}])
+def test_a_key_that_is_no_text_finds_its_row_in_a_later_window(windows, code):
+    rows = [{"id": n, "code": code(int=n)} for n in range(3)]
+    windows.attributes["item_key"] = "id" if code is UUID else "code"
+    windows.run(rows[:1])
+    edit(windows, item_key="code")
+    for window in rows[1:2], [], rows[2:], rows[:1]:
+        run = windows.run(window)
+    assert len(rows_of(windows, run)) == 3
+
+
+@pytest.mark.parametrize("append_only", [False, True])
+def test_dicts_become_a_class_and_that_takes_all_of_its_past_into_a_table(record, append_only):
+    edit(record, item_key="sku", append_only=append_only)
+    first = record.run([{"sku": sku, "price": 1} for sku in "ab"])
+    edit(record)
+    assert counts(record.run([Product("a", 2), Product("b", 1)])) == (0, 1, 0)
+    edit(record, item_key={Product: "sku"})
+    run = record.run([Product("c", 1)])
+    assert run.tables["Product"].gone == (0 if append_only else 2)
+    assert len(rows_of(record, first, table="Product")) == 2
+    assert len(rows_of(record, run, table="Product", history=True)) == 4
+
+
+def test_a_rename_outlasts_the_joining_of_tables(record):
+    edit(record, item_key={dict: "sku", Sold: "sku"})
+    for name, price in ("p", 1), ("p", 2), ("cost", 2):
+        record.run([{"sku": "a", name: price}, Sold("b", 1)])
+    edit(record, item_key="sku")
+    run = record.run([{"sku": "a", "cost": 2}, Sold("b", 1)])
+    assert [row.get("cost") for row in rows_of(record, run, history=True)] == [1, 2, None]
 
 
 def test_a_rename_outlasts_a_move_to_another_table(record):

@@ -11,7 +11,7 @@ from crawlproj.run.record.runs import Run
 from crawlproj.run.tables.changes import changed_fields
 from crawlproj.run.tables.matching import HOLDS, PAIRS, UNLINKED, Matcher
 from crawlproj.run.tables.renames import with_names
-from crawlproj.run.tables.values import as_stored
+from crawlproj.run.tables.values import as_stored, without
 from crawlproj.utils.runs_schema import ROW_COLUMNS
 from crawlproj.utils.secrets import scrubbed
 
@@ -96,12 +96,16 @@ class History:
         moves = self._ask(
             f"""SELECT new.table_name, new.class, old.table_name, old.class FROM {PAIRS}
             GROUP BY old.table_name, old.class HAVING count(DISTINCT new.class) = 1"""
-        )
-        for move in moves.fetchall():
+        ).fetchall()
+        places = f"SELECT DISTINCT table_name, class FROM main.rows AS old WHERE {HOLDS}"
+        for table, kind in self._ask(f"{places} AND types NOT NULL").fetchall():
+            homes = (name for name, each in self._run.tables.items() if kind in each.classes)
+            moves += [(home, kind, table, kind) for home in homes]
+        for move in moves:
             if move[:2] != move[2:] and (move[1] == move[3] or self._matcher.is_replaced(move[3])):
                 self._db.execute(
-                    "UPDATE main.rows SET table_name = ?, class = ? WHERE table_name = ? "
-                    "AND class = ? AND series = ? AND until_run NOT NULL",
+                    "UPDATE main.rows SET table_name = ?, class = ? "
+                    "WHERE table_name = ? AND class = ? AND series = ?",
                     (*move, self._run.series),
                 )
 
@@ -191,13 +195,15 @@ class History:
         )
 
     def _difference(self, table: str, old: str, new: str) -> int:
-        volatile, renamed = self._run.volatile, self._run.tables[table].renamed
+        volatile = [*self._run.volatile, *self._matcher.dropped]
+        renamed = self._run.tables[table].renamed
         if not volatile and not renamed:
             return _CHANGED
         before, after = json.loads(old), json.loads(new)
         if changed_fields(before, after, volatile, renamed):
             return _CHANGED
-        return _SAME if renamed.keys().isdisjoint(before) else _RENAMED
+        old_names = [*renamed, *self._matcher.dropped]
+        return _RENAMED if old_names and without(before, old_names) != before else _SAME
 
     def _ask(self, sql: str) -> sqlite3.Cursor:
         return self._db.execute(sql, vars(self._run))

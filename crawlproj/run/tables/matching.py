@@ -16,13 +16,13 @@ from crawlproj.run.rows import Row, to_json
 from crawlproj.run.tables.items import is_key_by_content, key_by_content
 from crawlproj.run.tables.keys import is_defined, key_of
 from crawlproj.run.tables.renames import Names, find_renames, with_names
-from crawlproj.run.tables.values import as_stored, restored, without
+from crawlproj.run.tables.values import as_stored, without
 
 HOLDS = "old.series = :series AND old.until_run IS NULL"
 UNLINKED = "old.id NOT IN (SELECT old_id FROM temp.links)"
 PAIRS = """temp.links JOIN stage.items AS new ON new.rowid = links.new_id
     JOIN main.rows AS old ON old.id = links.old_id"""
-_CELLS = "table_name, class, key, data, types"
+_CELLS = "table_name, class, key, data, types NOT NULL"
 
 
 class Candidate(NamedTuple):
@@ -31,7 +31,7 @@ class Candidate(NamedTuple):
     kind: str
     key: str
     row: Row  # Without its volatile fields.
-    types: str | None  # Version 1 recorded none, and no class.
+    has_class: bool  # Version 1 recorded none.
 
 
 Mark = Callable[[Candidate], object]  # Two rows match if theirs are equal, and not None.
@@ -46,6 +46,10 @@ class Matcher:
         self._old_classes = {kind for table in self._before.values() for kind in table.classes}
         self._homes = {kind: name for name, t in run.tables.items() for kind in t.classes}
         self.former, self.is_replaced = cache(self._former), cache(self._is_replaced)
+        self._has_quoted_keys = cache(self._find_quoted_keys)
+        fields = {field for table in run.tables.values() for field in table.fields}
+        # Volatile fields that the items no longer have. Their loss is no change.
+        self.dropped = set(self._old_volatile) - fields - set(run.volatile) if fields else set()
 
     @property
     def is_reshaped(self) -> bool:
@@ -88,17 +92,18 @@ class Matcher:
     def leftovers(self, *, is_final: bool) -> Iterator[Candidate]:
         """The current rows that no staged row continues, in the table and class of today.
 
-        A class that is new may have replaced another. Where a wrong guess `is_final`, the old class
-        must be no dict, and the new one must have all of the row's fields.
+        A class that is new may have replaced another. Where a wrong guess `is_final`, the code must
+        have been edited, and the new class must have all of the row's fields.
         """
         sql = f"SELECT id, {_CELLS} FROM main.rows AS old WHERE {HOLDS} AND {UNLINKED}"
+        known = self._classes_on_record if self._run.append_only else self._old_classes
         for each in self._candidates(sql):
-            has_class = each.types is not None
-            if has_class and each.kind in self._homes:
+            if each.has_class and each.kind in self._homes:
                 yield each._replace(table=self._homes[each.kind])
                 continue
-            new = [kind for kind in self._homes if not has_class or kind not in self._old_classes]
-            if has_class and (not self.is_replaced(each.kind) or (is_final and not each.kind)):
+            new = [kind for kind in self._homes if not each.has_class or kind not in known]
+            is_unsure = is_final and not each.kind and not self._has_other_code
+            if each.has_class and (is_unsure or not self.is_replaced(each.kind)):
                 new = []
             elif is_final:
                 new = [kind for kind in new if each.row.keys() <= set(self._columns(kind))]
@@ -115,13 +120,33 @@ class Matcher:
         if not now.key:
             repeat = old.key[21:] if is_key_by_content(old.key) else ""
             return key_by_content(as_stored(row)) + repeat
-        typed = with_names(restored(old.row, json.loads(old.types or "{}")), now.renamed)
-        lacks_a_field = any(key_of(typed, [field]) is None for field in now.key)
-        if lacks_a_field and (before.key is None or _is_same_key(before.key, now)):
+        lacks_a_field = any(key_of(row, [field]) is None for field in now.key)
+        joined = (table for name, table in self._before.items() if name not in self._run.tables)
+        is_same = all(table.key == now.key for table in (before, *joined))
+        if is_same or (lacks_a_field and self._has_renamed_key(old.table)):
             return old.key
-        if (key := key_of(typed, now.key)) is None:  # Its old key may be a new row's.
+        if (key := key_of(row, now.key)) is None:  # Its old key may be a new row's.
             return key_by_content(as_stored(row))
-        return old.key if old.key == to_json(key) else str(key)  # As for a date of version 1.
+        return to_json(key) if self._has_quoted_keys(old.table) else str(key)
+
+    def _has_renamed_key(self, name: str) -> bool:
+        """Whether no item has the key's old field, and no old row has its new one."""
+        now, old = self._run.tables[name], self.former(name).key
+        if old is None or len(old) != len(now.key or ()):
+            return old is None  # Version 1 did not record its key.
+        pairs, had = zip(old, now.key or (), strict=True), self._fields_of_leftovers[name]
+        return all(a == b or (a not in now.fields and b not in had) for a, b in pairs)
+
+    def _find_quoted_keys(self, name: str) -> bool:
+        """A key that is one date or the like has quotes, which its value in the row lacks."""
+        sql = "SELECT key, data FROM stage.items WHERE table_name = ? AND key LIKE '\"%' LIMIT 1"
+        found, fields = self._db.execute(sql, [name]).fetchall(), self._run.tables[name].key or ()
+        return any(key == to_json(key_of(json.loads(data), fields)) for key, data in found)
+
+    @cached_property
+    def _classes_on_record(self) -> set[str]:
+        sql = f"SELECT DISTINCT class FROM main.rows AS old WHERE {HOLDS} AND types NOT NULL"
+        return {kind for (kind,) in self._db.execute(sql, self._series)}
 
     def _former(self, name: str) -> Table:
         """The table that held the rows of this one."""
@@ -218,33 +243,27 @@ class Matcher:
         db.execute("DROP TABLE temp.marks")
 
     def _candidates(self, sql: str) -> Iterator[Candidate]:
-        """A volatile field that the items no longer have stays volatile."""
-        fields = {field for table in self._run.tables.values() for field in table.fields}
-        volatile = {*self._run.volatile, *(set(self._old_volatile) - fields if fields else ())}
-        for *place, data, types in self._db.execute(sql, self._series):
-            yield Candidate._make([*place, without(json.loads(data), volatile), types])
+        volatile = {*self._run.volatile, *self.dropped}
+        for *place, data, has_class in self._db.execute(sql, self._series):
+            yield Candidate._make([*place, without(json.loads(data), volatile), has_class])
 
     def _renamed(self, name: str) -> Names:
         now, before = self._run.tables[name], self.former(name)
         had = [field for field, rows in before.fields.items() if rows]
         lost = [field for field in had if field not in now.fields]
         gained = [field for field, rows in now.fields.items() if rows and field not in had]
+        if self._run.append_only and lost and gained:  # A window may lack a field or a class.
+            if not self._is_edited(name):
+                return {}
+            absent = (old for old in self.leftovers(is_final=True) if old.kind not in self._homes)
+            theirs = {field for old in absent if old.table == name for field in old.row}
+            lost = [field for field in lost if field not in theirs]
+            gained = [field for field in gained if field not in self._fields_of_leftovers[name]]
         if not lost or not gained:
             return {}
         sql = f"SELECT old.data, new.data FROM {PAIRS} WHERE new.table_name = ?"
         pairs = ((json.loads(old), json.loads(new)) for old, new in self._db.execute(sql, [name]))
-        names = find_renames(pairs, lost, gained, is_edited=self._is_edited(name))
-        # Volatile values can't be compared, but the spider has put one name in another's place.
-        old = [field for field in lost if field in self._old_volatile and field not in names]
-        new = [f for f in gained if f in self._run.volatile and f not in names.values()]
-        return names | ({old[0]: new[0]} if len(old) == len(new) == 1 else {})
-
-
-def _is_same_key(old: list[str], now: Table) -> bool:
-    """Also if a field of it has another name, and the items no longer have the old one."""
-    new = now.key or []
-    pairs = zip(old, new, strict=False)
-    return len(old) == len(new) and all(a == b or a not in now.fields for a, b in pairs)
+        return find_renames(pairs, lost, gained, is_edited=self._is_edited(name))
 
 
 def _part(row: Row, fields: set[str]) -> Row | None:

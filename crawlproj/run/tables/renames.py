@@ -1,10 +1,10 @@
 """Finds the fields that a run has renamed, and gives older rows the new names."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import product
 
-from crawlproj.run.record.runs import Run, Table
+from crawlproj.run.record.runs import Run
 from crawlproj.run.rows import Row, is_filled
 from crawlproj.run.tables.keys import MAIN_TABLE
 
@@ -35,9 +35,14 @@ def find_renames(
 def renamed_in(runs: Sequence[Run], table: str) -> Names:
     """The last name of each field that these runs have renamed."""
     names: Names = {}
-    for run in runs:
-        later = _holder(run, table).renamed
-        names = later | {old: later.get(name, name) for old, name in names.items()}
+    others: Collection[str] = ()  # The tables that stayed beside this one when it began.
+    for run in reversed(runs):
+        if table in run.tables:
+            holders, others = [run.tables[table]], run.tables.keys() - {MAIN_TABLE}
+        else:  # Its rows were in another.
+            holders = [each for name, each in run.tables.items() if name not in others]
+        pairs = (pair for each in holders for pair in each.renamed.items())
+        names = names | {old: names.get(new, new) for old, new in pairs}
     return names
 
 
@@ -52,9 +57,3 @@ def with_names(row: Row, names: Mapping[str, str]) -> Row:
         elif is_filled(value):
             result[f"{name} (old)"] = value
     return result
-
-
-def _holder(run: Run, table: str) -> Table:
-    """A table that the run did not have yet has taken its rows from the main or the only one."""
-    only = next(iter(run.tables.values())) if len(run.tables) == 1 else Table()
-    return run.tables.get(table) or run.tables.get(MAIN_TABLE) or only
