@@ -17,7 +17,7 @@ from crawlproj.cache.entry import Entry
 from crawlproj.cache.exchanges.calls import HANDLED, call_of, callback_of, has_errback, own_data_of
 from crawlproj.cache.exchanges.records import NAME_SIZE, Call, Exchange
 from crawlproj.cache.keys import Keys
-from crawlproj.reparse.links import Link, route_of
+from crawlproj.reparse.links import Link
 from crawlproj.run.losses import judge_answer
 from crawlproj.run.outcome import outcome_of
 from crawlproj.utils import clock
@@ -62,6 +62,7 @@ class Callbacks:
         assert crawler.spider
         self._crawler, self._spider, self._outcome = crawler, crawler.spider, outcome_of(crawler)
         self._keys, self._depth_limit = keys, depth_limit
+        self._longest_url = crawler.settings.getint("URLLENGTH_LIMIT")
         self._rules = config.read_rules(crawler.settings)
 
     async def run(self, batch: Batch) -> list[Parsed]:
@@ -128,7 +129,7 @@ class Callbacks:
         if not isinstance(value, Request):
             if value is not None:
                 parsed.items.append(value)
-        elif not 0 < self._depth_limit <= response.meta.get("depth", 0):
+        elif not self._is_past_a_limit(value, response):
             value.meta["depth"] = 0  # As the spider middlewares would mark it.
             call = call_of(value, self._spider)
             if data := own_data_of(call, value.method, has_traits=False):
@@ -136,7 +137,12 @@ class Callbacks:
             else:
                 takes_errors = has_errback(value, self._spider) or HANDLED in call.meta
                 target = value.url, self._keys.fingerprint(value)[:NAME_SIZE]
-                parsed.links.append(Link(*target, route_of(call), takes_errors, value.dont_filter))
+                parsed.links.append(Link(*target, call, takes_errors, value.dont_filter))
+
+    def _is_past_a_limit(self, link: Request, response: Response) -> bool:
+        """Then one of Scrapy's spider middlewares would drop it."""
+        is_too_deep = 0 < self._depth_limit <= response.meta.get("depth", 0)
+        return is_too_deep or 0 < self._longest_url < len(link.url)
 
 
 def _fields(item: object) -> dict[str, object]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 
 from scrapy.crawler import Crawler
+from scrapy.dupefilters import RFPDupeFilter
+from scrapy.utils.misc import load_object
 
 from crawlproj.cache.entry import Entry
 from crawlproj.cache.exchanges.calls import callback_of, own_data_of
@@ -12,7 +14,7 @@ from crawlproj.cache.middleware.replay import Script
 from crawlproj.cache.storage import Storage
 from crawlproj.reparse.options import options_of
 from crawlproj.utils import scrapy_internals
-from crawlproj.utils.origins import is_stock
+from crawlproj.utils.origins import is_our_code, is_stock
 from crawlproj.utils.secrets import HIDDEN, without_secrets
 from crawlproj.utils.settings import read_as_of
 
@@ -46,7 +48,10 @@ async def check_fitness(crawler: Crawler, cache: CacheMiddleware, plan: str) -> 
 def check_setup(crawler: Crawler, cache: CacheMiddleware) -> None:
     options = options_of(crawler)
     if name := _foreign_middleware(crawler):
-        raise NoShortcut(f"the middleware {name} may change pages or items")
+        raise NoShortcut(f"the middleware {name} may change requests, pages or items")
+    dupefilter = load_object(crawler.settings["DUPEFILTER_CLASS"])
+    if dupefilter is not RFPDupeFilter and not is_our_code(dupefilter):
+        raise NoShortcut("the project has a duplicate filter of its own, or none")
     if HIDDEN in without_secrets(options.arguments).values():
         raise NoShortcut("no crawl's secret arguments are on record, to compare with these")
     if cache.keys.traits.ignored:
@@ -104,8 +109,9 @@ def _foreign_middleware(crawler: Crawler) -> str:
         return any(method and not is_stock(method) for method in methods)
 
     spider_hooks = [f"process_spider_{h}" for h in ("input", "output", "output_async", "exception")]
+    spider_hooks += ["get_processed_item", "get_processed_request"]
     for middlewares, hooks in (
-        (scrapy_internals.spider_middlewares(crawler), [*spider_hooks, "get_processed_item"]),
+        (scrapy_internals.spider_middlewares(crawler), spider_hooks),
         (scrapy_internals.downloader_middlewares(crawler), ["process_response"]),
     ):
         for middleware in middlewares:

@@ -6,6 +6,7 @@ from tests.support.reparsing import items, reparse
 from tests.support.site import Reply, links, redirect
 
 SPIDER = """
+import scrapy.spidermiddlewares.base
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule
 
@@ -30,6 +31,10 @@ class Mine(CrawlSpider):
 
     def two(self, response):
         yield {{"two": response.url}}
+
+class Unfiltering(scrapy.spidermiddlewares.base.BaseSpiderMiddleware):
+    def get_processed_request(self, request, response):
+        return request.replace(dont_filter=True)
 
 class Rewriting:
     def process_request(self, request):
@@ -77,10 +82,11 @@ def test_other_requests_than_the_runs_are_a_failure(foreign, edit, requests):
     ("requests", "rule"),
     [
         ("response.request.replace(url=response.urljoin('/next'))", ""),
+        ("go('/' + 'x' * 3000), go('/a')", ""),
         ("go('/ruled'), again('/ruled')", "process_request='anew'"),
     ],
 )
-def test_requests_that_are_copied_or_made_by_a_rule_are_no_failure(foreign, edit, requests, rule):
+def test_requests_that_are_copied_dropped_or_ruled_are_no_failure(foreign, edit, requests, rule):
     edit(requests, rule)
     assert gives_the_crawls_items(foreign)
 
@@ -90,3 +96,26 @@ def test_a_link_that_a_middleware_rewrites_is_no_failure(foreign, site, edit):
     foreign.settings["DOWNLOADER_MIDDLEWARES"] = {"local.spiders.Rewriting": 50}
     edit("go('/moved'), again('/b'), again('/b')")
     assert gives_the_crawls_items(foreign)
+
+
+def test_links_to_one_page_may_come_in_another_order(foreign, edit):
+    texts = [f"go('/a', self.two, meta={{'link_text': '{text}'}})" for text in "xy"]
+    edit(", ".join(texts))
+    crawled = items(foreign, "crawl", "mine")
+    edit(", ".join(texts[::-1]))
+    assert items(foreign, "reparse", "mine", "--jobs", 1) == crawled
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"DUPEFILTER_CLASS": "scrapy.dupefilters.BaseDupeFilter"},
+        {"SPIDER_MIDDLEWARES": {"local.spiders.Unfiltering": 500}},
+    ],
+)
+def test_another_way_to_filter_takes_a_replay(foreign, edit, settings):
+    foreign.settings |= settings
+    edit("go('/a'), go('/a', self.two)")
+    crawled = items(foreign, "crawl", "mine")
+    assert items(foreign, "reparse", "mine", "--jobs", 1) == crawled and len(crawled) == 4
+    assert "This was a replay" in foreign.last.err
