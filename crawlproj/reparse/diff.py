@@ -16,7 +16,7 @@ from crawlproj.run.rows import Row, is_filled
 from crawlproj.run.tables.items import Items
 from crawlproj.run.tables.keys import Key, Kind
 from crawlproj.run.tables.layout import layout_of
-from crawlproj.run.tables.matching import likeness
+from crawlproj.run.tables.shapes import likeness
 from crawlproj.utils.errors import SetupError
 from crawlproj.utils.text import at_difference, cut, storable
 

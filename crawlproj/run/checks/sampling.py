@@ -10,7 +10,7 @@ from crawlproj.run.checks.measures import Share, Shares
 from crawlproj.run.checks.rules import Finding
 from crawlproj.run.record.runs import Run
 from crawlproj.run.rows import Row
-from crawlproj.run.tables.matching import HOLDS, UNLINKED
+from crawlproj.run.tables.shapes import HOLDS, UNLINKED
 from crawlproj.utils.runs_file import from_json
 
 _STAGED = """SELECT old.data, new.data, new.key, new.page FROM stage.items AS new

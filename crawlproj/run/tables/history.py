@@ -9,8 +9,9 @@ import sqlite3
 
 from crawlproj.run.record.runs import Run
 from crawlproj.run.tables.changes import changed_fields
-from crawlproj.run.tables.matching import HOLDS, PAIRS, UNLINKED, Matcher
+from crawlproj.run.tables.matching import PAIRS, Matcher
 from crawlproj.run.tables.renames import with_names
+from crawlproj.run.tables.shapes import HOLDS, UNLINKED, Shapes
 from crawlproj.run.tables.values import as_stored, without
 from crawlproj.utils.runs_schema import ROW_COLUMNS
 from crawlproj.utils.secrets import scrubbed
@@ -22,8 +23,8 @@ class History:
     """Use it once on a connection, in one transaction, when `run.tables` has been filled in."""
 
     def __init__(self, db: sqlite3.Connection, run: Run, baseline: Run | None) -> None:
-        self._db, self._run, self._matcher = db, run, Matcher(db, run, baseline)
-        self._matcher.link()
+        self._db, self._run, self._shapes = db, run, Shapes(db, run, baseline)
+        Matcher(db, run, self._shapes).link()
         db.create_function("difference", 3, self._difference, deterministic=True)
         db.create_function("scrubbed", 1, scrubbed, deterministic=True)
         db.execute("CREATE TABLE temp.kept (id INTEGER PRIMARY KEY)")
@@ -76,7 +77,7 @@ class History:
         )
         if is_good and any(table.renamed for table in run.tables.values()):
             self._rename_leftovers()
-        if is_good and self._matcher.is_reshaped:
+        if is_good and self._shapes.is_reshaped:
             self._rekey_the_past()
         run.added = sum(table.added for table in run.tables.values())
         run.changed = sum(table.changed for table in run.tables.values())
@@ -91,7 +92,7 @@ class History:
 
     def _move_classes(self) -> None:
         """A class that has a new name or table takes its past along."""
-        if not self._matcher.is_reshaped:
+        if not self._shapes.is_reshaped:
             return
         moves = self._ask(
             f"""SELECT new.table_name, new.class, old.table_name, old.class FROM {PAIRS}
@@ -102,7 +103,7 @@ class History:
             homes = (name for name, each in self._run.tables.items() if kind in each.classes)
             moves += [(home, kind, table, kind) for home in homes]
         for move in moves:
-            if move[:2] != move[2:] and (move[1] == move[3] or self._matcher.is_replaced(move[3])):
+            if move[:2] != move[2:] and (move[1] == move[3] or self._shapes.is_replaced(move[3])):
                 self._db.execute(
                     "UPDATE main.rows SET table_name = ?, class = ? "
                     "WHERE table_name = ? AND class = ? AND series = ?",
@@ -141,12 +142,12 @@ class History:
 
     def _rekey_leftovers(self) -> None:
         """Those that stay, so that a later run finds them under today's key."""
-        if not self._matcher.is_reshaped:
+        if not self._shapes.is_reshaped:
             return
         self._ask("CREATE TABLE temp.keys (id INTEGER PRIMARY KEY, key TEXT, table_name, class)")
-        for each in self._matcher.leftovers(is_final=True):
+        for each in self._shapes.leftovers(is_final=True):
             if each.table in self._run.tables:
-                place = each.id, self._matcher.key_today(each), each.table, each.kind
+                place = each.id, self._shapes.key_today(each), each.table, each.kind
                 self._db.execute("INSERT INTO temp.keys VALUES (?, ?, ?, ?)", place)
         self._ask(
             """UPDATE main.rows SET (key, table_name, class) =
@@ -195,14 +196,14 @@ class History:
         )
 
     def _difference(self, table: str, old: str, new: str) -> int:
-        volatile = [*self._run.volatile, *self._matcher.dropped]
+        volatile = [*self._run.volatile, *self._shapes.dropped]
         renamed = self._run.tables[table].renamed
         if not volatile and not renamed:
             return _CHANGED
         before, after = json.loads(old), json.loads(new)
         if changed_fields(before, after, volatile, renamed):
             return _CHANGED
-        old_names = [*renamed, *self._matcher.dropped]
+        old_names = [*renamed, *self._shapes.dropped]
         return _RENAMED if old_names and without(before, old_names) != before else _SAME
 
     def _ask(self, sql: str) -> sqlite3.Cursor:
