@@ -69,11 +69,8 @@ class Matcher:
         return all_values
 
     def _by_a_key_of_both(self, name: str) -> Mark:
-        now, before, common = (
-            self._run.tables[name],
-            self._shapes.former(name),
-            self._common_fields(name),
-        )
+        now, before = self._run.tables[name], self._shapes.former(name)
+        common = self._common_fields(name)
         if now.key and (now.key == before.key or common.issuperset(now.key)):
             return lambda each: key_of(each.row, now.key or ())
         if before.key and now.filled().issuperset(before.key):
@@ -125,10 +122,8 @@ class Matcher:
         if self._run.append_only and lost and gained:  # A window may lack a field or a class.
             if not shapes.is_edited(name):
                 return {}
-            absent = (
-                old for old in shapes.leftovers(is_final=True) if old.kind not in shapes.homes
-            )
-            theirs = {field for old in absent if old.table == name for field in old.row}
+            olds = (old for old in shapes.leftovers(is_final=True) if old.table == name)
+            theirs = {field for old in olds if old.kind not in shapes.homes for field in old.row}
             lost = [field for field in lost if field not in theirs]
             gained = [field for field in gained if field not in shapes.fields_of_leftovers[name]]
         if not lost or not gained:
